@@ -1,0 +1,13 @@
+# The linters. `./dev lint` creates this beside the main environment.
+name: gradsync-lint
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - clang=22.1.0
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  - mypy=1.20
+  - python=3.13
+  - ruff=0.16
+  - shellcheck=0.11

@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(gradsync VERSION 0.1.0 LANGUAGES CXX)
+
+set(GRADSYNC_SANITIZER "" CACHE STRING "address or thread: build only the library, instrumented")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+endif()
+
+# Abseil's headers must see NDEBUG as its compiled library did, in every build type.
+add_compile_definitions(NDEBUG)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_link_options(LINKER:--as-needed)
+if(GRADSYNC_SANITIZER)
+  # Keeps Abseil's hash tables laid out as in the uninstrumented library.
+  add_compile_definitions(NDEBUG_SANITIZER)
+  add_compile_options(-fsanitize=${GRADSYNC_SANITIZER} -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${GRADSYNC_SANITIZER})
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(MPI REQUIRED COMPONENTS CXX)
+
+include(cmake/targets.cmake)
+
+# A folder depends only on those before it.
+set(folders proto core control transport ps allreduce runtime)
+if(NOT GRADSYNC_SANITIZER)
+  list(APPEND folders worker models cluster compare cli bench)
+endif()
+foreach(folder IN LISTS folders)
+  add_subdirectory(${folder})
+endforeach()
+
+include(CTest)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,50 @@
+#ifndef GRADSYNC_CLUSTER_LAUNCHER_H_
+#define GRADSYNC_CLUSTER_LAUNCHER_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "proto/job.pb.h"
+#include "proto/report.pb.h"
+
+namespace gradsync {
+
+// What a launch that succeeded leaves.
+struct Outcome {
+  std::vector<v1::RankResult> ranks;  // In rank order.
+  int worker_hosts = 1;               // Hosts that ran a worker.
+  int hosts = 1;                      // Hosts that ran anything.
+  std::vector<int64_t> server_peak_rss_bytes;
+};
+
+// Starts jobs on this machine or on the hosts of a hostfile, and sees them to their end.
+class Launcher {
+ public:
+  using ProgressCallback = std::function<void(const v1::Progress&)>;
+
+  // Reads the job's hostfile, if it has one, and checks every host's program, version and data.
+  // What the user must mend is InvalidArgument.
+  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job);
+
+  virtual ~Launcher() = default;
+
+  // How many workers of `threads` threads get cores of their own: the hostfile's slots, or what
+  // this machine's cores allow. At least 1.
+  virtual int Capacity(int threads) const = 0;
+
+  // InvalidArgument if the hosts cannot take this resolved job.
+  virtual absl::Status Check(const v1::Job& job) const = 0;
+
+  // Runs the workers and servers of one resolved job. A failure names the process that caused it;
+  // Cancelled means that SIGINT or SIGTERM stopped the job. Nothing is left running either way.
+  virtual absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
+                                      const ProgressCallback& on_progress) = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_LAUNCHER_H_

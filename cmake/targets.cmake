@@ -1,0 +1,31 @@
+# gradsync_library(NAME SOURCES ... [DEPS ...]) defines the static library gradsync_NAME.
+function(gradsync_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
+  add_library(gradsync_${name} STATIC ${arg_SOURCES})
+  target_include_directories(gradsync_${name}
+    PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(gradsync_${name} PUBLIC ${arg_DEPS})
+endfunction()
+
+# gradsync_test_program(NAME SOURCES ... [DEPS ...]) defines a GoogleTest program that the `tests`
+# target builds. It has GoogleTest's main unless it defines its own.
+function(gradsync_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
+  add_executable(${name} ${arg_SOURCES})
+  # Test bodies take far longer to optimise than to run.
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name}
+    PRIVATE ${arg_DEPS} absl::status_matchers GTest::gmock GTest::gtest_main)
+  add_dependencies(tests ${name})
+endfunction()
+
+# gradsync_test(NAME SOURCES ... [DEPS ...] [LABEL system]) also gives each of its cases to CTest.
+function(gradsync_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;DEPS")
+  gradsync_test_program(${name} SOURCES ${arg_SOURCES} DEPS ${arg_DEPS})
+  if(NOT arg_LABEL)
+    set(arg_LABEL default)
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES LABELS ${arg_LABEL})
+endfunction()

@@ -1,0 +1,25 @@
+# Everything that builds, runs and tests gradsync. `./dev` creates it.
+name: gradsync
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - ccache=4.14
+  - cmake=4.4
+  - gxx=15.3
+  - ninja=1.13
+
+  - cli11=2.7
+  - gmock=1.17
+  - gtest=1.17
+  - libabseil=20260526
+  - libgrpc=1.83.1
+  - libhwy=1.4
+  - libjpeg-turbo=3.2
+  - libpng=1.6
+  - libprotobuf=7.35.1
+  - libtorch=2.14.1=cpu*
+  - openmpi=5.0.11
+  - xxhash=0.8
+  - yaml-cpp=0.8
+  - zlib=1.3

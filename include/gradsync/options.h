@@ -1,0 +1,51 @@
+#ifndef GRADSYNC_OPTIONS_H_
+#define GRADSYNC_OPTIONS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+
+namespace gradsync {
+
+enum class Mode { kPs, kAllreduce };
+
+enum class Algorithm {
+  kAuto,  // Chosen for each chunk, from its size and the number of workers.
+  kRing,  // A pipelined ring over MPI point-to-point messages.
+  kMpi,   // The MPI library's MPI_Iallreduce.
+};
+
+enum class Transport {
+  kAuto,  // Shared memory or Unix sockets within a host, the network between hosts.
+  kTcp,   // TCP everywhere.
+};
+
+// Every rank of a job must give the same options, apart from `rank` and `coordinator`.
+struct Options {
+  Mode mode = Mode::kAllreduce;
+  Algorithm algorithm = Algorithm::kAuto;  // Allreduce only.
+  int servers = 0;  // PS only: dedicated shards. With none, each worker runs a shard.
+  Transport transport = Transport::kAuto;
+
+  // This process's place in the job. Unset, they come from mpirun, srun, or RANK and WORLD_SIZE;
+  // with none of those the process is a job of one.
+  std::optional<int> rank;
+  std::optional<int> workers;
+
+  // HOST:PORT where rank 0 listens and the other processes join. Not needed where the gradsync
+  // command or MPI started the workers, unless servers are started by hand.
+  std::string coordinator;
+
+  // How long a process may stay silent before the job fails.
+  absl::Duration timeout = absl::Seconds(60);
+
+  // Tuning; 0 leaves the choice to the backend.
+  int64_t chunk_bytes = 0;   // The most that one message carries.
+  int64_t window_bytes = 0;  // How much a worker sends ahead of its receivers' credit.
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_OPTIONS_H_

@@ -1,0 +1,63 @@
+#ifndef GRADSYNC_TENSOR_H_
+#define GRADSYNC_TENSOR_H_
+
+#include <cstdint>
+#include <memory>
+#include <ranges>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace gradsync {
+
+enum class DataType { kFloat32, kFloat64, kInt32, kInt64 };
+
+template <typename T>
+consteval DataType DataTypeOf() {
+  if constexpr (std::is_same_v<T, float>) {
+    return DataType::kFloat32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return DataType::kFloat64;
+  } else if constexpr (std::is_same_v<T, int32_t>) {
+    return DataType::kInt32;
+  } else {
+    static_assert(std::is_same_v<T, int64_t>, "use float, double, int32_t or int64_t");
+    return DataType::kInt64;
+  }
+}
+
+// What all ranks agree on about one key.
+struct TensorSpec {
+  std::string name;
+  std::vector<int64_t> shape;  // Empty for a scalar.
+  DataType type = DataType::kFloat32;
+  // Higher goes first; equals go in the order listed. A model's parameters listed in forward
+  // order therefore need none.
+  int urgency = 0;
+};
+
+// Dense elements in host memory, which the view does not copy.
+struct TensorView {
+  void* data = nullptr;
+  int64_t elements = 0;
+  DataType type = DataType::kFloat32;
+  // Held for as long as the store may touch `data`, which after a failure can be longer than the
+  // ticket says. Without an owner, keep the memory valid until the ticket succeeds or the store
+  // is destroyed.
+  std::shared_ptr<void> owner;
+};
+
+// Views a vector, array or span.
+template <std::ranges::contiguous_range Range>
+  requires std::ranges::borrowed_range<Range>
+TensorView ViewOf(Range&& values, std::shared_ptr<void> owner = nullptr) {
+  return {.data = std::ranges::data(values),
+          .elements = static_cast<int64_t>(std::ranges::size(values)),
+          .type = DataTypeOf<std::ranges::range_value_t<Range>>(),
+          .owner = std::move(owner)};
+}
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_TENSOR_H_

@@ -1,0 +1,27 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+# Adds the code of proto/NAME.proto to `sources`, with gRPC's stubs if GRPC follows the name.
+function(compile_proto name)
+  set(outputs ${generated}/proto/${name}.pb.cc)
+  set(options --cpp_out=${generated})
+  if(GRPC IN_LIST ARGN)
+    list(APPEND outputs ${generated}/proto/${name}.grpc.pb.cc)
+    list(APPEND options --grpc_out=${generated}
+      --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+  endif()
+  list(TRANSFORM outputs REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE headers)
+  add_custom_command(OUTPUT ${outputs} ${headers}
+    COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR} ${options} proto/${name}.proto
+    DEPENDS ${name}.proto)
+  set(sources ${sources} ${outputs} PARENT_SCOPE)
+endfunction()
+
+compile_proto(job)
+compile_proto(report)
+compile_proto(result)
+
+add_library(gradsync_proto STATIC ${sources})
+target_compile_options(gradsync_proto PRIVATE -w)
+target_include_directories(gradsync_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(gradsync_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)

@@ -1,0 +1,28 @@
+#ifndef GRADSYNC_RUNTIME_PLACEMENT_H_
+#define GRADSYNC_RUNTIME_PLACEMENT_H_
+
+#include <functional>
+#include <optional>
+
+#include "absl/status/statusor.h"
+
+namespace gradsync {
+
+// A process's place in a job, as whoever started it wrote it into the environment.
+struct Placement {
+  int rank = 0;
+  int workers = 1;
+  bool has_mpi = false;  // The launcher can connect the ranks through MPI.
+};
+
+// Looks up an environment variable; null where it is not set.
+using EnvironmentLookup = std::function<const char*(const char*)>;
+
+// Reads the variables of mpirun, of srun, or RANK and WORLD_SIZE. Gives nothing where none of
+// them started this process, and InvalidArgument for values that make no sense.
+absl::StatusOr<std::optional<Placement>> DetectPlacement(const EnvironmentLookup& lookup);
+absl::StatusOr<std::optional<Placement>> DetectPlacement();
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_RUNTIME_PLACEMENT_H_

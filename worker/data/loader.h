@@ -1,0 +1,50 @@
+#ifndef GRADSYNC_WORKER_DATA_LOADER_H_
+#define GRADSYNC_WORKER_DATA_LOADER_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/data/dataset.h"
+#include "worker/model_catalog.h"
+
+namespace gradsync {
+
+struct Batch {
+  std::vector<float> pixels;  // Sample by height by width by channel.
+  std::vector<int64_t> labels;
+};
+
+// One rank's part of the data.
+struct Share {
+  int rank = 0;
+  int workers = 1;
+  int batch_size = 1;
+};
+
+// Decodes one rank's batches ahead of their use, on a thread of its own, through a bounded queue.
+// The dataset must outlive it.
+class Loader {
+ public:
+  // Endless full batches, starting with that of `first_step`. Each epoch has one seeded order of
+  // the whole training set, and each step deals its next workers * batch_size samples out to the
+  // ranks, so a step sees the same samples for any worker count with that product. Samples that
+  // do not fill an epoch's last step sit that epoch out.
+  static absl::StatusOr<std::unique_ptr<Loader>> ForTraining(const Dataset& dataset,
+                                                             const ModelInfo& model, Share share,
+                                                             uint64_t seed, int64_t first_step);
+
+  // Gives each test sample to exactly one rank. The last batch may be short; empty ones follow.
+  static std::unique_ptr<Loader> ForTesting(const Dataset& dataset, const ModelInfo& model,
+                                            Share share);
+
+  virtual ~Loader() = default;
+
+  // Blocks until the next batch is decoded.
+  virtual absl::StatusOr<Batch> Next() = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_DATA_LOADER_H_

@@ -1,0 +1,30 @@
+#ifndef GRADSYNC_WORKER_RANK_H_
+#define GRADSYNC_WORKER_RANK_H_
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "proto/job.pb.h"
+#include "proto/report.pb.h"
+#include "worker/workload.h"
+
+namespace gradsync {
+
+// Both are called on threads of the control plane.
+struct RankHooks {
+  // Gets every rank's reports, one at a time, if this process is the job's coordinator: rank 0
+  // of a job that the gradsync command did not start.
+  std::function<void(const v1::Report&)> on_report;
+  // Gets the job's first failure at once, even while this rank is deep in compute. It may end the
+  // process.
+  std::function<void(const absl::Status&)> on_failure;
+};
+
+// Does one worker's part of `assignment`, as the rank that the environment says this process is.
+// When it succeeds on the coordinator, every rank's result has been reported.
+absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& make_workload,
+                     const RankHooks& hooks);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_RANK_H_

@@ -1,0 +1,83 @@
+#ifndef GRADSYNC_WORKER_WORKLOAD_H_
+#define GRADSYNC_WORKER_WORKLOAD_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "gradsync/tensor.h"
+
+namespace gradsync {
+
+namespace v1 {
+class Job;
+}
+
+// A tensor of a model. `values` stays valid, and in place, for the workload's life.
+struct NamedTensor {
+  TensorSpec spec;
+  TensorView values;
+};
+
+// A part of the forward pass, with the parameters that it is the first to use.
+struct Stage {
+  std::string name;
+  std::vector<NamedTensor> parameters;
+};
+
+// One rank's count over its share of the test set.
+struct Evaluation {
+  int64_t correct = 0;
+  int64_t samples = 0;
+};
+
+// What the step loop trains: a model, its data and its optimizer, on one rank. It knows nothing
+// of communication. One thread makes all calls, and no call throws.
+//
+// A step is Forward for each stage in order, then Backward. Each stage's Update comes some time
+// before its next Forward, possibly after earlier stages have begun the next step.
+class Workload {
+ public:
+  // Hands over the gradient of stages()[stage].parameters[parameter], laid out like its values.
+  // The receiver overwrites it with the mean over all ranks before that stage's Update.
+  using GradientSink = std::function<void(int stage, int parameter, TensorView gradient)>;
+
+  // Told how many of this rank's test batches are done.
+  using EvaluationProgress = std::function<void(int64_t done, int64_t total)>;
+
+  virtual ~Workload() = default;
+
+  // What computes, with its version, such as "LibTorch 2.14.1".
+  virtual std::string framework() const = 0;
+
+  virtual const std::vector<Stage>& stages() const = 0;
+
+  // Floating-point state that no gradient changes, such as batch-norm statistics. The loop
+  // averages it over the ranks before evaluating.
+  virtual std::vector<NamedTensor> buffers() const = 0;
+
+  // Stage 0 takes the next batch.
+  virtual absl::Status Forward(int stage) = 0;
+
+  // Gives every parameter's gradient to `sink` as soon as it is final, and returns the mean loss
+  // of this rank's batch.
+  virtual absl::StatusOr<double> Backward(const GradientSink& sink) = 0;
+
+  // Applies the optimizer to one stage, and lets go of its gradients.
+  virtual absl::Status Update(int stage, double learning_rate) = 0;
+
+  // Counts no samples where the data has no test set.
+  virtual absl::StatusOr<Evaluation> Evaluate(const EvaluationProgress& progress) = 0;
+};
+
+// Makes the workload of a resolved job for one of its ranks.
+using WorkloadFactory =
+    std::function<absl::StatusOr<std::unique_ptr<Workload>>(const v1::Job& job, int rank)>;
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_WORKLOAD_H_
