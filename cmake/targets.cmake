@@ -15,7 +15,7 @@ function(gradsync_test_program name)
   # Test bodies take far longer to optimise than to run.
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name}
-    PRIVATE ${arg_DEPS} absl::status_matchers GTest::gmock GTest::gtest_main)
+    PRIVATE ${arg_DEPS} GTest::gmock GTest::gtest_main)
   add_dependencies(tests ${name})
 endfunction()
 

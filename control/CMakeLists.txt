@@ -1,0 +1,3 @@
+gradsync_library(control
+  SOURCES address.cc coordinator.cc grpc_setup.cc job_state.cc member.cc
+  DEPS gradsync_core gradsync_proto)

@@ -17,7 +17,10 @@ function(compile_proto name)
   set(sources ${sources} ${outputs} PARENT_SCOPE)
 endfunction()
 
+compile_proto(control GRPC)
 compile_proto(job)
+compile_proto(launch)
+compile_proto(ps)
 compile_proto(report)
 compile_proto(result)
 

@@ -1,0 +1,6 @@
+gradsync_library(runtime
+  SOURCES join.cc placement.cc server.cc shard_address.cc
+  DEPS gradsync_allreduce gradsync_ps)
+
+# What a program links to use the public headers.
+add_library(gradsync::gradsync ALIAS gradsync_runtime)

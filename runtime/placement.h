@@ -12,7 +12,8 @@ namespace gradsync {
 struct Placement {
   int rank = 0;
   int workers = 1;
-  bool has_mpi = false;  // The launcher can connect the ranks through MPI.
+  bool has_mpi = false;      // The launcher can connect the ranks through MPI.
+  bool single_host = false;  // The launcher says that all ranks are on this host.
 };
 
 // Looks up an environment variable; null where it is not set.

@@ -1,0 +1,182 @@
+#include "allreduce/allreduce_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "allreduce/ring.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+struct AlgorithmInfo {
+  Algorithm algorithm;
+  std::string_view name;
+  int64_t chunk_bytes;
+  int64_t window_bytes;
+  std::unique_ptr<Protocol> (*make)(ProtocolContext context, AllreduceWiring& wiring);
+};
+
+// An algorithm's place here is its channel on the wire.
+constexpr auto kAlgorithms = std::to_array<AlgorithmInfo>({
+    // A chunk and the partial sum that is added to it fit a core's L2 cache together.
+    {Algorithm::kRing, "ring", 256 << 10, 2 << 20,
+     [](ProtocolContext context, AllreduceWiring&) -> std::unique_ptr<Protocol> {
+       return std::make_unique<Ring>(std::move(context));
+     }},
+    // The library cuts each chunk again, and each costs a round trip to the sequencer.
+    {Algorithm::kMpi, "mpi", 2 << 20, 8 << 20,
+     [](ProtocolContext context, AllreduceWiring& wiring) -> std::unique_ptr<Protocol> {
+       return std::make_unique<Sequencer>(std::move(context), std::move(wiring.collective));
+     }},
+});
+
+uint32_t ChannelOf(Algorithm algorithm) {
+  return std::ranges::find(kAlgorithms, algorithm, &AlgorithmInfo::algorithm) - kAlgorithms.begin();
+}
+
+// The thread around the protocols. Below the public methods, everything runs on that thread.
+class AllreduceBackend final : public Backend, private Poller, private Receiver {
+ public:
+  AllreduceBackend(Options options, AllreduceWiring wiring)
+      : options_(std::move(options)), wiring_(std::move(wiring)) {
+    for (uint32_t channel = 0; channel < kAlgorithms.size(); ++channel) {
+      const AlgorithmInfo& info = kAlgorithms[channel];
+      if (options_.algorithm != Algorithm::kAuto && options_.algorithm != info.algorithm) continue;
+      protocols_[channel] = info.make(
+          {.rank = wiring_.rank,
+           .workers = wiring_.workers,
+           .channel = channel,
+           .window_bytes = options_.window_bytes > 0 ? options_.window_bytes : info.window_bytes,
+           .sender = wiring_.messenger.get(),
+           .on_done = [this](ChunkId id, int64_t bytes_sent) { OnDone(id, bytes_sent); }},
+          wiring_);
+    }
+  }
+
+  ~AllreduceBackend() override {
+    wiring_.thread->Call([this] {
+      wiring_.thread->Remove(*this);
+      wiring_.messenger.reset();
+      wiring_.collective.reset();
+      protocols_ = {};
+    });
+  }
+
+  ChunkPolicy policy() const override {
+    const int64_t usual = kAlgorithms[ChannelFor(kMaxChunkBytes)].chunk_bytes;
+    return {options_.chunk_bytes > 0 ? options_.chunk_bytes : usual, wiring_.workers};
+  }
+
+  std::string_view AlgorithmFor(int64_t chunk_bytes) const override {
+    return kAlgorithms[ChannelFor(chunk_bytes)].name;
+  }
+
+  std::shared_ptr<WaitObserver> wait_observer() const override { return wiring_.thread; }
+
+  void Attach(Listener& listener) override {
+    listener_ = &listener;
+    wiring_.thread->Post([this] { wiring_.thread->Add(*this); });
+  }
+
+  void Start(std::vector<Chunk> chunks) override {
+    wiring_.thread->Post([this, chunks = std::move(chunks)]() mutable {
+      for (Chunk& chunk : chunks) {
+        if (stopped_) return;
+        ++chunks_in_flight_;
+        Protocol& protocol = *protocols_[ChannelFor(chunk.header.bytes)];
+        StopOnError(protocol.Start(std::move(chunk)));
+      }
+    });
+  }
+
+  void Abort() override {
+    wiring_.thread->Post([this] { Stop(); });
+  }
+
+ private:
+  uint32_t ChannelFor(int64_t chunk_bytes) const {
+    return ChannelOf(options_.algorithm == Algorithm::kAuto
+                         ? ChooseAlgorithm(chunk_bytes, wiring_.workers)
+                         : options_.algorithm);
+  }
+
+  Activity Poll() override {
+    if (stopped_) return Activity::kIdle;
+    const absl::StatusOr<bool> advanced = Advance();
+    StopOnError(advanced.status());
+    if (stopped_) return Activity::kIdle;
+    if (*advanced) return Activity::kAdvanced;
+    return chunks_in_flight_ > 0 || wiring_.messenger->busy() ? Activity::kWaiting
+                                                              : Activity::kIdle;
+  }
+
+  absl::StatusOr<bool> Advance() {
+    ASSIGN_OR_RETURN(bool advanced, wiring_.messenger->Poll(*this));
+    for (const std::unique_ptr<Protocol>& protocol : protocols_) {
+      if (protocol == nullptr) continue;
+      ASSIGN_OR_RETURN(const bool this_advanced, protocol->Poll());
+      advanced |= this_advanced;
+    }
+    return advanced;
+  }
+
+  absl::StatusOr<std::span<std::byte>> Place(int peer, const Envelope& envelope) override {
+    ASSIGN_OR_RETURN(Protocol* const protocol, ProtocolOf(peer, envelope));
+    return protocol->Place(peer, envelope);
+  }
+
+  absl::Status Receive(int peer, const Envelope& envelope) override {
+    ASSIGN_OR_RETURN(Protocol* const protocol, ProtocolOf(peer, envelope));
+    return protocol->Receive(peer, envelope);
+  }
+
+  absl::StatusOr<Protocol*> ProtocolOf(int peer, const Envelope& envelope) const {
+    if (envelope.channel < protocols_.size() && protocols_[envelope.channel] != nullptr) {
+      return protocols_[envelope.channel].get();
+    }
+    return absl::InternalError(absl::StrCat("rank ", peer, " uses another algorithm"));
+  }
+
+  void OnDone(ChunkId id, int64_t bytes_sent) {
+    --chunks_in_flight_;
+    listener_->OnChunkDone(id, bytes_sent);
+  }
+
+  void StopOnError(const absl::Status& status) {
+    if (status.ok()) return;
+    Stop();
+    listener_->OnBackendError(status);
+  }
+
+  void Stop() {
+    if (!std::exchange(stopped_, true)) wiring_.messenger->Abort();
+  }
+
+  const Options options_;
+  AllreduceWiring wiring_;
+  Listener* listener_ = nullptr;
+  std::array<std::unique_ptr<Protocol>, kAlgorithms.size()> protocols_;
+  int64_t chunks_in_flight_ = 0;
+  bool stopped_ = false;
+};
+
+}  // namespace
+
+// A small chunk's time is its hops: 2(n-1) round the ring, against 2 through the sequencer and
+// 2 log2(n) in the library. Large chunks are bound by bandwidth, where the ring is optimal.
+Algorithm ChooseAlgorithm(int64_t chunk_bytes, int workers) {
+  const int doublings = std::bit_width(static_cast<unsigned>(workers - 1));
+  const bool fewer_hops = 2 + 2 * doublings < 2 * (workers - 1);
+  return fewer_hops && chunk_bytes <= (8 << 10) ? Algorithm::kMpi : Algorithm::kRing;
+}
+
+std::unique_ptr<Backend> MakeAllreduceBackend(const Options& options, AllreduceWiring wiring) {
+  return std::make_unique<AllreduceBackend>(options, std::move(wiring));
+}
+
+}  // namespace gradsync

@@ -1,0 +1,17 @@
+#ifndef GRADSYNC_ALLREDUCE_MPI_COLLECTIVE_H_
+#define GRADSYNC_ALLREDUCE_MPI_COLLECTIVE_H_
+
+#include <memory>
+
+#include "allreduce/sequencer.h"
+
+namespace gradsync {
+
+class Communicator;
+
+// The MPI library's MPI_Iallreduce. Use and destroy it on the MPI thread.
+std::unique_ptr<Collective> MakeMpiCollective(std::shared_ptr<Communicator> communicator);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_ALLREDUCE_MPI_COLLECTIVE_H_

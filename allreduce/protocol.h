@@ -1,0 +1,39 @@
+#ifndef GRADSYNC_ALLREDUCE_PROTOCOL_H_
+#define GRADSYNC_ALLREDUCE_PROTOCOL_H_
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "core/chunk.h"
+#include "transport/messenger.h"
+
+namespace gradsync {
+
+// What a protocol is given to work with.
+struct ProtocolContext {
+  int rank = 0;
+  int workers = 0;       // At least 2.
+  uint32_t channel = 0;  // For its envelopes.
+  int64_t window_bytes = 0;
+  Sender* sender = nullptr;
+  // Takes each chunk that holds its result, with the payload bytes that were sent for it. It must
+  // not call the protocol.
+  std::function<void(ChunkId, int64_t bytes_sent)> on_done;
+};
+
+// One rank's side of an allreduce algorithm: a state machine without threads or clocks.
+class Protocol : public Receiver {
+ public:
+  virtual ~Protocol() = default;
+
+  virtual absl::Status Start(Chunk chunk) = 0;
+
+  // Advances whatever does not arrive as a message, and says whether anything did.
+  virtual absl::StatusOr<bool> Poll() { return false; }
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_ALLREDUCE_PROTOCOL_H_

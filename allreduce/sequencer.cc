@@ -1,0 +1,70 @@
+#include "allreduce/sequencer.h"
+
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "core/kernels.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+
+Sequencer::Sequencer(ProtocolContext context, std::unique_ptr<Collective> collective)
+    : context_(std::move(context)),
+      collective_(std::move(collective)),
+      scheduler_(context_.window_bytes) {}
+
+absl::Status Sequencer::Start(Chunk chunk) {
+  const ChunkHeader header = chunk.header;
+  active_[header.id] = std::move(chunk);
+  if (context_.rank == 0) return CountReady(0, header);
+  context_.sender->Send(0, {header, context_.channel, kReady}, {});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Sequencer::Poll() {
+  ASSIGN_OR_RETURN(const std::vector<ChunkId> ended, collective_->Poll());
+  for (const ChunkId id : ended) {
+    const ChunkHeader header = active_.at(id).header;
+    Finalize(header.type, header.op, context_.workers, active_.at(id).data);
+    active_.erase(id);
+    // The library does not say what it sent; this is what a bandwidth-optimal algorithm sends.
+    context_.on_done(id, 2 * (context_.workers - 1) * header.bytes / context_.workers);
+    if (scheduler_.Credit(id)) RETURN_IF_ERROR(LaunchWhatFits());
+  }
+  return !ended.empty();
+}
+
+absl::StatusOr<std::span<std::byte>> Sequencer::Place(int peer, const Envelope&) {
+  return absl::InternalError(absl::StrFormat("rank %d sent the sequencer a payload", peer));
+}
+
+absl::Status Sequencer::Receive(int peer, const Envelope& envelope) {
+  if (envelope.kind == kReady && context_.rank == 0) return CountReady(peer, envelope.chunk);
+  const auto chunk = active_.find(envelope.chunk.id);
+  if (envelope.kind == kLaunch && chunk != active_.end()) return collective_->Launch(chunk->second);
+  return absl::InternalError(absl::StrFormat("rank %d sent rank %d a sequencer message out of turn",
+                                             peer, context_.rank));
+}
+
+absl::Status Sequencer::CountReady(int rank, const ChunkHeader& header) {
+  Tally& tally = tallies_.try_emplace(header.id, Tally{header, rank}).first->second;
+  RETURN_IF_ERROR(CheckSame(tally.header, tally.first_rank, header, rank));
+  if (++tally.ranks < context_.workers) return absl::OkStatus();
+  tallies_.erase(header.id);
+  scheduler_.Enqueue(header.id, header.bytes);
+  return LaunchWhatFits();
+}
+
+absl::Status Sequencer::LaunchWhatFits() {
+  while (const std::optional<ChunkId> id = scheduler_.Next()) {
+    const Chunk& chunk = active_.at(*id);
+    for (int peer = 1; peer < context_.workers; ++peer) {
+      context_.sender->Send(peer, {chunk.header, context_.channel, kLaunch}, {});
+    }
+    RETURN_IF_ERROR(collective_->Launch(chunk));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradsync

@@ -1,0 +1,59 @@
+#ifndef GRADSYNC_ALLREDUCE_SEQUENCER_H_
+#define GRADSYNC_ALLREDUCE_SEQUENCER_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "allreduce/protocol.h"
+#include "core/scheduler.h"
+
+namespace gradsync {
+
+// A library's own allreduce, which every rank must call in one order.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+
+  // Begins to combine the chunk in place. It leaves the division of a mean to the caller.
+  virtual absl::Status Launch(const Chunk& chunk) = 0;
+
+  // Gives the chunks that have ended since the last call.
+  virtual absl::StatusOr<std::vector<ChunkId>> Poll() = 0;
+};
+
+// Gives a collective its one order, although ranks submit in any. Each rank tells rank 0 which
+// chunks it has; rank 0 schedules those that all have, and tells everyone to launch them.
+class Sequencer final : public Protocol {
+ public:
+  Sequencer(ProtocolContext context, std::unique_ptr<Collective> collective);
+
+  absl::Status Start(Chunk chunk) override;
+  absl::StatusOr<bool> Poll() override;
+  absl::StatusOr<std::span<std::byte>> Place(int peer, const Envelope& envelope) override;
+  absl::Status Receive(int peer, const Envelope& envelope) override;
+
+ private:
+  enum Kind : uint32_t { kReady, kLaunch };
+
+  struct Tally {
+    ChunkHeader header;
+    int first_rank = 0;
+    int ranks = 0;
+  };
+
+  // On rank 0.
+  absl::Status CountReady(int rank, const ChunkHeader& header);
+  absl::Status LaunchWhatFits();
+
+  const ProtocolContext context_;
+  const std::unique_ptr<Collective> collective_;
+  absl::flat_hash_map<ChunkId, Chunk> active_;
+  absl::flat_hash_map<ChunkId, Tally> tallies_;
+  Scheduler scheduler_;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_ALLREDUCE_SEQUENCER_H_

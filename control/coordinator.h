@@ -1,0 +1,45 @@
+#ifndef GRADSYNC_CONTROL_COORDINATOR_H_
+#define GRADSYNC_CONTROL_COORDINATOR_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "control/address.h"
+#include "control/job_state.h"
+
+namespace gradsync {
+
+// Serves one job's JobState over gRPC. Thread-safe.
+class Coordinator {
+ public:
+  // Gets the members' reports one at a time, each before any later message of its sender counts.
+  using ReportCallback = std::function<void(const v1::Report&)>;
+
+  // `on_report` may be null.
+  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(Address listen, JobShape shape,
+                                                            ReportCallback on_report);
+
+  // Gives the members a moment to hear how the job ended.
+  virtual ~Coordinator() = default;
+
+  // With the port that it really has.
+  virtual const Address& address() const = 0;
+
+  // Ends the job with this error, unless it has ended.
+  virtual void Fail(const absl::Status& status) = 0;
+
+  // How the job ended; nothing if it still runs after `timeout`.
+  virtual std::optional<absl::Status> WaitForEnd(absl::Duration timeout) = 0;
+
+  // Waits a moment for all but `members` members to hang up, as they do once they know the end.
+  virtual void Drain(int members) = 0;
+
+  virtual std::vector<v1::Exit> ServerExits() = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CONTROL_COORDINATOR_H_

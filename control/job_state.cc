@@ -1,0 +1,276 @@
+#include "control/job_state.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/version.h"
+
+namespace gradsync {
+namespace {
+
+constexpr absl::Duration kWaitForExitReport = absl::Milliseconds(500);
+constexpr absl::Duration kWaitForDeath = absl::Seconds(1);
+// Loading a program can take longer than a short timeout for silence.
+constexpr absl::Duration kShortestTimeToJoin = absl::Seconds(10);
+
+}  // namespace
+
+v1::WireStatus ToProto(const absl::Status& status) {
+  v1::WireStatus proto;
+  proto.set_code(static_cast<int>(status.code()));
+  proto.set_message(status.message());
+  return proto;
+}
+
+absl::Status FromProto(const v1::WireStatus& status) {
+  return {static_cast<absl::StatusCode>(status.code()), status.message()};
+}
+
+absl::Duration HeartbeatPeriod(absl::Duration timeout) {
+  return std::min(timeout / 4, absl::Seconds(1));
+}
+
+JobState::JobState(JobShape shape, Output& output)
+    : shape_(shape), output_(output), members_(shape.workers + shape.servers) {}
+
+bool JobState::Receive(Connection from, const v1::ToCoordinator& message) {
+  const auto peer = peers_.find(from);
+  if (peer == peers_.end()) {
+    if (!message.has_hello()) return false;
+    const absl::Status admitted = Admit(from, message.hello());
+    if (!admitted.ok()) output_.Refuse(from, admitted);
+    return admitted.ok();
+  }
+  const int index = peer->second.member;
+  Member& member = members_[index];
+  if (peer->second.supervisor) {
+    if (!message.has_exit()) return true;
+    member.exit = message.exit();
+    NoteDeath(index);
+    // Peers that merely lose a connection exit; they are not killed.
+    if (member.exit->signal() != 0) End(DeathOf(index));
+    return true;
+  }
+
+  member.silence = absl::ZeroDuration();
+  if (outcome_) return true;
+  const bool worker = index < shape_.workers;
+  if (message.has_claims() && worker) {
+    member.claims = message.claims();
+    SettleClaims();
+  } else if (message.has_ready()) {
+    member.ready = message.ready();
+    SendRosters();
+  } else if (message.has_leave() && worker) {
+    Leave(index, message.leave().operations());
+  } else if (message.has_trouble()) {
+    const absl::Status status = FromProto(message.trouble().status());
+    const absl::Status named(status.ok() ? absl::StatusCode::kUnknown : status.code(),
+                             absl::StrCat(NameOf(index), " failed: ", status.message()));
+    if (message.trouble().maybe_echo()) {
+      first_echo_.Update(named);
+      BlameSoon(kWaitForDeath);
+    } else if (!first_death_) {
+      End(named);
+    }
+  }
+  return true;
+}
+
+void JobState::Closed(Connection connection) {
+  const auto peer = peers_.extract(connection);
+  if (peer.empty()) return;
+  if (!peer.mapped().supervisor) members_[peer.mapped().member].connection.reset();
+  NoteDeath(peer.mapped().member);
+}
+
+void JobState::Advance(absl::Duration elapsed) {
+  age_ += elapsed;
+  since_heartbeat_ += elapsed;
+  until_blame_ -= elapsed;
+  if (since_heartbeat_ >= HeartbeatPeriod(shape_.timeout)) {
+    since_heartbeat_ = absl::ZeroDuration();
+    for (const auto& [connection, peer] : peers_) output_.Send(connection, {});
+  }
+  if (outcome_) return;
+  if (until_blame_ <= absl::ZeroDuration()) {
+    return End(first_death_ ? DeathOf(*first_death_) : first_echo_);
+  }
+  for (int index = 0; Member& member : members_) {
+    if (member.connection && (member.silence += elapsed) > shape_.timeout) {
+      return End(absl::DeadlineExceededError(absl::StrCat(NameOf(index), " has been silent for ",
+                                                          absl::FormatDuration(shape_.timeout),
+                                                          ": it is frozen or cut off")));
+    }
+    ++index;
+  }
+  if (const absl::Status absent = FindAbsentees(); !absent.ok()) End(absent);
+}
+
+int JobState::members_connected() const {
+  return std::ranges::count_if(members_, [](const Member& m) { return m.connection.has_value(); });
+}
+
+std::vector<v1::Exit> JobState::ServerExits() const {
+  std::vector<v1::Exit> exits;
+  for (const Member& server : std::span(members_).subspan(shape_.workers)) {
+    if (server.exit) exits.push_back(*server.exit);
+  }
+  return exits;
+}
+
+absl::Status JobState::Admit(Connection from, const v1::Hello& hello) {
+  if (outcome_) return outcome_->ok() ? absl::FailedPreconditionError("the job is over") : *outcome_;
+  if (hello.version() != Version()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "this is gradsync %s, but the coordinator is gradsync %s", hello.version(), Version()));
+  }
+  const int first = hello.server() ? shape_.workers : 0;
+  const int count = hello.server() ? shape_.servers : shape_.workers;
+  int index = hello.index();
+  while (!hello.has_index() && index < count && members_[first + index].joined) ++index;
+  if (index < 0 || index >= count) {
+    const char* role = hello.server() ? "dedicated server" : "worker";
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the job has no place for %s %d: it has %d in all", role, index, count));
+  }
+  Member& member = members_[first + index];
+  if (member.joined && !hello.supervisor()) {
+    return absl::AlreadyExistsError(absl::StrCat(NameOf(first + index), " has already joined"));
+  }
+  peers_[from] = {first + index, hello.supervisor()};
+  if (!member.joined) member.hello = hello;
+  if (!hello.supervisor()) {
+    member.joined = true;
+    member.connection = from;
+  }
+  v1::FromCoordinator reply;
+  reply.mutable_welcome()->set_index(index);
+  reply.mutable_welcome()->set_workers(shape_.workers);
+  reply.mutable_welcome()->set_timeout_seconds(absl::ToDoubleSeconds(shape_.timeout));
+  output_.Send(from, reply);
+  return absl::OkStatus();
+}
+
+void JobState::SettleClaims() {
+  const std::span workers = std::span(members_).first(shape_.workers);
+  const auto claims = [](const Member& member) { return member.claims.has_value(); };
+  const auto waiting = std::ranges::find_if(workers, claims);
+  const auto gone = std::ranges::find_if(workers, &Member::left);
+  if (waiting != workers.end() && gone != workers.end()) {
+    return End(absl::FailedPreconditionError(
+        absl::StrFormat("%s left the job while rank %d waits for it in Init",
+                        NameOf(gone - workers.begin()), waiting - workers.begin())));
+  }
+  if (!std::ranges::all_of(workers, claims)) return;
+  absl::Status agreed;
+  for (int rank = 1; rank < shape_.workers && agreed.ok(); ++rank) agreed = CompareClaims(rank);
+  for (Member& worker : workers) worker.claims.reset();
+  v1::FromCoordinator reply;
+  *reply.mutable_agreement() = ToProto(agreed);
+  SendToWorkers(reply);
+}
+
+absl::Status JobState::CompareClaims(int rank) const {
+  const auto& ours = members_[0].claims->claims();
+  const auto& theirs = members_[rank].claims->claims();
+  const auto [a, b] = std::mismatch(ours.begin(), ours.end(), theirs.begin(), theirs.end());
+  if (a == ours.end() && b == theirs.end()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the ranks disagree: rank 0 has %s, but rank %d has %s", a == ours.end() ? "nothing more" : *a,
+      rank, b == theirs.end() ? "nothing more" : *b));
+}
+
+void JobState::SendRosters() {
+  if (!std::ranges::all_of(members_, [](const Member& m) { return m.ready.has_value(); })) return;
+  v1::FromCoordinator reply;
+  v1::Roster& roster = *reply.mutable_roster();
+  for (const Member& member : members_) {
+    if (member.ready->has_shard()) *roster.add_shards() = member.ready->shard();
+  }
+  for (const Member& member : members_) {
+    const auto& own = member.hello->cpus();
+    std::set<int> machine_cpus;
+    int sharers = 0;
+    for (const Member& other : members_) {
+      if (other.hello->machine() != member.hello->machine()) continue;
+      machine_cpus.insert(other.hello->cpus().begin(), other.hello->cpus().end());
+      if (std::ranges::find_first_of(own, other.hello->cpus()) != own.end()) ++sharers;
+    }
+    roster.set_machine_cpus(static_cast<int>(machine_cpus.size()));
+    roster.set_own_cpu(sharers <= own.size());
+    if (member.connection) output_.Send(*member.connection, reply);
+  }
+}
+
+void JobState::Leave(int rank, int64_t operations) {
+  members_[rank].left = true;
+  if (std::ranges::all_of(std::span(members_).first(shape_.workers), &Member::left)) {
+    return End(absl::OkStatus());
+  }
+  v1::FromCoordinator news;
+  news.mutable_peer_left()->set_rank(rank);
+  news.mutable_peer_left()->set_operations(operations);
+  SendToWorkers(news);
+  SettleClaims();
+}
+
+void JobState::NoteDeath(int member) {
+  if (!first_death_) first_death_ = member;
+  BlameSoon(kWaitForExitReport);
+}
+
+void JobState::BlameSoon(absl::Duration grace) { until_blame_ = std::min(until_blame_, grace); }
+
+absl::Status JobState::DeathOf(int member) const {
+  const std::optional<v1::Exit>& exit = members_[member].exit;
+  std::string how = "died or lost its connection";
+  if (exit && exit->signal() != 0) {
+    how = absl::StrFormat("was killed by signal %d (%s)", exit->signal(), strsignal(exit->signal()));
+  } else if (exit) {
+    how = absl::StrFormat("exited with status %d before the job's end", exit->code());
+  }
+  return absl::AbortedError(absl::StrCat(NameOf(member), " ", how));
+}
+
+absl::Status JobState::FindAbsentees() const {
+  const absl::Duration allowed = std::max(shape_.timeout, kShortestTimeToJoin);
+  if (age_ <= allowed) return absl::OkStatus();
+  std::vector<std::string> absent;
+  for (int index = 0; index < std::ssize(members_); ++index) {
+    if (!members_[index].joined) absent.push_back(NameOf(index));
+  }
+  if (absent.empty()) return absl::OkStatus();
+  return absl::DeadlineExceededError(absl::StrCat(
+      absl::StrJoin(absent, ", "), " did not join within ", absl::FormatDuration(allowed)));
+}
+
+void JobState::End(const absl::Status& status) {
+  if (outcome_) return;
+  outcome_ = status;
+  v1::FromCoordinator news;
+  *news.mutable_end() = ToProto(status);
+  for (const auto& [connection, peer] : peers_) output_.Send(connection, news);
+}
+
+void JobState::SendToWorkers(const v1::FromCoordinator& message) {
+  for (const Member& worker : std::span(members_).first(shape_.workers)) {
+    if (worker.connection) output_.Send(*worker.connection, message);
+  }
+}
+
+std::string JobState::NameOf(int member) const {
+  std::string name = member < shape_.workers ? absl::StrCat("worker ", member)
+                                             : absl::StrCat("server ", member - shape_.workers);
+  if (const std::optional<v1::Hello>& hello = members_[member].hello) {
+    absl::StrAppendFormat(&name, " on %s (pid %d)", hello->host(), hello->pid());
+  }
+  return name;
+}
+
+}  // namespace gradsync

@@ -1,0 +1,110 @@
+#ifndef GRADSYNC_CONTROL_JOB_STATE_H_
+#define GRADSYNC_CONTROL_JOB_STATE_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "proto/control.pb.h"
+
+namespace gradsync {
+
+struct JobShape {
+  int workers = 1;
+  int servers = 0;  // Dedicated ones.
+  absl::Duration timeout = absl::Seconds(60);
+};
+
+v1::WireStatus ToProto(const absl::Status& status);
+absl::Status FromProto(const v1::WireStatus& status);
+
+// How often each end of a control stream shows that it is alive.
+absl::Duration HeartbeatPeriod(absl::Duration timeout);
+
+// Everything that the coordinator decides: who may join, whether ranks agree, and who is to blame.
+// A state machine without threads or clocks.
+class JobState {
+ public:
+  using Connection = int64_t;
+
+  class Output {
+   public:
+    virtual void Send(Connection to, const v1::FromCoordinator& message) = 0;
+    virtual void Refuse(Connection connection, const absl::Status& reason) = 0;
+
+   protected:
+    ~Output() = default;
+  };
+
+  JobState(JobShape shape, Output& output);
+
+  // False if the message was ignored, because its sender is no member.
+  bool Receive(Connection from, const v1::ToCoordinator& message);
+  void Closed(Connection connection);
+  void Advance(absl::Duration elapsed);
+
+  // Ends the job with this error, unless it has ended.
+  void Fail(const absl::Status& status) { End(status); }
+
+  // How the job ended, once it has.
+  const std::optional<absl::Status>& outcome() const { return outcome_; }
+
+  // Supervisors are not counted.
+  int members_connected() const;
+
+  // What the supervisors of the dedicated servers reported.
+  std::vector<v1::Exit> ServerExits() const;
+
+ private:
+  struct Member {
+    std::optional<v1::Hello> hello;  // Its own, or until that comes its supervisor's.
+    std::optional<Connection> connection;
+    bool joined = false;
+    absl::Duration silence;
+    std::optional<v1::Claims> claims;
+    std::optional<v1::Ready> ready;
+    bool left = false;
+    std::optional<v1::Exit> exit;
+  };
+
+  struct Peer {
+    int member;
+    bool supervisor;
+  };
+
+  absl::Status Admit(Connection from, const v1::Hello& hello);
+  void SettleClaims();
+  absl::Status CompareClaims(int rank) const;
+  void SendRosters();
+  void Leave(int rank, int64_t operations);
+  void NoteDeath(int member);
+  void BlameSoon(absl::Duration grace);
+  absl::Status DeathOf(int member) const;
+  absl::Status FindAbsentees() const;
+  void End(const absl::Status& status);
+  void SendToWorkers(const v1::FromCoordinator& message);
+  std::string NameOf(int member) const;
+
+  const JobShape shape_;
+  Output& output_;
+  std::vector<Member> members_;  // Workers, then servers.
+  std::map<Connection, Peer> peers_;
+  absl::Duration age_;
+  absl::Duration since_heartbeat_;
+
+  // A death shows in several ways, in any order: a closed stream, a supervisor's report, the
+  // errors of peers, the deaths of peers. The verdict waits a moment for the best evidence.
+  std::optional<int> first_death_;
+  absl::Status first_echo_;
+  absl::Duration until_blame_ = absl::InfiniteDuration();
+
+  std::optional<absl::Status> outcome_;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CONTROL_JOB_STATE_H_

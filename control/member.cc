@@ -1,0 +1,279 @@
+#include "control/member.h"
+
+#include <unistd.h>
+
+#include <deque>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "control/grpc_setup.h"
+#include "control/ticker.h"
+#include "core/clock.h"
+#include "core/mutex.h"
+#include "core/status_macros.h"
+#include "core/version.h"
+#include "proto/control.grpc.pb.h"
+
+namespace gradsync {
+namespace {
+
+v1::ToCoordinator HelloFrom(const MemberOptions& options) {
+  v1::ToCoordinator message;
+  v1::Hello& hello = *message.mutable_hello();
+  hello.set_version(Version());
+  hello.set_server(options.server);
+  if (options.index) hello.set_index(*options.index);
+  hello.set_supervisor(options.supervised_pid.has_value());
+  hello.set_pid(options.supervised_pid.value_or(getpid()));
+  hello.set_host(HostName());
+  hello.set_machine(MachineId());
+  for (const int cpu : AllowedCpus()) hello.add_cpus(cpu);
+  return message;
+}
+
+class GrpcMember final : public Member,
+                         private grpc::ClientBidiReactor<v1::ToCoordinator, v1::FromCoordinator> {
+ public:
+  explicit GrpcMember(MemberOptions options)
+      : options_(std::move(options)),
+        stub_(v1::Coordinator::NewStub(Dial(options_.coordinator.ToString()))),
+        timeout_(options_.timeout) {
+    context_.set_wait_for_ready(options_.await_coordinator);
+    stub_->async()->Attach(&context_, this);
+    AddHold();  // For writes, which start outside reactions.
+    StartRead(&incoming_);
+    Send(HelloFrom(options_));
+    StartCall();
+    ticker_.emplace([this](absl::Duration elapsed) { Tick(elapsed); });
+  }
+
+  ~GrpcMember() override {
+    ticker_.reset();
+    const absl::Time deadline = Now() + absl::Seconds(1);
+    MutexLock lock(mutex_);
+    hanging_up_ = true;
+    if (outbox_.empty()) CloseWrites();
+    while (!done_ && Now() < deadline) changed_.WaitFor(mutex_, deadline - Now());
+    context_.TryCancel();
+    while (!done_) changed_.Wait(mutex_);
+  }
+
+  absl::Status AwaitWelcome() {
+    MutexLock lock(mutex_);
+    while (!welcome_ && !end_) changed_.Wait(mutex_);
+    return welcome_ ? absl::OkStatus() : *end_;
+  }
+
+  v1::Welcome welcome() const override {
+    MutexLock lock(mutex_);
+    return *welcome_;
+  }
+
+  void SetListener(Listener* listener) override {
+    MutexLock lock(listener_mutex_);
+    listener_ = listener;
+    if (listener_ == nullptr) return;
+    for (const v1::Departure& left : departures_) listener_->OnPeerLeft(left.rank(), left.operations());
+    if (!told_failure_.ok()) listener_->OnJobFailed(told_failure_);
+  }
+
+  absl::Status Agree(const std::vector<std::string>& claims) override {
+    v1::ToCoordinator message;
+    message.mutable_claims()->mutable_claims()->Assign(claims.begin(), claims.end());
+    ASSIGN_OR_RETURN(const v1::FromCoordinator answer, Ask(message));
+    return FromProto(answer.agreement());
+  }
+
+  absl::StatusOr<v1::Roster> Ready(const v1::Ready& ready) override {
+    v1::ToCoordinator message;
+    *message.mutable_ready() = ready;
+    ASSIGN_OR_RETURN(const v1::FromCoordinator answer, Ask(message));
+    return answer.roster();
+  }
+
+  void Fail(const absl::Status& status) override { Complain(status, /*maybe_echo=*/false); }
+  void Suspect(const absl::Status& status) override { Complain(status, /*maybe_echo=*/true); }
+
+  absl::Status Leave(int64_t operations) override {
+    v1::ToCoordinator message;
+    message.mutable_leave()->set_operations(operations);
+    Send(message);
+    return WaitForEnd();
+  }
+
+  void Send(const v1::ToCoordinator& message) override {
+    MutexLock lock(mutex_);
+    Write(message);
+  }
+
+  absl::Status health() const override {
+    MutexLock lock(mutex_);
+    return end_.value_or(absl::OkStatus());
+  }
+
+  absl::Status WaitForEnd() override {
+    MutexLock lock(mutex_);
+    while (!end_) changed_.Wait(mutex_);
+    return *end_;
+  }
+
+ private:
+  void Write(const v1::ToCoordinator& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!writable_) return;
+    outbox_.push_back(message);
+    if (outbox_.size() == 1) StartWrite(&outbox_.front());
+  }
+
+  void CloseWrites() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (std::exchange(writable_, false)) StartWritesDone();
+  }
+
+  absl::StatusOr<v1::FromCoordinator> Ask(const v1::ToCoordinator& question) {
+    MutexLock lock(mutex_);
+    Write(question);
+    while (!answer_ && !end_) changed_.Wait(mutex_);
+    if (answer_) return *std::exchange(answer_, std::nullopt);
+    return end_->ok() ? absl::FailedPreconditionError("the job is over") : *end_;
+  }
+
+  void Complain(const absl::Status& status, bool maybe_echo) {
+    v1::ToCoordinator message;
+    *message.mutable_trouble()->mutable_status() = ToProto(status);
+    message.mutable_trouble()->set_maybe_echo(maybe_echo);
+    Send(message);
+  }
+
+  void Tick(absl::Duration elapsed) {
+    absl::Status silent;
+    {
+      MutexLock lock(mutex_);
+      if ((since_heartbeat_ += elapsed) >= HeartbeatPeriod(timeout_) && outbox_.empty()) {
+        since_heartbeat_ = absl::ZeroDuration();
+        Write({});
+      }
+      if ((silence_ += elapsed) <= timeout_) return;
+      silent = absl::DeadlineExceededError(
+          absl::StrCat("the coordinator at ", options_.coordinator.ToString(),
+                       welcome_ ? " has been silent for " : " did not answer within ",
+                       absl::FormatDuration(timeout_)));
+    }
+    End(silent);
+  }
+
+  void End(const absl::Status& status) {
+    bool joined = false;
+    {
+      MutexLock lock(mutex_);
+      if (std::exchange(ending_, true) || hanging_up_) return;
+      joined = welcome_.has_value();
+    }
+    if (!status.ok() && joined) {
+      if (options_.on_failure) {
+        // The callback may end this process, and the coordinator with it.
+        if (options_.hosted) options_.hosted->Drain(1);
+        options_.on_failure(status);
+      }
+      MutexLock lock(listener_mutex_);
+      told_failure_ = status;
+      if (listener_ != nullptr) listener_->OnJobFailed(status);
+    }
+    MutexLock lock(mutex_);
+    end_ = status;
+    changed_.NotifyAll();
+  }
+
+  void OnReadDone(bool ok) override {
+    {
+      MutexLock lock(mutex_);
+      silence_ = absl::ZeroDuration();
+      if (!ok) {
+        writable_ = false;
+      } else if (incoming_.has_welcome()) {
+        welcome_ = incoming_.welcome();
+        timeout_ = absl::Seconds(welcome_->timeout_seconds());
+      } else if (incoming_.has_agreement() || incoming_.has_roster()) {
+        answer_ = incoming_;
+      }
+      changed_.NotifyAll();
+    }
+    if (!ok) return RemoveHold();
+    if (incoming_.has_end()) End(FromProto(incoming_.end()));
+    if (incoming_.has_peer_left()) {
+      MutexLock lock(listener_mutex_);
+      const v1::Departure& left = departures_.emplace_back(incoming_.peer_left());
+      if (listener_ != nullptr) listener_->OnPeerLeft(left.rank(), left.operations());
+    }
+    StartRead(&incoming_);
+  }
+
+  void OnWriteDone(bool ok) override {
+    MutexLock lock(mutex_);
+    outbox_.pop_front();
+    if (!ok) writable_ = false;
+    if (!writable_) return;
+    if (!outbox_.empty()) {
+      StartWrite(&outbox_.front());
+    } else if (hanging_up_) {
+      CloseWrites();
+    }
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    End(Disconnected(FromGrpc(status)));
+    MutexLock lock(mutex_);
+    done_ = true;
+    changed_.NotifyAll();
+  }
+
+  absl::Status Disconnected(const absl::Status& cause) const {
+    const std::string coordinator =
+        absl::StrCat("the coordinator at ", options_.coordinator.ToString());
+    MutexLock lock(mutex_);
+    if (welcome_) {
+      return absl::UnavailableError(
+          absl::StrCat("lost ", coordinator, ": the launcher, or else rank 0, died or is cut off"));
+    }
+    if (cause.ok() || absl::IsUnavailable(cause)) {
+      return absl::UnavailableError(absl::StrCat("cannot reach ", coordinator));
+    }
+    return {cause.code(), absl::StrCat(coordinator, " refused this process: ", cause.message())};
+  }
+
+  const MemberOptions options_;
+  const std::unique_ptr<v1::Coordinator::Stub> stub_;
+  grpc::ClientContext context_;
+  v1::FromCoordinator incoming_;
+
+  // Held while the listener runs, which may send.
+  Mutex listener_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  Listener* listener_ ABSL_GUARDED_BY(listener_mutex_) = nullptr;
+  std::vector<v1::Departure> departures_ ABSL_GUARDED_BY(listener_mutex_);
+  absl::Status told_failure_ ABSL_GUARDED_BY(listener_mutex_);
+
+  mutable Mutex mutex_;
+  CondVar changed_;
+  std::deque<v1::ToCoordinator> outbox_ ABSL_GUARDED_BY(mutex_);  // The first is being written.
+  bool writable_ ABSL_GUARDED_BY(mutex_) = true;
+  bool hanging_up_ ABSL_GUARDED_BY(mutex_) = false;
+  bool done_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Duration timeout_ ABSL_GUARDED_BY(mutex_);
+  absl::Duration silence_ ABSL_GUARDED_BY(mutex_);
+  absl::Duration since_heartbeat_ ABSL_GUARDED_BY(mutex_);
+  std::optional<v1::Welcome> welcome_ ABSL_GUARDED_BY(mutex_);
+  std::optional<v1::FromCoordinator> answer_ ABSL_GUARDED_BY(mutex_);
+  bool ending_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);  // Set once listeners have heard.
+
+  std::optional<Ticker> ticker_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Member>> Member::Join(MemberOptions options) {
+  auto member = std::make_shared<GrpcMember>(std::move(options));
+  RETURN_IF_ERROR(member->AwaitWelcome());
+  return member;
+}
+
+}  // namespace gradsync

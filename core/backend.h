@@ -1,0 +1,68 @@
+#ifndef GRADSYNC_CORE_BACKEND_H_
+#define GRADSYNC_CORE_BACKEND_H_
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/chunk.h"
+#include "core/completion.h"
+#include "core/plan.h"
+
+namespace gradsync {
+
+// Brings the workers' copies of each chunk to its owner, combines them, and hands the result back.
+// Thread-safe. Once destroyed, it calls no listener and writes to no chunk.
+class Backend {
+ public:
+  // Called on any thread, with no lock of the backend held: a listener may call Start.
+  class Listener {
+   public:
+    // The chunk holds its result, for which `bytes_sent` of payload left this process.
+    virtual void OnChunkDone(ChunkId id, int64_t bytes_sent) = 0;
+    virtual void OnBackendError(const absl::Status& status) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  virtual ~Backend() = default;
+
+  virtual ChunkPolicy policy() const = 0;
+
+  // The name of what carries a chunk of this size.
+  virtual std::string_view AlgorithmFor(int64_t chunk_bytes) const = 0;
+
+  // Null if the backend does not care when callers wait.
+  virtual std::shared_ptr<WaitObserver> wait_observer() const { return nullptr; }
+
+  // Called once, before Start.
+  virtual void Attach(Listener& listener) = 0;
+
+  // Begins a round of each chunk, without waiting for any other process.
+  virtual void Start(std::vector<Chunk> chunks) = 0;
+
+  // The job has failed: stop moving data. Does not block.
+  virtual void Abort() = 0;
+};
+
+// The backend of a job of one, where every chunk is its own result.
+class SoloBackend final : public Backend {
+ public:
+  ChunkPolicy policy() const override { return {.chunk_bytes = kMaxChunkBytes}; }
+  std::string_view AlgorithmFor(int64_t) const override { return "none"; }
+  void Attach(Listener& listener) override { listener_ = &listener; }
+  void Start(std::vector<Chunk> chunks) override {
+    for (const Chunk& chunk : chunks) listener_->OnChunkDone(chunk.header.id, 0);
+  }
+  void Abort() override {}
+
+ private:
+  Listener* listener_ = nullptr;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CORE_BACKEND_H_

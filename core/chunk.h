@@ -1,0 +1,69 @@
+#ifndef GRADSYNC_CORE_CHUNK_H_
+#define GRADSYNC_CORE_CHUNK_H_
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "gradsync/tensor.h"
+
+namespace gradsync {
+
+// Names a chunk on every rank. Smaller is more urgent.
+struct ChunkId {
+  uint32_t group = 0;
+  uint32_t index = 0;
+
+  friend auto operator<=>(const ChunkId&, const ChunkId&) = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const ChunkId& id) {
+    return Hash::combine(std::move(hash), id.group, id.index);
+  }
+};
+
+// How the ranks' copies of a chunk combine. A broadcast is kBitOr with zeros from all but the
+// root: that costs a full reduction, but it is rare, exact, and needs nothing more of a backend.
+enum class Op : uint32_t { kSum, kMean, kBitOr };
+
+// Bounds what a peer can make us allocate.
+inline constexpr int64_t kMaxChunkBytes = int64_t{256} << 20;
+
+// Travels with every message about a chunk. All ranks must come up with the same one.
+struct ChunkHeader {
+  ChunkId id;
+  uint32_t round = 0;
+  DataType type = DataType::kFloat32;  // On the wire.
+  Op op = Op::kSum;
+  uint32_t signature = 0;  // A broadcast's root, or a hash of the fused keys' reductions.
+  int64_t bytes = 0;
+
+  friend bool operator==(const ChunkHeader&, const ChunkHeader&) = default;
+};
+
+// One rank's copy of a chunk for one round, which a backend overwrites with the result.
+struct Chunk {
+  ChunkHeader header;
+  int owner = 0;  // The shard or rank where the result forms.
+  std::span<std::byte> data;
+  std::shared_ptr<void> keep_alive;
+};
+
+// Checks a header that came from the wire.
+absl::Status Validate(const ChunkHeader& header);
+
+// Fails, naming both ranks and carrying the chunk's id, unless the headers are equal.
+absl::Status CheckSame(const ChunkHeader& a, int rank_a, const ChunkHeader& b, int rank_b);
+
+// Backends know chunks, not keys. They attach the chunk to an error, and the engine names its key.
+absl::Status WithChunk(absl::Status status, ChunkId id);
+std::optional<ChunkId> ChunkOf(const absl::Status& status);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CORE_CHUNK_H_

@@ -1,0 +1,61 @@
+#include "core/completion.h"
+
+#include "core/clock.h"
+
+namespace gradsync {
+
+Ticket Completion::Ended(const absl::Status& status) {
+  const auto completion = std::make_shared<Completion>(nullptr);
+  completion->End(status);
+  return completion->ticket();
+}
+
+void Completion::End(const absl::Status& status) {
+  std::vector<Callback> callbacks;
+  {
+    MutexLock lock(mutex_);
+    status_ = status;
+    callbacks.swap(callbacks_);
+  }
+  ended_.NotifyAll();
+  for (const Callback& callback : callbacks) callback(status);
+}
+
+std::optional<absl::Status> Completion::WaitFor(absl::Duration timeout) {
+  {
+    MutexLock lock(mutex_);
+    if (status_ || timeout <= absl::ZeroDuration()) return status_;
+  }
+  const absl::Time deadline = Now() + timeout;
+  if (observer_) observer_->BeginWait();
+  MutexLock lock(mutex_);
+  while (!status_ && Now() < deadline) ended_.WaitFor(mutex_, deadline - Now());
+  if (observer_) observer_->EndWait();
+  return status_;
+}
+
+void Completion::OnDone(Callback callback) {
+  absl::Status status;
+  {
+    MutexLock lock(mutex_);
+    if (!status_) {
+      callbacks_.push_back(std::move(callback));
+      return;
+    }
+    status = *status_;
+  }
+  callback(status);
+}
+
+absl::Status Ticket::Wait() const { return *WaitFor(absl::InfiniteDuration()); }
+
+std::optional<absl::Status> Ticket::WaitFor(absl::Duration timeout) const {
+  return completion_ ? completion_->WaitFor(timeout) : absl::OkStatus();
+}
+
+void Ticket::OnDone(std::function<void(const absl::Status&)> callback) const {
+  if (!completion_) return callback(absl::OkStatus());
+  completion_->OnDone(std::move(callback));
+}
+
+}  // namespace gradsync

@@ -1,0 +1,250 @@
+#include "core/engine.h"
+
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/data_type.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+// A barrier is a sum of one element, so it travels the same links as the data.
+constexpr std::string_view kBarrierKey = "(barrier)";
+
+std::string Describe(const TensorSpec& spec) {
+  return absl::StrFormat("key '%s' of %s [%s] with urgency %d", spec.name, NameOf(spec.type),
+                         absl::StrJoin(spec.shape, ", "), spec.urgency);
+}
+
+}  // namespace
+
+Engine::Engine(int rank, int workers, std::unique_ptr<Backend> backend,
+               std::shared_ptr<JobLink> job)
+    : rank_(rank),
+      workers_(workers),
+      job_(std::move(job)),
+      backend_(std::move(backend)),
+      wait_observer_(backend_->wait_observer()) {
+  {
+    MutexLock lock(mutex_);
+    AddGroup({{.name = std::string(kBarrierKey), .type = DataType::kInt32}});
+  }
+  backend_->Attach(*this);
+  job_->SetListener(this);
+}
+
+Engine::~Engine() {
+  if (const absl::Status status = Leave(); !status.ok()) OnJobFailed(status);
+  job_->SetListener(nullptr);
+  backend_.reset();
+}
+
+absl::Status Engine::Init(const std::vector<TensorSpec>& specs) {
+  MutexLock init_lock(init_mutex_);
+  absl::Status valid = Validate(specs);
+  {
+    MutexLock lock(mutex_);
+    RETURN_IF_ERROR(failure_);
+    for (const TensorSpec& spec : specs) {
+      if (keys_.contains(spec.name)) {
+        valid.Update(absl::InvalidArgumentError(absl::StrCat("key '", spec.name, "' exists")));
+      }
+    }
+  }
+  // A rank with invalid specs still takes part, so that the others hear of it.
+  std::vector<std::string> claims;
+  if (valid.ok()) {
+    for (const TensorSpec& spec : specs) claims.push_back(Describe(spec));
+  } else {
+    claims.push_back(absl::StrCat("an error (", valid.message(), ")"));
+  }
+  RETURN_IF_ERROR(job_->Agree(claims));
+  RETURN_IF_ERROR(valid);
+  MutexLock lock(mutex_);
+  if (!specs.empty()) AddGroup(specs);
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Release(std::string_view key) {
+  MutexLock lock(mutex_);
+  RETURN_IF_ERROR(failure_);
+  const auto place = keys_.find(key);
+  if (place == keys_.end() || key == kBarrierKey) {
+    return absl::NotFoundError(absl::StrCat("key '", key, "' was never given to Init"));
+  }
+  const auto group = groups_.find(place->second.group);
+  if (const TensorSpec* busy = group->second.InFlight()) {
+    return absl::FailedPreconditionError(absl::StrCat("key '", busy->name, "' is in flight"));
+  }
+  for (const TensorSpec& spec : group->second.specs()) keys_.erase(spec.name);
+  groups_.erase(group);
+  return absl::OkStatus();
+}
+
+Ticket Engine::Broadcast(std::string_view key, TensorView tensor, int root) {
+  return Submit(key, {.tensor = std::move(tensor), .op = Op::kBitOr, .root = root});
+}
+
+Ticket Engine::PushPull(std::string_view key, TensorView tensor, Reduce reduce) {
+  return Submit(key,
+                {.tensor = std::move(tensor), .op = reduce == Reduce::kMean ? Op::kMean : Op::kSum});
+}
+
+Ticket Engine::Barrier() {
+  const auto token = std::make_shared<int32_t>(0);
+  return PushPull(kBarrierKey, ViewOf(std::span(token.get(), 1), token), Reduce::kSum);
+}
+
+void Engine::Fail(const absl::Status& status) {
+  job_->Fail(status);
+  OnJobFailed(status);
+}
+
+absl::Status Engine::Leave() {
+  absl::Status early;
+  int64_t operations = 0;
+  {
+    MutexLock lock(mutex_);
+    operations = operations_;
+    if (const TensorSpec* busy = InFlight()) {
+      early = absl::FailedPreconditionError(
+          absl::StrFormat("rank %d left the job with key '%s' in flight", rank_, busy->name));
+    }
+  }
+  if (!early.ok()) Fail(early);
+  return job_->Leave(operations);
+}
+
+int64_t Engine::BytesSent(std::string_view key) const {
+  MutexLock lock(mutex_);
+  return groups_.at(keys_.at(key).group).bytes_sent();
+}
+
+std::string_view Engine::AlgorithmOf(std::string_view key) const {
+  MutexLock lock(mutex_);
+  const KeyPlace place = keys_.at(key);
+  const Plan& plan = groups_.at(place.group).plan();
+  const std::vector<int>& chunks = plan.reduce_chunks[place.index];
+  return chunks.empty() ? "none" : backend_->AlgorithmFor(plan.chunks[chunks.front()].bytes);
+}
+
+void Engine::OnChunkDone(ChunkId id, int64_t bytes_sent) {
+  std::vector<Operation> ended;
+  {
+    MutexLock lock(mutex_);
+    if (!failure_.ok()) return;
+    ended = groups_.at(id.group).Finish(static_cast<int>(id.index), bytes_sent);
+  }
+  for (Operation& operation : ended) {
+    operation.tensor.owner.reset();
+    operation.completion->End(absl::OkStatus());
+  }
+}
+
+void Engine::OnBackendError(const absl::Status& status) {
+  std::string about;
+  if (const std::optional<ChunkId> id = ChunkOf(status)) {
+    MutexLock lock(mutex_);
+    const auto group = groups_.find(id->group);
+    if (group != groups_.end() && id->index < group->second.plan().chunks.size()) {
+      const PlannedChunk& chunk = group->second.plan().chunks[id->index];
+      about = absl::StrCat("key '", group->second.specs()[chunk.segments.front().tensor].name, "'",
+                           chunk.fused() ? " or one fused with it: " : ": ");
+    }
+  }
+  job_->Suspect(absl::Status(status.code(), absl::StrCat(about, status.message())));
+}
+
+void Engine::OnJobFailed(const absl::Status& status) {
+  std::vector<Operation> abandoned;
+  {
+    MutexLock lock(mutex_);
+    if (!failure_.ok()) return;
+    failure_ = status;
+    for (auto& [id, group] : groups_) {
+      for (Operation& operation : group.Abandon()) abandoned.push_back(std::move(operation));
+    }
+  }
+  backend_->Abort();
+  for (const Operation& operation : abandoned) operation.completion->End(status);
+}
+
+void Engine::OnPeerLeft(int rank, int64_t operations) {
+  absl::Status status;
+  {
+    MutexLock lock(mutex_);
+    if (!earliest_departure_ || operations < earliest_departure_->operations) {
+      earliest_departure_ = {rank, operations};
+    }
+    status = CheckNobodyLeftEarly();
+  }
+  if (!status.ok()) Fail(status);
+}
+
+Ticket Engine::Submit(std::string_view key, Operation operation) {
+  operation.completion = std::make_shared<Completion>(wait_observer_);
+  absl::StatusOr<std::vector<Chunk>> chunks;
+  absl::Status stranded;
+  {
+    MutexLock lock(mutex_);
+    if (!failure_.ok()) return Completion::Ended(failure_);
+    chunks = Admit(key, operation);
+    stranded = CheckNobodyLeftEarly();
+  }
+  if (const absl::Status error = chunks.ok() ? stranded : chunks.status(); !error.ok()) {
+    Fail(error);
+    return Completion::Ended(error);
+  }
+  if (operation.tensor.elements == 0) return {};
+  if (operation.op == Op::kBitOr && operation.root != rank_) {
+    std::memset(operation.tensor.data, 0,
+                operation.tensor.elements * SizeOf(operation.tensor.type));
+  }
+  if (!chunks->empty()) backend_->Start(*std::move(chunks));
+  return operation.completion->ticket();
+}
+
+absl::StatusOr<std::vector<Chunk>> Engine::Admit(std::string_view key, const Operation& operation) {
+  absl::StatusOr<std::vector<Chunk>> chunks;
+  if (const auto place = keys_.find(key); place != keys_.end()) {
+    chunks = groups_.at(place->second.group).Submit(place->second.index, operation);
+  } else {
+    chunks = absl::NotFoundError("was never given to Init");
+  }
+  if (!chunks.ok()) {
+    return absl::Status(chunks.status().code(), absl::StrFormat("key '%s' on rank %d %s", key,
+                                                                rank_, chunks.status().message()));
+  }
+  if (operation.tensor.elements > 0) ++operations_;
+  return chunks;
+}
+
+void Engine::AddGroup(const std::vector<TensorSpec>& specs) {
+  const uint32_t id = next_group_++;
+  groups_.try_emplace(id, id, specs, backend_->policy(), workers_);
+  for (int index = 0; const TensorSpec& spec : specs) keys_[spec.name] = {id, index++};
+}
+
+absl::Status Engine::CheckNobodyLeftEarly() const {
+  if (!earliest_departure_ || operations_ <= earliest_departure_->operations) {
+    return absl::OkStatus();
+  }
+  const TensorSpec* busy = InFlight();
+  if (busy == nullptr) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("rank %d left the job without submitting key '%s', which rank %d waits for",
+                      earliest_departure_->rank, busy->name, rank_));
+}
+
+const TensorSpec* Engine::InFlight() const {
+  for (const auto& [id, group] : groups_) {
+    if (const TensorSpec* busy = group.InFlight()) return busy;
+  }
+  return nullptr;
+}
+
+}  // namespace gradsync

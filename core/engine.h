@@ -1,0 +1,88 @@
+#ifndef GRADSYNC_CORE_ENGINE_H_
+#define GRADSYNC_CORE_ENGINE_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/backend.h"
+#include "core/job_link.h"
+#include "core/key_group.h"
+#include "core/mutex.h"
+#include "gradsync/kv_store.h"
+
+namespace gradsync {
+
+// The one KVStore: keys, tickets and failure, over any backend.
+class Engine final : public KVStore, private Backend::Listener, private JobLink::Listener {
+ public:
+  Engine(int rank, int workers, std::unique_ptr<Backend> backend, std::shared_ptr<JobLink> job);
+  ~Engine() override;
+
+  int rank() const override { return rank_; }
+  int workers() const override { return workers_; }
+  absl::Status Init(const std::vector<TensorSpec>& specs) override;
+  absl::Status Release(std::string_view key) override;
+  Ticket Broadcast(std::string_view key, TensorView tensor, int root) override;
+  Ticket PushPull(std::string_view key, TensorView tensor, Reduce reduce) override;
+  Ticket Barrier() override;
+
+  // Fails the job with an error of this rank's.
+  void Fail(const absl::Status& status);
+
+  // Leaves the job as the destructor would, and says how the job ended.
+  absl::Status Leave();
+
+  // For a key that exists: the payload that has left this process for its whole group, and the
+  // name of what carries it.
+  int64_t BytesSent(std::string_view key) const;
+  std::string_view AlgorithmOf(std::string_view key) const;
+
+ private:
+  struct KeyPlace {
+    uint32_t group;
+    int index;
+  };
+
+  struct Departure {
+    int rank;
+    int64_t operations;
+  };
+
+  void OnChunkDone(ChunkId id, int64_t bytes_sent) override;
+  void OnBackendError(const absl::Status& status) override;
+  void OnJobFailed(const absl::Status& status) override;
+  void OnPeerLeft(int rank, int64_t operations) override;
+
+  Ticket Submit(std::string_view key, Operation operation);
+  absl::StatusOr<std::vector<Chunk>> Admit(std::string_view key, const Operation& operation)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddGroup(const std::vector<TensorSpec>& specs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckNobodyLeftEarly() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  const TensorSpec* InFlight() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const int rank_;
+  const int workers_;
+  const std::shared_ptr<JobLink> job_;
+  std::unique_ptr<Backend> backend_;
+  const std::shared_ptr<WaitObserver> wait_observer_;
+
+  // Makes a group's number follow the order of the agreements.
+  Mutex init_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  mutable Mutex mutex_;
+  std::map<uint32_t, KeyGroup> groups_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, KeyPlace> keys_ ABSL_GUARDED_BY(mutex_);
+  uint32_t next_group_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<Departure> earliest_departure_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CORE_ENGINE_H_

@@ -1,0 +1,132 @@
+#include "core/key_group.h"
+
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "core/data_type.h"
+#include "core/kernels.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+
+KeyGroup::KeyGroup(uint32_t id, std::vector<TensorSpec> specs, const ChunkPolicy& policy,
+                   int workers)
+    : id_(id),
+      specs_(std::move(specs)),
+      plan_(MakePlan(specs_, policy, static_cast<int>(id % policy.owners))),
+      workers_(workers),
+      keys_(specs_.size()),
+      chunks_(plan_.chunks.size()) {}
+
+const TensorSpec* KeyGroup::InFlight() const {
+  for (size_t key = 0; key < keys_.size(); ++key) {
+    if (keys_[key].chunks_left > 0) return &specs_[key];
+  }
+  return nullptr;
+}
+
+absl::StatusOr<std::vector<Chunk>> KeyGroup::Submit(int key, const Operation& operation) {
+  RETURN_IF_ERROR(Check(key, operation));
+  const std::vector<int>& indices =
+      operation.op == Op::kBitOr ? plan_.broadcast_chunks[key] : plan_.reduce_chunks[key];
+  std::vector<Chunk> ready;
+  if (indices.empty()) return ready;
+  keys_[key] = {operation, indices.size()};
+  ready.reserve(indices.size());
+  for (const int index : indices) {
+    if (++chunks_[index].keys_submitted == plan_.chunks[index].segments.size()) {
+      ready.push_back(BeginRound(index));
+    }
+  }
+  return ready;
+}
+
+std::vector<Operation> KeyGroup::Finish(int chunk, int64_t bytes_sent) {
+  bytes_sent_ += bytes_sent;
+  const PlannedChunk& planned = plan_.chunks[chunk];
+  chunks_[chunk].keys_submitted = 0;
+  const Buffer staging = std::exchange(chunks_[chunk].staging, {});
+  const std::byte* next = staging.data.data();
+  std::vector<Operation> ended;
+  for (const Segment& segment : planned.segments) {
+    KeyState& key = keys_[segment.tensor];
+    if (planned.fused()) {
+      std::memcpy(BytesIn(segment).data(), next, segment.bytes);
+      Finalize(planned.type, key.operation.op, workers_, BytesIn(segment));
+      next += segment.bytes;
+    }
+    if (--key.chunks_left == 0) ended.push_back(std::move(key.operation));
+  }
+  return ended;
+}
+
+std::vector<Operation> KeyGroup::Abandon() {
+  std::vector<Operation> abandoned;
+  for (KeyState& key : keys_) {
+    if (std::exchange(key.chunks_left, 0) > 0) abandoned.push_back(std::move(key.operation));
+  }
+  return abandoned;
+}
+
+absl::Status KeyGroup::Check(int key, const Operation& operation) const {
+  const TensorSpec& spec = specs_[key];
+  const TensorView& tensor = operation.tensor;
+  if (keys_[key].chunks_left > 0) {
+    return absl::FailedPreconditionError("was submitted again while still in flight");
+  }
+  if (static_cast<size_t>(tensor.type) >= kDataTypes.size()) {
+    return absl::InvalidArgumentError("was given an unknown type");
+  }
+  if (tensor.type != spec.type || tensor.elements != ElementsOf(spec)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("has %d elements of %s, but was given %d of %s", ElementsOf(spec),
+                        NameOf(spec.type), tensor.elements, NameOf(tensor.type)));
+  }
+  if (tensor.elements > 0 && (tensor.data == nullptr ||
+                              reinterpret_cast<uintptr_t>(tensor.data) % SizeOf(spec.type) != 0)) {
+    return absl::InvalidArgumentError("was given a null or misaligned address");
+  }
+  if (operation.root < 0 || operation.root >= workers_) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "cannot be broadcast from rank %d in a job of %d", operation.root, workers_));
+  }
+  return absl::OkStatus();
+}
+
+std::span<std::byte> KeyGroup::BytesIn(const Segment& segment) const {
+  auto* tensor = static_cast<std::byte*>(keys_[segment.tensor].operation.tensor.data);
+  return {tensor + segment.offset_bytes, static_cast<size_t>(segment.bytes)};
+}
+
+Chunk KeyGroup::BeginRound(int index) {
+  const PlannedChunk& planned = plan_.chunks[index];
+  ChunkState& state = chunks_[index];
+  Chunk chunk{.header = {.id = {id_, static_cast<uint32_t>(index)},
+                         .round = state.rounds++,
+                         .type = planned.type,
+                         .bytes = planned.bytes},
+              .owner = planned.owner};
+  if (!planned.fused()) {
+    const Operation& operation = keys_[planned.segments.front().tensor].operation;
+    chunk.header.op = operation.op;
+    chunk.header.signature = operation.root;
+    chunk.data = BytesIn(planned.segments.front());
+    chunk.keep_alive = operation.tensor.owner;
+    return chunk;
+  }
+  // Fused keys may mix sums and means, so the chunk is summed and each rank divides for itself.
+  state.staging = pool_.Take(planned.bytes);
+  std::byte* next = state.staging.data.data();
+  for (const Segment& segment : planned.segments) {
+    std::memcpy(next, BytesIn(segment).data(), segment.bytes);
+    next += segment.bytes;
+    const bool mean = keys_[segment.tensor].operation.op == Op::kMean;
+    chunk.header.signature = chunk.header.signature * 31 + (mean ? 1 : 0);
+  }
+  chunk.data = state.staging.data;
+  chunk.keep_alive = state.staging.keep_alive;
+  return chunk;
+}
+
+}  // namespace gradsync

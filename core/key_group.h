@@ -1,0 +1,80 @@
+#ifndef GRADSYNC_CORE_KEY_GROUP_H_
+#define GRADSYNC_CORE_KEY_GROUP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/buffer_pool.h"
+#include "core/chunk.h"
+#include "core/completion.h"
+#include "core/plan.h"
+#include "gradsync/tensor.h"
+
+namespace gradsync {
+
+// One call of Broadcast or PushPull.
+struct Operation {
+  TensorView tensor;
+  Op op = Op::kSum;
+  int root = 0;  // Of a broadcast.
+  std::shared_ptr<Completion> completion;
+};
+
+// The keys of one Init on one rank: turns their operations into chunks, and finished chunks back
+// into finished operations. Not thread-safe.
+class KeyGroup {
+ public:
+  // `specs` must be valid.
+  KeyGroup(uint32_t id, std::vector<TensorSpec> specs, const ChunkPolicy& policy, int workers);
+
+  const std::vector<TensorSpec>& specs() const { return specs_; }
+  const Plan& plan() const { return plan_; }
+
+  // Payload that has left this process for the group's finished chunks.
+  int64_t bytes_sent() const { return bytes_sent_; }
+
+  // A key that is in flight, or null.
+  const TensorSpec* InFlight() const;
+
+  // Gives the chunks that this operation makes ready; a fused chunk waits for its last key. An
+  // operation on an empty tensor is checked and then forgotten. An error changes nothing.
+  absl::StatusOr<std::vector<Chunk>> Submit(int key, const Operation& operation);
+
+  // Gives the operations that ended with this chunk.
+  std::vector<Operation> Finish(int chunk, int64_t bytes_sent);
+
+  // Gives every operation in flight. The group must not be used afterwards.
+  std::vector<Operation> Abandon();
+
+ private:
+  struct KeyState {
+    Operation operation;
+    size_t chunks_left = 0;  // In flight while there are any.
+  };
+
+  struct ChunkState {
+    uint32_t rounds = 0;
+    size_t keys_submitted = 0;
+    Buffer staging;  // Of a fused chunk in flight.
+  };
+
+  absl::Status Check(int key, const Operation& operation) const;
+  std::span<std::byte> BytesIn(const Segment& segment) const;
+  Chunk BeginRound(int index);
+
+  const uint32_t id_;
+  const std::vector<TensorSpec> specs_;
+  const Plan plan_;
+  const int workers_;
+  std::vector<KeyState> keys_;
+  std::vector<ChunkState> chunks_;
+  BufferPool pool_;
+  int64_t bytes_sent_ = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CORE_KEY_GROUP_H_

@@ -1,0 +1,129 @@
+#include "core/plan.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <queue>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/data_type.h"
+
+namespace gradsync {
+namespace {
+
+constexpr int64_t kMaxTensorBytes = int64_t{1} << 40;
+constexpr int64_t kCacheLineBytes = 64;
+
+int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Below this a message costs more than copying its payload, so tensors are fused, and no tensor
+// is cut finer.
+int64_t SmallBytes(const ChunkPolicy& policy) {
+  return std::clamp<int64_t>(policy.chunk_bytes / 4, 1, 64 << 10);
+}
+
+// The size of a tensor's pieces: equal, and a multiple of the owners in number, so that all links
+// carry the same.
+int64_t PieceBytes(int64_t bytes, const ChunkPolicy& policy) {
+  const int64_t fewest = DivideUp(bytes, policy.chunk_bytes);
+  const int64_t most = std::max(fewest, bytes / SmallBytes(policy));
+  const int64_t pieces = std::min(DivideUp(fewest, policy.owners) * policy.owners, most);
+  const int64_t aligned = DivideUp(DivideUp(bytes, pieces), kCacheLineBytes) * kCacheLineBytes;
+  return std::min(aligned, policy.chunk_bytes);
+}
+
+int AddChunk(Plan& plan, DataType type, Segment segment) {
+  plan.chunks.push_back({.segments = {segment}, .type = type, .bytes = segment.bytes});
+  return static_cast<int>(plan.chunks.size()) - 1;
+}
+
+// In order of urgency, so that any run of chunks is balanced and not only the whole.
+void AssignOwners(Plan& plan, int owners, int first_owner) {
+  using Load = std::pair<int64_t, int>;  // Bytes so far, and the owner counted from the first.
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
+  for (int i = 0; i < owners; ++i) lightest.emplace(0, i);
+  for (PlannedChunk& chunk : plan.chunks) {
+    const auto [bytes, i] = lightest.top();
+    lightest.pop();
+    chunk.owner = (first_owner + i) % owners;
+    lightest.emplace(bytes + chunk.bytes, i);
+  }
+}
+
+}  // namespace
+
+absl::Status Validate(std::span<const TensorSpec> specs) {
+  absl::flat_hash_set<std::string_view> names;
+  for (const TensorSpec& spec : specs) {
+    const auto error = [&](std::string_view problem) {
+      return absl::InvalidArgumentError(absl::StrFormat("key '%s' of shape [%s] %s", spec.name,
+                                                        absl::StrJoin(spec.shape, ", "), problem));
+    };
+    if (spec.name.empty()) return error("needs a name");
+    if (!names.insert(spec.name).second) return error("is listed twice");
+    if (static_cast<size_t>(spec.type) >= kDataTypes.size()) return error("has an unknown type");
+    int64_t bytes = SizeOf(spec.type);
+    for (const int64_t extent : spec.shape) {
+      if (extent < 0) return error("has a negative extent");
+      if (__builtin_mul_overflow(bytes, extent, &bytes) || bytes > kMaxTensorBytes) {
+        return error("is larger than the limit of 1 TiB");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+int64_t ElementsOf(const TensorSpec& spec) {
+  return std::accumulate(spec.shape.begin(), spec.shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+int64_t BytesOf(const TensorSpec& spec) { return ElementsOf(spec) * SizeOf(spec.type); }
+
+Plan MakePlan(std::span<const TensorSpec> specs, const ChunkPolicy& policy, int first_owner) {
+  std::vector<int> order(specs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater<>(), [&](int i) { return specs[i].urgency; });
+
+  Plan plan;
+  plan.reduce_chunks.resize(specs.size());
+  // For each type, the chunk that small tensors join. It is as urgent as its first member.
+  std::array<std::optional<int>, kDataTypes.size()> open;
+  for (const int tensor : order) {
+    const DataType type = specs[tensor].type;
+    const int64_t bytes = BytesOf(specs[tensor]);
+    std::vector<int>& chunks = plan.reduce_chunks[tensor];
+    if (bytes >= SmallBytes(policy)) {
+      const int64_t piece = PieceBytes(bytes, policy);
+      for (int64_t offset = 0; offset < bytes; offset += piece) {
+        chunks.push_back(AddChunk(plan, type, {tensor, offset, std::min(piece, bytes - offset)}));
+      }
+    } else if (bytes > 0) {
+      std::optional<int>& index = open[static_cast<int>(type)];
+      if (index && plan.chunks[*index].bytes + bytes <= policy.chunk_bytes) {
+        plan.chunks[*index].segments.push_back({tensor, 0, bytes});
+        plan.chunks[*index].bytes += bytes;
+      } else {
+        index = AddChunk(plan, type, {tensor, 0, bytes});
+      }
+      chunks.push_back(*index);
+    }
+  }
+
+  plan.broadcast_chunks = plan.reduce_chunks;
+  for (const int tensor : order) {
+    std::vector<int>& chunks = plan.broadcast_chunks[tensor];
+    if (!chunks.empty() && plan.chunks[chunks.front()].fused()) {
+      chunks = {AddChunk(plan, specs[tensor].type, {tensor, 0, BytesOf(specs[tensor])})};
+    }
+  }
+  AssignOwners(plan, policy.owners, first_owner % policy.owners);
+  return plan;
+}
+
+}  // namespace gradsync

@@ -1,0 +1,59 @@
+#ifndef GRADSYNC_CORE_PLAN_H_
+#define GRADSYNC_CORE_PLAN_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "gradsync/tensor.h"
+
+namespace gradsync {
+
+// How a backend wants tensors cut.
+struct ChunkPolicy {
+  int64_t chunk_bytes = 0;  // No chunk is larger. A multiple of 8.
+  int owners = 1;
+};
+
+// A run of one tensor's bytes.
+struct Segment {
+  int tensor = 0;
+  int64_t offset_bytes = 0;
+  int64_t bytes = 0;
+};
+
+struct PlannedChunk {
+  std::vector<Segment> segments;  // Several when small tensors are fused; then each is whole.
+  DataType type = DataType::kFloat32;
+  int64_t bytes = 0;
+  int owner = 0;
+
+  bool fused() const { return segments.size() > 1; }
+};
+
+// The chunks of one group of keys.
+struct Plan {
+  std::vector<PlannedChunk> chunks;  // The most urgent first.
+  // For each tensor, the chunks that carry its PushPull and its Broadcast. They differ only for a
+  // fused tensor, which has a chunk of its own to be broadcast in.
+  std::vector<std::vector<int>> reduce_chunks;
+  std::vector<std::vector<int>> broadcast_chunks;
+};
+
+// Checks names, types and shapes.
+absl::Status Validate(std::span<const TensorSpec> specs);
+
+// These take valid specs.
+int64_t ElementsOf(const TensorSpec& spec);
+int64_t BytesOf(const TensorSpec& spec);
+
+// Cuts large tensors, fuses small ones, and deals the chunks out so that every owner gets an equal
+// share of each large tensor and of the whole, to within one chunk. Ties go to `first_owner` and
+// those after it, which spreads many small groups too. A pure function, so ranks that agree on
+// the arguments agree on the plan.
+Plan MakePlan(std::span<const TensorSpec> specs, const ChunkPolicy& policy, int first_owner);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CORE_PLAN_H_

@@ -1,0 +1,45 @@
+#ifndef GRADSYNC_CORE_SCHEDULER_H_
+#define GRADSYNC_CORE_SCHEDULER_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "core/chunk.h"
+
+namespace gradsync {
+
+// Decides what goes next to one receiver: the most urgent chunk that fits the window.
+//
+// Bytes in a socket cannot be overtaken, so a chunk stays here until the receiver's credit makes
+// room. Credit may have to wait for another rank to submit that same chunk, and a plain window
+// would deadlock once two ranks filled theirs with different chunks. Hence two exceptions:
+//  - A chunk counts only more urgent chunks against the window.
+//  - A group's most urgent chunk always goes, since ranks may wait on groups in any order.
+// The most urgent unfinished chunk of a group is therefore never held back on any rank.
+//
+// Not thread-safe.
+class Scheduler {
+ public:
+  explicit Scheduler(int64_t window_bytes) : window_bytes_(window_bytes) {}
+
+  // `id` must not be queued already. It may be in flight.
+  void Enqueue(ChunkId id, int64_t bytes) { queued_.emplace(id, bytes); }
+
+  // Takes a chunk to send now, which is in flight until its credit returns.
+  std::optional<ChunkId> Next();
+
+  // False if `id` is not in flight.
+  [[nodiscard]] bool Credit(ChunkId id);
+
+ private:
+  bool Admits(ChunkId id, int64_t bytes) const;
+
+  int64_t window_bytes_;
+  std::map<ChunkId, int64_t> queued_;
+  std::multimap<ChunkId, int64_t> in_flight_;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CORE_SCHEDULER_H_

@@ -1,0 +1,103 @@
+#include "ps/ps_backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "ps/lane.h"
+#include "ps/remote_lane.h"
+
+namespace gradsync {
+namespace {
+
+// gRPC costs tens of microseconds a message, which a chunk of this size hides.
+constexpr int64_t kChunkBytes = 1 << 20;
+// For all shards together.
+constexpr int64_t kWindowBytes = 8 << 20;
+
+// The lane to the shard inside this worker: a function call each way.
+class LocalLane final : public Lane {
+ public:
+  LocalLane(ShardServer& shard, int rank, int workers, int64_t window_bytes,
+            Backend::Listener& listener)
+      : Lane(window_bytes, /*copies_sent=*/workers - 1, listener), shard_(shard), rank_(rank) {
+    Check(shard_.Connect(rank_, [this](const ChunkHeader& header, const Buffer& result) {
+      const std::span<const std::byte> whole = result.data;
+      OnResult(header, {&whole, 1});
+    }));
+  }
+
+ private:
+  void Send(const Chunk& chunk) override {
+    const std::span<const std::byte> whole = chunk.data;
+    Check(shard_.Push(rank_, chunk.header, {&whole, 1}));
+    OnSent();
+  }
+
+  void Check(const absl::Status& status) {
+    if (!status.ok()) OnError(status);
+  }
+
+  ShardServer& shard_;
+  const int rank_;
+};
+
+class PsBackend final : public Backend {
+ public:
+  PsBackend(const Options& options, PsWiring wiring)
+      : chunk_bytes_(options.chunk_bytes > 0 ? options.chunk_bytes : kChunkBytes),
+        window_bytes_(options.window_bytes > 0 ? options.window_bytes : kWindowBytes),
+        wiring_(std::move(wiring)) {}
+
+  ~PsBackend() override {
+    Abort();
+    for (const std::unique_ptr<Lane>& lane : lanes_) lane->Join();
+    wiring_.own_shard.reset();
+  }
+
+  ChunkPolicy policy() const override { return {chunk_bytes_, shards()}; }
+
+  std::string_view AlgorithmFor(int64_t) const override { return "ps"; }
+
+  void Attach(Listener& listener) override {
+    const int64_t window_bytes = window_bytes_ / shards();
+    for (int shard = 0; shard < shards(); ++shard) {
+      const std::string& target = wiring_.targets[shard];
+      lanes_.push_back(wiring_.own_shard != nullptr && shard == wiring_.rank
+                           ? std::make_unique<LocalLane>(*wiring_.own_shard, wiring_.rank,
+                                                         wiring_.workers, window_bytes, listener)
+                           : MakeRemoteLane(target, absl::StrCat("shard ", shard, " at ", target),
+                                            wiring_.rank, window_bytes, listener));
+    }
+  }
+
+  void Start(std::vector<Chunk> chunks) override {
+    std::vector<std::vector<Chunk>> by_shard(shards());
+    for (Chunk& chunk : chunks) by_shard[chunk.owner].push_back(std::move(chunk));
+    // Ending with this rank's number spreads the first writes, and puts a local sum last.
+    for (int i = 1; i <= shards(); ++i) {
+      const int shard = (wiring_.rank + i) % shards();
+      if (!by_shard[shard].empty()) lanes_[shard]->Start(std::move(by_shard[shard]));
+    }
+  }
+
+  void Abort() override {
+    for (const std::unique_ptr<Lane>& lane : lanes_) lane->Close();
+  }
+
+ private:
+  int shards() const { return static_cast<int>(wiring_.targets.size()); }
+
+  const int64_t chunk_bytes_;
+  const int64_t window_bytes_;
+  PsWiring wiring_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakePsBackend(const Options& options, PsWiring wiring) {
+  return std::make_unique<PsBackend>(options, std::move(wiring));
+}
+
+}  // namespace gradsync

@@ -1,0 +1,106 @@
+#include "ps/remote_lane.h"
+
+#include <grpcpp/generic/generic_stub_callback.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "control/grpc_setup.h"
+#include "ps/wire.h"
+
+namespace gradsync {
+namespace {
+
+std::shared_ptr<grpc::Channel> DialShard(const std::string& target) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : kBulkArguments) arguments.SetInt(name, value);
+  return Dial(target, arguments);
+}
+
+class RemoteLane final : public Lane,
+                         private grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+ public:
+  RemoteLane(const std::string& target, std::string name, int rank, int64_t window_bytes,
+             Backend::Listener& listener)
+      : Lane(window_bytes, /*copies_sent=*/1, listener),
+        name_(std::move(name)),
+        stub_(DialShard(target)) {
+    context_.AddMetadata(kRankMetadata, absl::StrCat(rank));
+    stub_.PrepareBidiStreamingCall(&context_, kPushPullMethod, {}, this);
+    AddHold();  // For writes, which start outside reactions.
+    StartRead(&incoming_);
+    StartCall();
+  }
+
+  void Close() override {
+    Lane::Close();
+    context_.TryCancel();
+  }
+
+  void Join() override {
+    MutexLock lock(stream_mutex_);
+    while (!done_) ended_.Wait(stream_mutex_);
+  }
+
+ private:
+  void Send(const Chunk& chunk) override {
+    MutexLock lock(stream_mutex_);
+    if (!writable_) return;
+    grpc::ByteBuffer message = EncodeChunk(chunk.header, chunk.data, chunk.keep_alive);
+    outgoing_.Swap(&message);
+    StartWrite(&outgoing_);
+  }
+
+  void OnWriteDone(bool ok) override {
+    outgoing_.Clear();
+    if (ok) OnSent();
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) {
+      {
+        MutexLock lock(stream_mutex_);
+        writable_ = false;
+      }
+      return RemoveHold();
+    }
+    const absl::StatusOr<DecodedChunk> chunk = DecodeChunk(incoming_);
+    incoming_.Clear();
+    if (chunk.ok()) {
+      OnResult(chunk->header, chunk->payload);
+    } else {
+      OnError(chunk.status());
+    }
+    StartRead(&incoming_);
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    const absl::Status cause = FromGrpc(status);
+    OnError(ChunkOf(cause) ? cause
+                           : absl::UnavailableError(absl::StrCat("the stream to ", name_,
+                                                                 " ended: ", cause.message())));
+    MutexLock lock(stream_mutex_);
+    done_ = true;
+    ended_.NotifyAll();
+  }
+
+  const std::string name_;
+  grpc::GenericStubCallback stub_;
+  grpc::ClientContext context_;
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
+
+  Mutex stream_mutex_;
+  CondVar ended_;
+  bool writable_ ABSL_GUARDED_BY(stream_mutex_) = true;
+  bool done_ ABSL_GUARDED_BY(stream_mutex_) = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Lane> MakeRemoteLane(const std::string& target, std::string name, int rank,
+                                     int64_t window_bytes, Backend::Listener& listener) {
+  return std::make_unique<RemoteLane>(target, std::move(name), rank, window_bytes, listener);
+}
+
+}  // namespace gradsync

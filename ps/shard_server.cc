@@ -1,0 +1,195 @@
+#include "ps/shard_server.h"
+
+#include <grpcpp/generic/callback_generic_service.h>
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "control/grpc_setup.h"
+#include "core/mutex.h"
+#include "core/status_macros.h"
+#include "ps/shard.h"
+#include "ps/wire.h"
+
+namespace gradsync {
+namespace {
+
+// One worker's stream. Other workers' threads send it results, so it outlives its call.
+class WorkerStream final : public grpc::ServerGenericBidiReactor {
+ public:
+  static WorkerStream* Accept(ShardServer& server, const grpc::GenericCallbackServerContext& call) {
+    const auto stream = std::make_shared<WorkerStream>(server);
+    stream->self_ = stream;
+    if (const absl::Status status = stream->Identify(call); !status.ok()) {
+      stream->End(status);
+    } else {
+      stream->StartRead(&stream->incoming_);
+    }
+    return stream.get();
+  }
+
+  explicit WorkerStream(ShardServer& server) : server_(server) {}
+
+ private:
+  absl::Status Identify(const grpc::GenericCallbackServerContext& call) {
+    if (call.method() != kPushPullMethod) return absl::UnimplementedError(call.method());
+    const auto rank = call.client_metadata().find(kRankMetadata);
+    if (rank == call.client_metadata().end() ||
+        !absl::SimpleAtoi({rank->second.data(), rank->second.size()}, &rank_)) {
+      return absl::InvalidArgumentError("the stream does not name its rank");
+    }
+    return server_.Connect(rank_, [stream = self_](const ChunkHeader& header, const Buffer& result) {
+      stream->Send(header, result);
+    });
+  }
+
+  void Send(const ChunkHeader& header, const Buffer& result) {
+    MutexLock lock(mutex_);
+    if (ending_) return;
+    outbox_[header.id] = EncodeChunk(header, result.data, result.keep_alive);
+    if (!writing_) WriteMostUrgent();
+  }
+
+  void WriteMostUrgent() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    outgoing_.Swap(&outbox_.begin()->second);
+    outbox_.erase(outbox_.begin());
+    writing_ = true;
+    StartWrite(&outgoing_);
+  }
+
+  void End(const absl::Status& status) {
+    MutexLock lock(mutex_);
+    ending_ = status;
+    outbox_.clear();
+    if (!writing_) Finish(ToGrpc(status));
+  }
+
+  absl::Status PushIncoming() {
+    ASSIGN_OR_RETURN(const DecodedChunk chunk, DecodeChunk(incoming_));
+    incoming_.Clear();
+    return server_.Push(rank_, chunk.header, chunk.payload);
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return End(absl::OkStatus());
+    if (const absl::Status status = PushIncoming(); !status.ok()) return End(status);
+    StartRead(&incoming_);
+  }
+
+  // A failed write fails the read too, which ends the stream.
+  void OnWriteDone(bool) override {
+    MutexLock lock(mutex_);
+    outgoing_.Clear();
+    writing_ = false;
+    if (ending_) {
+      Finish(ToGrpc(*ending_));
+    } else if (!outbox_.empty()) {
+      WriteMostUrgent();
+    }
+  }
+
+  void OnDone() override { const std::shared_ptr<WorkerStream> last = std::move(self_); }
+
+  ShardServer& server_;
+  std::shared_ptr<WorkerStream> self_;
+  int rank_ = 0;
+  grpc::ByteBuffer incoming_;
+
+  Mutex mutex_;
+  std::map<ChunkId, grpc::ByteBuffer> outbox_ ABSL_GUARDED_BY(mutex_);
+  grpc::ByteBuffer outgoing_ ABSL_GUARDED_BY(mutex_);
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<absl::Status> ending_ ABSL_GUARDED_BY(mutex_);
+};
+
+class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericService {
+ public:
+  explicit GrpcShardServer(int workers) : sinks_(workers) {
+    const BufferPool pool;
+    for (int i = 0; i < kStripes; ++i) stripes_.emplace_back(workers, pool);
+  }
+
+  ~GrpcShardServer() override {
+    if (server_ != nullptr) ShutDown(*server_);
+  }
+
+  absl::Status Listen(Address address) {
+    // An abstract socket leaves no file behind.
+    std::random_device random;
+    unix_socket_ = absl::StrFormat("unix-abstract:gradsync-%08x%08x", random(), random());
+    grpc::ServerBuilder builder;
+    for (const auto& [name, value] : kBulkArguments) builder.AddChannelArgument(name, value);
+    builder.AddListeningPort(unix_socket_, grpc::InsecureServerCredentials());
+    builder.RegisterCallbackGenericService(this);
+    ASSIGN_OR_RETURN(server_, Serve(builder, address));
+    address_ = std::move(address);
+    return absl::OkStatus();
+  }
+
+  const Address& address() const override { return address_; }
+  const std::string& unix_socket() const override { return unix_socket_; }
+
+  absl::Status Connect(int rank, Sink sink) override {
+    MutexLock lock(connect_mutex_);
+    if (rank < 0 || rank >= std::ssize(sinks_) || sinks_[rank] != nullptr) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "rank %d is already connected, or is not one of this job's %d", rank, sinks_.size()));
+    }
+    sinks_[rank] = std::move(sink);
+    return absl::OkStatus();
+  }
+
+  absl::Status Push(int rank, const ChunkHeader& header, Fragments payload) override {
+    std::optional<Buffer> result;
+    {
+      Stripe& stripe = stripes_[(header.id.group + header.id.index) % kStripes];
+      MutexLock lock(stripe.mutex);
+      ASSIGN_OR_RETURN(result, stripe.shard.Add(rank, header, payload));
+    }
+    if (!result) return absl::OkStatus();
+    // Every rank has pushed, so every sink is set and stays so. Each chunk starts with another
+    // rank, so that none is always served last.
+    for (size_t i = 0; i < sinks_.size(); ++i) {
+      sinks_[(header.id.index + i) % sinks_.size()](header, *result);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // Prime, since a shard sees every n-th chunk.
+  static constexpr int kStripes = 31;
+
+  struct Stripe {
+    Stripe(int workers, BufferPool pool) : shard(workers, std::move(pool)) {}
+
+    Mutex mutex;
+    Shard shard ABSL_GUARDED_BY(mutex);
+  };
+
+  grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* call) override {
+    return WorkerStream::Accept(*this, *call);
+  }
+
+  std::deque<Stripe> stripes_;
+  Mutex connect_mutex_;
+  std::vector<Sink> sinks_;
+  Address address_;
+  std::string unix_socket_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ShardServer>> ShardServer::Start(int workers, Address listen) {
+  auto server = std::make_unique<GrpcShardServer>(workers);
+  RETURN_IF_ERROR(server->Listen(std::move(listen)));
+  return server;
+}
+
+}  // namespace gradsync

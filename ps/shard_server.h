@@ -1,0 +1,43 @@
+#ifndef GRADSYNC_PS_SHARD_SERVER_H_
+#define GRADSYNC_PS_SHARD_SERVER_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "control/address.h"
+#include "core/buffer_pool.h"
+#include "core/chunk.h"
+#include "core/kernels.h"
+
+namespace gradsync {
+
+// Serves one Shard over gRPC, and to a worker in the same process without it. Sums run on the
+// threads that bring the data, several chunks at once. Thread-safe.
+class ShardServer {
+ public:
+  // Takes a worker's results, on the thread that added the last copy.
+  using Sink = std::function<void(const ChunkHeader& header, const Buffer& result)>;
+
+  // Listens on `listen` and on a Unix socket.
+  static absl::StatusOr<std::unique_ptr<ShardServer>> Start(int workers, Address listen);
+
+  // Ends all streams, and waits for the sinks that they are running.
+  virtual ~ShardServer() = default;
+
+  // With the port that it really has.
+  virtual const Address& address() const = 0;
+  // As a gRPC target.
+  virtual const std::string& unix_socket() const = 0;
+
+  // Once for each rank, before its first Push.
+  virtual absl::Status Connect(int rank, Sink sink) = 0;
+
+  // Does not keep `payload`.
+  virtual absl::Status Push(int rank, const ChunkHeader& header, Fragments payload) = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_PS_SHARD_SERVER_H_

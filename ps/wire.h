@@ -1,0 +1,47 @@
+#ifndef GRADSYNC_PS_WIRE_H_
+#define GRADSYNC_PS_WIRE_H_
+
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/slice.h>
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/chunk.h"
+
+namespace gradsync {
+
+// See proto/ps.proto.
+inline constexpr char kPushPullMethod[] = "/gradsync.v1.ParameterServer/PushPull";
+inline constexpr char kRankMetadata[] = "gradsync-rank";
+
+// What both ends of a stream set, to move large messages in few system calls.
+inline constexpr auto kBulkArguments = std::to_array<std::pair<const char*, int>>({
+    // Our own window bounds what is in flight; HTTP/2's would only add stalls and pings.
+    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 32 << 20},
+    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1},
+    {GRPC_ARG_MINIMAL_STACK, 1},
+});
+
+// A PsChunk that points at `payload`, and holds `keep_alive` for as long as gRPC may read it.
+grpc::ByteBuffer EncodeChunk(const ChunkHeader& header, std::span<const std::byte> payload,
+                             std::shared_ptr<void> keep_alive);
+
+// A PsChunk whose payload still lies where gRPC read it.
+struct DecodedChunk {
+  ChunkHeader header;  // Valid.
+  std::vector<std::span<const std::byte>> payload;
+  std::vector<grpc::Slice> slices;  // What `payload` points into.
+};
+
+absl::StatusOr<DecodedChunk> DecodeChunk(const grpc::ByteBuffer& message);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_PS_WIRE_H_

@@ -1,0 +1,209 @@
+#include "runtime/join.h"
+
+#include <cstdlib>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "allreduce/allreduce_backend.h"
+#include "allreduce/mpi_collective.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+#include "ps/ps_backend.h"
+#include "runtime/option_names.h"
+#include "runtime/placement.h"
+#include "runtime/shard_address.h"
+#include "transport/mpi_messenger.h"
+#include "transport/mpi_world.h"
+
+namespace gradsync {
+namespace {
+
+absl::Status Validate(const Options& options) {
+  if (options.servers < 0 || (options.mode != Mode::kPs && options.servers > 0)) {
+    return absl::InvalidArgumentError("servers must be 0, or a count in PS mode");
+  }
+  if (options.timeout < absl::Milliseconds(500)) {
+    return absl::InvalidArgumentError("the timeout must be at least 500ms");
+  }
+  if (options.chunk_bytes < 0 || options.chunk_bytes > kMaxChunkBytes ||
+      options.chunk_bytes % 8 != 0 || options.window_bytes < 0) {
+    return absl::InvalidArgumentError(
+        "chunk_bytes must be a multiple of 8 up to 256 MiB, and window_bytes not negative");
+  }
+  return options.coordinator.empty() ? absl::OkStatus() : ParseAddress(options.coordinator).status();
+}
+
+// Where this process stands, once it is clear that it can find the others from there.
+absl::StatusOr<Placement> Place(const Options& options) {
+  RETURN_IF_ERROR(Validate(options));
+  ASSIGN_OR_RETURN(const std::optional<Placement> detected, DetectPlacement());
+  Placement placement = detected.value_or(Placement{.single_host = true});
+  const int rank = options.rank.value_or(placement.rank);
+  const int workers = options.workers.value_or(placement.workers);
+  if (rank < 0 || rank >= workers) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("there is no rank %d in a job of %d workers", rank, workers));
+  }
+  if (rank != placement.rank || workers != placement.workers) placement = {rank, workers};
+
+  const bool has_address = std::getenv(kLauncherVariable) || !options.coordinator.empty();
+  if (workers > 1 && !placement.has_mpi && options.mode == Mode::kAllreduce) {
+    return absl::InvalidArgumentError(
+        "allreduce needs MPI to connect the ranks: start them with mpirun or srun --mpi=pmix, or "
+        "use mode ps");
+  }
+  if (!has_address && (options.servers > 0 || (workers > 1 && !placement.has_mpi))) {
+    return absl::InvalidArgumentError(
+        "processes started by hand need a coordinator: give each the HOST:PORT where rank 0 is to "
+        "listen");
+  }
+  return placement;
+}
+
+// Brings one worker from nothing to a backend.
+class Joiner {
+ public:
+  Joiner(const Options& options, Placement placement) : options_(options), placement_(placement) {}
+
+  absl::StatusOr<Joined> Join(JoinHooks hooks) {
+    if (placement_.has_mpi) {
+      ConfigureMpi(options_.transport == Transport::kTcp, placement_.single_host);
+    }
+    MemberOptions member{.timeout = options_.timeout,
+                         .index = placement_.rank,
+                         .on_failure = std::move(hooks.on_failure)};
+    RETURN_IF_ERROR(FindCoordinator(std::move(hooks.on_report), member));
+    coordinator_ = member.coordinator;
+    ASSIGN_OR_RETURN(member_, Member::Join(std::move(member)));
+
+    absl::StatusOr<std::unique_ptr<Backend>> backend = Connect();
+    if (!backend.ok()) {
+      if (communicator_ != nullptr) Communicator::AbandonMpi();
+      member_->Fail(backend.status());
+      return member_->WaitForEnd();
+    }
+    return Joined{member_,
+                  std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend),
+                                           member_),
+                  roster_.machine_cpus()};
+  }
+
+ private:
+  absl::Status FindCoordinator(Coordinator::ReportCallback on_report, MemberOptions& member) {
+    if (const char* launcher = std::getenv(kLauncherVariable)) {
+      ASSIGN_OR_RETURN(member.coordinator, ParseAddress(launcher));
+      return absl::OkStatus();
+    }
+    const bool given = !options_.coordinator.empty();
+    const bool local = !given && (placement_.single_host || placement_.workers == 1);
+    Address& address = member.coordinator;
+    address = {local ? std::string(kLoopback) : HostName()};
+    if (given) {
+      ASSIGN_OR_RETURN(address, ParseAddress(options_.coordinator));
+    }
+    if (placement_.rank == 0) {
+      const Address listen = IsHostName(address.host) ? Address{"::", address.port} : address;
+      const JobShape shape{placement_.workers, options_.servers, options_.timeout};
+      ASSIGN_OR_RETURN(member.hosted, Coordinator::Start(listen, shape, std::move(on_report)));
+      address.port = member.hosted->address().port;
+    }
+    member.await_coordinator = given;
+    if (given || placement_.workers == 1) return absl::OkStatus();
+
+    const absl::Time deadline = Now() + options_.timeout;
+    const auto interrupt = [&] {
+      if (Now() < deadline) return absl::OkStatus();
+      return absl::DeadlineExceededError(absl::StrCat("not every rank reached MPI within ",
+                                                      absl::FormatDuration(options_.timeout)));
+    };
+    RETURN_IF_ERROR(StartMpi(interrupt));
+    ASSIGN_OR_RETURN(const std::string shared,
+                     communicator_->ShareFromRoot(address.ToString(), interrupt));
+    ASSIGN_OR_RETURN(address, ParseAddress(shared));
+    return absl::OkStatus();
+  }
+
+  absl::Status StartMpi(const Communicator::Interrupt& interrupt) {
+    if (communicator_ != nullptr) return absl::OkStatus();
+    ASSIGN_OR_RETURN(communicator_, Communicator::Create(interrupt));
+    if (communicator_->rank() == placement_.rank && communicator_->size() == placement_.workers) {
+      return absl::OkStatus();
+    }
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the launcher made this rank %d of %d, but MPI has it as rank %d of %d", placement_.rank,
+        placement_.workers, communicator_->rank(), communicator_->size()));
+  }
+
+  absl::StatusOr<std::unique_ptr<Backend>> Connect() {
+    RETURN_IF_ERROR(member_->Agree({
+        absl::StrCat(placement_.workers, " workers"),
+        absl::StrCat("mode ", NameIn(kModeNames, options_.mode)),
+        absl::StrCat("algorithm ", NameIn(kAlgorithmNames, options_.algorithm)),
+        absl::StrCat("transport ", NameIn(kTransportNames, options_.transport)),
+        absl::StrCat(options_.servers, " dedicated servers"),
+        absl::StrCat("chunk_bytes ", options_.chunk_bytes),
+        absl::StrCat("window_bytes ", options_.window_bytes),
+    }));
+    if (placement_.workers == 1 && options_.servers == 0) {
+      ASSIGN_OR_RETURN(roster_, member_->Ready({}));
+      return std::make_unique<SoloBackend>();
+    }
+    return options_.mode == Mode::kPs ? ConnectPs() : ConnectAllreduce();
+  }
+
+  absl::StatusOr<std::unique_ptr<Backend>> ConnectPs() {
+    PsWiring wiring{.rank = placement_.rank, .workers = placement_.workers};
+    v1::Ready ready;
+    if (options_.servers == 0) {
+      ASSIGN_OR_RETURN(wiring.own_shard, StartShard(placement_.workers, coordinator_, std::nullopt,
+                                                    *ready.mutable_shard()));
+    }
+    ASSIGN_OR_RETURN(roster_, member_->Ready(ready));
+    const int expected = options_.servers == 0 ? placement_.workers : options_.servers;
+    if (roster_.shards_size() != expected) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "the job has %d shards, but these options need %d", roster_.shards_size(), expected));
+    }
+    for (const v1::ShardAddress& shard : roster_.shards()) {
+      wiring.targets.push_back(TargetOf(shard, options_.transport));
+    }
+    return MakePsBackend(options_, std::move(wiring));
+  }
+
+  absl::StatusOr<std::unique_ptr<Backend>> ConnectAllreduce() {
+    RETURN_IF_ERROR(StartMpi([&] { return member_->health(); }));
+    ASSIGN_OR_RETURN(roster_, member_->Ready({}));
+    MpiThread()->set_may_spin(roster_.own_cpu());
+    return MakeAllreduceBackend(options_, {.rank = placement_.rank,
+                                           .workers = placement_.workers,
+                                           .thread = MpiThread(),
+                                           .messenger = MakeMpiMessenger(communicator_),
+                                           .collective = MakeMpiCollective(communicator_)});
+  }
+
+  const Options& options_;
+  const Placement placement_;
+  Address coordinator_;
+  std::shared_ptr<Communicator> communicator_;
+  std::shared_ptr<Member> member_;
+  v1::Roster roster_;
+};
+
+}  // namespace
+
+absl::Status CheckJoinable(const Options& options) { return Place(options).status(); }
+
+absl::StatusOr<Joined> JoinJob(const Options& options, JoinHooks hooks) {
+  ASSIGN_OR_RETURN(const Placement placement, Place(options));
+  return Joiner(options, placement).Join(std::move(hooks));
+}
+
+absl::StatusOr<std::unique_ptr<KVStore>> KVStore::Create(const Options& options) {
+  ASSIGN_OR_RETURN(Joined joined, JoinJob(options, {}));
+  return std::move(joined.store);
+}
+
+}  // namespace gradsync

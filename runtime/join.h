@@ -1,0 +1,37 @@
+#ifndef GRADSYNC_RUNTIME_JOIN_H_
+#define GRADSYNC_RUNTIME_JOIN_H_
+
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "control/member.h"
+#include "core/engine.h"
+#include "gradsync/options.h"
+
+namespace gradsync {
+
+// Through this variable a launcher gives its workers the HOST:PORT of the coordinator that it runs.
+inline constexpr char kLauncherVariable[] = "GRADSYNC_LAUNCHER";
+
+struct JoinHooks {
+  Coordinator::ReportCallback on_report;  // If this process turns out to be the coordinator.
+  std::function<void(const absl::Status&)> on_failure;
+};
+
+// A worker's place in a running job.
+struct Joined {
+  std::shared_ptr<Member> member;
+  std::unique_ptr<Engine> store;
+  int machine_cpus = 0;  // That the job may use on this machine.
+};
+
+// What is wrong with these options in this environment, as far as one process can tell alone.
+absl::Status CheckJoinable(const Options& options);
+
+// KVStore::Create, with what gradsync's own workers need beyond the public interface.
+absl::StatusOr<Joined> JoinJob(const Options& options, JoinHooks hooks);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_RUNTIME_JOIN_H_

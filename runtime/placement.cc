@@ -1,0 +1,58 @@
+#include "runtime/placement.h"
+
+#include <cstdlib>
+#include <string_view>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+absl::StatusOr<Placement> Read(const EnvironmentLookup& lookup, const char* rank_name,
+                               const char* workers_name) {
+  const char* rank = lookup(rank_name);
+  const char* workers = lookup(workers_name);
+  Placement placement;
+  if (rank == nullptr || workers == nullptr || !absl::SimpleAtoi(rank, &placement.rank) ||
+      !absl::SimpleAtoi(workers, &placement.workers) || placement.rank < 0 ||
+      placement.rank >= placement.workers) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s is %s and %s is %s: set both, the first to a whole number from 0 to below the second",
+        rank_name, rank ? rank : "unset", workers_name, workers ? workers : "unset"));
+  }
+  return placement;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Placement>> DetectPlacement(const EnvironmentLookup& lookup) {
+  const auto value = [&](const char* name) {
+    const char* text = lookup(name);
+    return std::string_view(text == nullptr ? "" : text);
+  };
+  Placement placement;
+  // Slurm numbers its own steps, such as salloc's shell, from just below 2^32.
+  int32_t slurm_step = 0;
+  if (!value("OMPI_COMM_WORLD_SIZE").empty()) {
+    ASSIGN_OR_RETURN(placement, Read(lookup, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"));
+    placement.has_mpi = true;
+    placement.single_host = value("OMPI_COMM_WORLD_LOCAL_SIZE") == value("OMPI_COMM_WORLD_SIZE");
+  } else if (!value("WORLD_SIZE").empty() || !value("RANK").empty()) {
+    ASSIGN_OR_RETURN(placement, Read(lookup, "RANK", "WORLD_SIZE"));
+  } else if (absl::SimpleAtoi(value("SLURM_STEP_ID"), &slurm_step) && slurm_step >= 0) {
+    ASSIGN_OR_RETURN(placement, Read(lookup, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
+    placement.has_mpi = !value("PMIX_RANK").empty();
+    placement.single_host = value("SLURM_STEP_NUM_NODES") == "1";
+  } else {
+    return std::nullopt;
+  }
+  return placement;
+}
+
+absl::StatusOr<std::optional<Placement>> DetectPlacement() {
+  return DetectPlacement([](const char* name) { return std::getenv(name); });
+}
+
+}  // namespace gradsync

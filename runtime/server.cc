@@ -1,0 +1,35 @@
+#include "runtime/server.h"
+
+#include <memory>
+
+#include "control/member.h"
+#include "core/status_macros.h"
+#include "runtime/shard_address.h"
+
+namespace gradsync {
+
+absl::Status RunServer(const ServerOptions& options) {
+  ASSIGN_OR_RETURN(const Address coordinator, ParseAddress(options.coordinator));
+  std::optional<Address> listen;
+  if (!options.listen.empty()) {
+    ASSIGN_OR_RETURN(listen, ParseAddress(options.listen));
+  }
+  // A server with an index was started by a launcher, whose coordinator is listening or dead.
+  ASSIGN_OR_RETURN(const std::shared_ptr<Member> member,
+                   Member::Join({.coordinator = coordinator,
+                                 .await_coordinator = !options.index.has_value(),
+                                 .timeout = options.timeout,
+                                 .server = true,
+                                 .index = options.index}));
+  v1::Ready ready;
+  const absl::StatusOr<std::unique_ptr<ShardServer>> shard =
+      StartShard(member->welcome().workers(), coordinator, listen, *ready.mutable_shard());
+  if (shard.ok()) {
+    RETURN_IF_ERROR(member->Ready(ready).status());
+  } else {
+    member->Fail(shard.status());
+  }
+  return member->WaitForEnd();
+}
+
+}  // namespace gradsync

@@ -1,0 +1,62 @@
+#ifndef GRADSYNC_TRANSPORT_MESSENGER_H_
+#define GRADSYNC_TRANSPORT_MESSENGER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/chunk.h"
+
+namespace gradsync {
+
+// The fixed part of a message between two workers.
+struct Envelope {
+  ChunkHeader chunk;
+  uint32_t channel = 0;  // Which protocol it belongs to.
+  uint32_t kind = 0;     // What it means to that protocol.
+};
+
+// Where a protocol puts its messages.
+class Sender {
+ public:
+  // Never blocks; errors surface when the messenger is next polled. `payload` is empty or has
+  // envelope.chunk.bytes, and is not copied: leave it alone until `peer` has answered it.
+  virtual void Send(int peer, const Envelope& envelope, std::span<const std::byte> payload) = 0;
+
+ protected:
+  ~Sender() = default;
+};
+
+// What a protocol does with its messages. Both methods may send.
+class Receiver {
+ public:
+  // Says where the payload of an arriving message goes. Not called for one without a payload.
+  virtual absl::StatusOr<std::span<std::byte>> Place(int peer, const Envelope& envelope) = 0;
+
+  // The whole message has arrived. One peer's messages without a payload arrive in order.
+  virtual absl::Status Receive(int peer, const Envelope& envelope) = 0;
+
+ protected:
+  ~Receiver() = default;
+};
+
+// Carries messages between the workers of a job. One thread makes all calls.
+class Messenger : public Sender {
+ public:
+  virtual ~Messenger() = default;
+
+  // Moves what it can without blocking, and says whether any message advanced.
+  virtual absl::StatusOr<bool> Poll(Receiver& receiver) = 0;
+
+  // Whether a message is partly sent or received, and needs polling to go on.
+  virtual bool busy() const = 0;
+
+  // Gives up on all messages. No method is called afterwards, and no payload is touched.
+  virtual void Abort() = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_TRANSPORT_MESSENGER_H_

@@ -1,0 +1,150 @@
+#include "transport/mpi_messenger.h"
+
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "core/status_macros.h"
+#include "transport/mpi_world.h"
+
+namespace gradsync {
+namespace {
+
+// A payload follows its frame as a message of its own, so that MPI can move it straight between
+// the two buffers. MPI keeps the order within a tag, which pairs them up again.
+constexpr int kFrameTag = 0;
+constexpr int kPayloadTag = 1;
+
+struct Frame {
+  Envelope envelope;
+  uint64_t has_payload = 0;
+};
+static_assert(std::has_unique_object_representations_v<Frame>, "no padding goes on the wire");
+
+class MpiMessenger final : public Messenger {
+ public:
+  explicit MpiMessenger(std::shared_ptr<Communicator> communicator)
+      : communicator_(std::move(communicator)) {}
+
+  ~MpiMessenger() override {
+    if (!Communicator::CheckMpiUsable().ok()) return;
+    // All ranks have finished, so what remains is the wait for a frame, and sends that arrived.
+    for (size_t i = 0; i < requests_.size(); ++i) {
+      if (transfers_[i]->kind == Transfer::kReceiveFrame) MPI_Cancel(&requests_[i]);
+      MPI_Wait(&requests_[i], MPI_STATUS_IGNORE);
+    }
+  }
+
+  void Send(int peer, const Envelope& envelope, std::span<const std::byte> payload) override {
+    if (!Communicator::CheckMpiUsable().ok()) return;
+    Transfer& transfer = Track({Transfer::kSend, peer, {envelope, payload.empty() ? 0U : 1U}});
+    Note(MPI_Isend(&transfer.frame, sizeof(Frame), MPI_BYTE, peer, kFrameTag, communicator_->get(),
+                   &requests_.back()),
+         peer);
+    if (payload.empty()) return;
+    Track({Transfer::kSend, peer});
+    Note(MPI_Isend(payload.data(), static_cast<int>(payload.size()), MPI_BYTE, peer, kPayloadTag,
+                   communicator_->get(), &requests_.back()),
+         peer);
+  }
+
+  absl::StatusOr<bool> Poll(Receiver& receiver) override {
+    RETURN_IF_ERROR(Communicator::CheckMpiUsable());
+    if (!std::exchange(listening_, true)) {
+      Transfer& transfer = Track({Transfer::kReceiveFrame});
+      Note(MPI_Irecv(&transfer.frame, sizeof(Frame), MPI_BYTE, MPI_ANY_SOURCE, kFrameTag,
+                     communicator_->get(), &requests_.back()),
+           MPI_ANY_SOURCE);
+    }
+    const std::vector<std::unique_ptr<Transfer>> finished = TakeFinished();
+    RETURN_IF_ERROR(error_);
+    for (const std::unique_ptr<Transfer>& transfer : finished) {
+      RETURN_IF_ERROR(Deliver(*transfer, receiver));
+    }
+    return !finished.empty();
+  }
+
+  bool busy() const override { return requests_.size() > (listening_ ? 1 : 0); }
+
+  void Abort() override { Communicator::AbandonMpi(); }
+
+ private:
+  struct Transfer {
+    enum Kind { kSend, kReceiveFrame, kReceivePayload } kind;
+    int peer = 0;
+    Frame frame;
+  };
+
+  // Adds a transfer, whose request is the last of requests_.
+  Transfer& Track(const Transfer& transfer) {
+    requests_.push_back(MPI_REQUEST_NULL);
+    return *transfers_.emplace_back(std::make_unique<Transfer>(transfer));
+  }
+
+  void Note(int code, int peer) {
+    if (code == MPI_SUCCESS) return;
+    const std::string other = peer < 0 ? "another rank" : absl::StrCat("rank ", peer);
+    error_.Update(MpiStatus(
+        code, absl::StrCat("a message between rank ", communicator_->rank(), " and ", other)));
+  }
+
+  std::vector<std::unique_ptr<Transfer>> TakeFinished() {
+    indices_.resize(requests_.size());
+    statuses_.resize(requests_.size());
+    int count = 0;
+    int code = MPI_SUCCESS;
+    // Open MPI's Testsome looks first and moves data second, so it takes two calls to learn
+    // that nothing has happened.
+    for (int call = 0; call < 2 && count == 0 && code == MPI_SUCCESS; ++call) {
+      code = MPI_Testsome(static_cast<int>(requests_.size()), requests_.data(), &count,
+                          indices_.data(), statuses_.data());
+    }
+    if (code != MPI_ERR_IN_STATUS) Note(code, MPI_ANY_SOURCE);
+    std::vector<std::unique_ptr<Transfer>> finished;
+    for (int i = 0; i < count; ++i) {
+      Transfer& transfer = *finished.emplace_back(std::move(transfers_[indices_[i]]));
+      if (transfer.kind == Transfer::kReceiveFrame) transfer.peer = statuses_[i].MPI_SOURCE;
+      if (code == MPI_ERR_IN_STATUS) Note(statuses_[i].MPI_ERROR, transfer.peer);
+    }
+    std::erase(requests_, MPI_REQUEST_NULL);
+    std::erase(transfers_, nullptr);
+    return finished;
+  }
+
+  absl::Status Deliver(const Transfer& transfer, Receiver& receiver) {
+    const Envelope& envelope = transfer.frame.envelope;
+    if (transfer.kind == Transfer::kSend) return absl::OkStatus();
+    if (transfer.kind == Transfer::kReceiveFrame) {
+      listening_ = false;
+      RETURN_IF_ERROR(Validate(envelope.chunk));
+      if (transfer.frame.has_payload) {
+        ASSIGN_OR_RETURN(const auto place, receiver.Place(transfer.peer, envelope));
+        Track({Transfer::kReceivePayload, transfer.peer, transfer.frame});
+        Note(MPI_Irecv(place.data(), static_cast<int>(place.size()), MPI_BYTE, transfer.peer,
+                       kPayloadTag, communicator_->get(), &requests_.back()),
+             transfer.peer);
+        return absl::OkStatus();
+      }
+    }
+    return receiver.Receive(transfer.peer, envelope);
+  }
+
+  const std::shared_ptr<Communicator> communicator_;
+  // In step with each other.
+  std::vector<MPI_Request> requests_;
+  std::vector<std::unique_ptr<Transfer>> transfers_;
+  // Testsome's output, kept to spare each poll two allocations.
+  std::vector<int> indices_;
+  std::vector<MPI_Status> statuses_;
+  bool listening_ = false;
+  absl::Status error_;
+};
+
+}  // namespace
+
+std::unique_ptr<Messenger> MakeMpiMessenger(std::shared_ptr<Communicator> communicator) {
+  return std::make_unique<MpiMessenger>(std::move(communicator));
+}
+
+}  // namespace gradsync
