@@ -91,15 +91,15 @@ absl::StatusOr<std::vector<uint8_t>> ReadDataFile(const std::string& path) {
   const size_t stored_bytes = status.st_size;
   std::vector<uint8_t> bytes;
   size_t filled = 0;
+  int error = Z_OK;
   // A read that falls short marks the end, so a plain file takes one.
-  while (filled == bytes.size()) {
+  while (filled == bytes.size() && error == Z_OK) {
     const size_t known_bytes = std::max(stored_bytes, filled);
     if (known_bytes > kMaxFileBytes) return BadData(path, "is over the 8 GiB limit for one file");
     bytes.resize(std::min(std::max(stored_bytes, 2 * filled), kMaxFileBytes) + 1);
     filled += gzfread(&bytes[filled], 1, bytes.size() - filled, file);
+    gzerror(file, &error);  // The next read would forget a truncation.
   }
-  int error = Z_OK;
-  gzerror(file, &error);
   if (error == Z_ERRNO) return SystemError(path);
   if (error == Z_BUF_ERROR) return BadData(path, "is truncated: its gzip stream ends early");
   if (error != Z_OK) return BadData(path, "is corrupt: its gzip stream does not unpack");
