@@ -1,0 +1,35 @@
+#ifndef GRADSYNC_CLUSTER_CORES_H_
+#define GRADSYNC_CLUSTER_CORES_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gradsync {
+
+// The logical CPUs of one physical core.
+using Core = std::vector<int>;
+
+// The cores that the calling thread may run on, ordered by package and then core.
+std::vector<Core> AllowedCores();
+
+// How many cores this process can keep busy: AllowedCores(), capped by its CPU quota. At least 1.
+int UsableCoreCount();
+
+// The CPUs to pin one of a host's processes to; none means that it is not pinned. Indices below
+// `workers` are workers, and the `servers` after them are servers.
+//
+// If each worker can have `threads` cores and each server one, they get contiguous, disjoint sets,
+// and the spare cores are shared out too, for communication threads. Workers' sets are always
+// equal, since the slowest sets the pace; so without servers, a remainder stays idle. If only the
+// workers fit, the servers share what is left. Otherwise nothing is pinned.
+std::vector<int> CpusFor(const std::vector<Core>& cores, int workers, int threads, int servers,
+                         int index);
+
+// The parts of the above that read /proc and /sys, which tests lay out under a `root` of their own.
+std::vector<Core> GroupIntoCores(const std::vector<int>& cpus, const std::string& root = "");
+std::optional<double> CpuQuotaCores(const std::string& root = "");
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_CORES_H_
