@@ -1,0 +1,50 @@
+#ifndef GRADSYNC_MODELS_NETWORK_H_
+#define GRADSYNC_MODELS_NETWORK_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "models/architecture.h"
+
+namespace gradsync {
+
+enum class Phase { kTrain, kEvaluate };
+
+// An architecture's tensors and the functions over them. Like all code that calls LibTorch, these
+// report failures by throwing.
+//
+// Every tensor is dense float32, with PyTorch's name and shape. Images and convolution weights lie
+// in memory channels-last: it is how batches arrive, and oneDNN is no slower with it.
+struct Network {
+  using Function = std::function<at::Tensor(const at::Tensor& input, Phase phase)>;
+
+  struct Variable {
+    std::string name;
+    at::Tensor tensor;
+  };
+
+  struct Stage {
+    std::string name;
+    std::vector<Variable> parameters;
+    Function forward;
+  };
+
+  std::vector<Stage> stages;
+  std::vector<Variable> buffers;
+};
+
+// The initial weights depend on `seed` alone, and dropout's masks on `seed` and `rank`.
+Network BuildNetwork(const Architecture& architecture, uint64_t seed, int rank);
+
+// The elements of a dense tensor in memory order, shared with it and hidden from autograd.
+inline at::Tensor FlatView(const at::Tensor& dense) {
+  return dense.detach().as_strided({dense.numel()}, {1});
+}
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_MODELS_NETWORK_H_
