@@ -1,0 +1,1 @@
+gradsync_test(torch_workload_test SOURCES torch_workload_test.cc DEPS gradsync_models)
