@@ -1,0 +1,1 @@
+"""Measures gradsync beside its peers. Run it with `./dev bench`."""

@@ -1,0 +1,48 @@
+"""What a case is, and how its programs take turns."""
+
+import statistics
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+# What one run of a program measured, in an order that its case knows.
+type Figures = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One target and how gradsync did against it."""
+
+    work: str
+    ours: str
+    target: str
+    met: bool
+    peer: str = ""
+    ratio: float | None = None  # gradsync's speed over the peer's.
+
+
+@dataclass(frozen=True)
+class Case:
+    """Programs to run side by side. `judge` gets each one's median figures, under its name."""
+
+    name: str
+    summary: str
+    programs: Mapping[str, Callable[[], Figures]]
+    judge: Callable[[Mapping[str, Figures]], Iterable[Row]]
+
+
+def run_case(case: Case, rounds: int) -> list[Row]:
+    """Runs every program once a round, so that the machine's drift touches all of them alike."""
+    names = list(case.programs)
+    runs: dict[str, list[Figures]] = {name: [] for name in names}
+    for index in range(rounds):
+        # Each round starts with another program, so that none always has the same place.
+        first = index % len(names)
+        for name in names[first:] + names[:first]:
+            print(f"{case.name}: round {index + 1} of {rounds}, {name}", file=sys.stderr)
+            runs[name].append(case.programs[name]())
+    medians = {
+        name: [statistics.median(samples) for samples in zip(*figures, strict=True)]
+        for name, figures in runs.items()
+    }
+    return list(case.judge(medians))

@@ -1,0 +1,1 @@
+"""The programs that gradsync is measured against. Each prints seconds, one figure a line."""
