@@ -129,7 +129,7 @@ TEST(TorchWorkloadTest, TensorsHavePyTorchsNamesAndShapes) {
 }
 
 TEST(TorchWorkloadTest, DeliversEveryGradientOnceAndLaterStagesFirst) {
-  for (const char* model : {"mlp", "vgg16-cifar", "resnet50"}) {
+  for (const char* model : {"mlp", "vgg16-cifar", "resnet50", "vgg11"}) {
     SCOPED_TRACE(model);
     const std::unique_ptr<Workload> workload = Make(JobFor(model, 1));
     std::map<std::string, int> deliveries;
