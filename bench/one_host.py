@@ -72,7 +72,7 @@ def speed_row(
 
 def judge_allreduce(medians: Mapping[str, Figures]) -> Iterator[Row]:
     gigabytes = ALLREDUCE_BYTES / 1e9
-    for peer, ratio in [("MPI_Allreduce", 1.5), ("Gloo", 2.5)]:
+    for peer, ratio in [("MPI, stock malloc", 1.5), ("MPI", 1.5), ("Gloo", 2.5)]:
         yield speed_row(f"beside {peer}", gigabytes, "GB", medians["ours"], medians[peer], ratio)
 
 
@@ -114,7 +114,10 @@ CASES = [
         "256 MiB between 2 ranks, beside MPI_Allreduce and PyTorch's Gloo",
         {
             "ours": partial(push_pull_seconds, ALLREDUCE, [ALLREDUCE_BYTES]),
-            "MPI_Allreduce": partial(launch.mpi_allreduce, [ALLREDUCE_BYTES]),
+            "MPI, stock malloc": partial(
+                launch.mpi_allreduce, [ALLREDUCE_BYTES], stock_malloc=True
+            ),
+            "MPI": partial(launch.mpi_allreduce, [ALLREDUCE_BYTES]),
             "Gloo": partial(launch.gloo_allreduce, ALLREDUCE_BYTES),
         },
         judge_allreduce,

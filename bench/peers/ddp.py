@@ -32,7 +32,7 @@ def mean_step_seconds(batch_size: int, steps: int, learning_rate: float, momentu
     torch.set_num_threads(1)
     torch.manual_seed(dist.get_rank())
     model = nn.parallel.DistributedDataParallel(
-        vgg16_cifar(), gradient_as_bucket_view=True, broadcast_buffers=False
+        vgg16_cifar(), gradient_as_bucket_view=True, forward_sync_buffers=False
     )
     optimizer = torch.optim.SGD(model.parameters(), learning_rate, momentum, fused=True)
     images = torch.randn(steps, batch_size, 32, 32, 3).permute(0, 1, 4, 2, 3)

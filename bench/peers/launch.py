@@ -5,25 +5,25 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from bench.processes import BUILD, Command, output_of, pinned, started
 
 RANKS = 2
 WARMUP_ITERATIONS = 2
 
-ENVIRONMENT = os.environ | {
-    # gradsync keeps the memory that it frees rather than fault it in again; so must its peers.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
-    "OMP_NUM_THREADS": "1",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
+STOCK_ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+# gradsync keeps the memory that it frees rather than fault it in again; so may its peers.
+ENVIRONMENT = STOCK_ENVIRONMENT | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
-def mpi_allreduce(sizes: Sequence[int]) -> list[float]:
-    """The median time of MPI_Allreduce over shared memory, for each size in bytes."""
+def mpi_allreduce(sizes: Sequence[int], *, stock_malloc: bool = False) -> list[float]:
+    """The median time of MPI_Allreduce over shared memory, for each size in bytes.
+
+    Each call allocates scratch space, so large sizes are far slower with malloc's stock settings.
+    """
     command: list[object] = ["mpirun", "--use-hwthread-cpus", "--bind-to", "none"]
     command += ["--mca", "pml", "ob1", "--mca", "btl", "sm,self"]
     if os.geteuid() == 0:
@@ -32,7 +32,7 @@ def mpi_allreduce(sizes: Sequence[int]) -> list[float]:
     for size in sizes:
         peer += [size, _iterations(size)]
     command += ["-n", 1, *pinned(peer, 0, RANKS), ":", "-n", 1, *pinned(peer, 1, RANKS)]
-    return _seconds(command)
+    return _seconds(command, STOCK_ENVIRONMENT if stock_malloc else ENVIRONMENT)
 
 
 def gloo_allreduce(size: int) -> list[float]:
@@ -64,8 +64,8 @@ def _iterations(size: int) -> int:
     return max(5, min(200, 2**30 // size))
 
 
-def _seconds(command: Command, **options: object) -> list[float]:
-    return [float(line) for line in output_of(command, env=ENVIRONMENT, **options).splitlines()]
+def _seconds(command: Command, env: Mapping[str, str] = ENVIRONMENT, **options: Any) -> list[float]:
+    return [float(line) for line in output_of(command, env=env, **options).splitlines()]
 
 
 def _run_torch(module: str, *arguments: object) -> list[float]:
