@@ -8,10 +8,6 @@
 
 namespace gradsync {
 
-// The program that holds the LibTorch workloads. It lies beside `gradsync` and takes the same
-// command line.
-std::string TorchProgramPath();
-
 // Runs `gradsync internal ARGUMENTS`, the far side of what a launcher starts, and returns its exit
 // status. These commands are no part of the public surface.
 int RunInternalCommand(std::span<const std::string> arguments,

@@ -1,0 +1,142 @@
+#include "cluster/host_check.h"
+
+#include <xxhash.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <memory>
+#include <sstream>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cluster/cores.h"
+#include "cluster/process.h"
+#include "cluster/programs.h"
+#include "cluster/remote.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+#include "core/version.h"
+#include "worker/data/dataset.h"
+
+namespace gradsync {
+namespace {
+
+// Login scripts may print too.
+constexpr std::string_view kMarker = "gradsync-facts:";
+// Long enough to list a large image folder.
+constexpr absl::Duration kTimeToAnswer = absl::Minutes(5);
+
+absl::StatusOr<v1::HostFacts> FactsOfThisHost(const v1::Job& job) {
+  v1::HostFacts facts;
+  facts.set_version(Version());
+  facts.set_cores(UsableCoreCount());
+  std::ostringstream programs;
+  for (const std::string& path : {ProgramPath(), TorchProgramPath()}) {
+    const std::ifstream file(path, std::ios::binary);
+    if (!file) return absl::NotFoundError(absl::StrCat(path, " is missing"));
+    programs << file.rdbuf();
+  }
+  facts.set_programs_digest(absl::StrCat(XXH3_64bits(programs.view().data(), programs.view().size())));
+  if (const ModelInfo* model = FindModel(job.model()); model != nullptr && !job.data().empty()) {
+    ASSIGN_OR_RETURN(const auto dataset, OpenDataset(job.data(), *model, job.seed()));
+    facts.set_data_fingerprint(dataset->fingerprint());
+  }
+  if (const char* connection = std::getenv("SSH_CONNECTION")) {
+    const std::string_view words = connection;
+    facts.set_launcher_address(words.substr(0, words.find(' ')));
+  }
+  return facts;
+}
+
+struct Inquiry {
+  const Host* host;
+  std::unique_ptr<OutputPipe> output;
+  std::unique_ptr<Process> process;
+};
+
+absl::StatusOr<Inquiry> Ask(const Host& host, v1::Job job) {
+  if (host.server) job.clear_data();
+  ASSIGN_OR_RETURN(auto output, OutputPipe::Open());
+  ASSIGN_OR_RETURN(
+      auto process,
+      Process::Start({.arguments = OnHost(host.name, {ProgramPath(), "internal", "inspect", ToWord(job)}),
+                      .output_fd = output->write_fd()}));
+  return Inquiry{&host, std::move(output), std::move(process)};
+}
+
+absl::StatusOr<v1::HostFacts> AnswerTo(const Inquiry& inquiry, absl::Time deadline) {
+  std::string text;
+  std::optional<ExitStatus> exit;
+  while (!exit) {
+    if (Now() > deadline) return absl::DeadlineExceededError("it did not answer in time");
+    exit = inquiry.process->WaitFor(absl::Milliseconds(20));
+    text += inquiry.output->Read(absl::ZeroDuration());
+  }
+  v1::HostFacts facts;
+  if (const size_t marker = text.find(kMarker); exit->ok() && marker != std::string::npos) {
+    const std::string_view rest = std::string_view(text).substr(marker + kMarker.size());
+    if (FromWord(rest.substr(0, rest.find_first_of("\r\n")), facts)) return facts;
+  }
+  absl::StripAsciiWhitespace(&text);
+  if (exit->code == 127) absl::StrAppend(&text, " (every host needs gradsync at the same path)");
+  return absl::UnavailableError(text.empty() ? absl::StrCat("the check ", exit->ToString()) : text);
+}
+
+absl::Status Compare(const v1::HostFacts& theirs, const v1::HostFacts& ours, bool needs_data,
+                     const v1::Job& job) {
+  if (theirs.version() != ours.version()) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("it has gradsync %s, but this is %s", theirs.version(), ours.version()));
+  }
+  if (theirs.programs_digest() != ours.programs_digest()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "it has another build of gradsync: copy %s and %s there", ProgramPath(), TorchProgramPath()));
+  }
+  if (needs_data && theirs.data_fingerprint() != ours.data_fingerprint()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("its data in ", job.data(), " differs from this machine's"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status PrintHostFacts(const v1::Job& job) {
+  ASSIGN_OR_RETURN(const v1::HostFacts facts, FactsOfThisHost(job));
+  std::cout << kMarker << ToWord(facts) << '\n';
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const std::vector<Host>& hosts,
+                                                                const v1::Job& job) {
+  const auto about = [&](const Host& host, const absl::Status& status) {
+    return absl::InvalidArgumentError(absl::StrFormat("cannot use host %s of %s: %s", host.name,
+                                                      job.hostfile(), status.message()));
+  };
+  std::vector<Inquiry> inquiries;
+  for (const Host& host : hosts) {
+    if (IsThisHost(host.name)) continue;
+    absl::StatusOr<Inquiry> inquiry = Ask(host, job);
+    if (!inquiry.ok()) return about(host, inquiry.status());
+    inquiries.push_back(*std::move(inquiry));
+  }
+  std::map<std::string, v1::HostFacts> facts;
+  if (inquiries.empty()) return facts;
+
+  ASSIGN_OR_RETURN(const v1::HostFacts ours, FactsOfThisHost(job));
+  const absl::Time deadline = Now() + kTimeToAnswer;
+  for (const Inquiry& inquiry : inquiries) {
+    const Host& host = *inquiry.host;
+    const absl::StatusOr<v1::HostFacts> theirs = AnswerTo(inquiry, deadline);
+    const absl::Status status =
+        theirs.ok() ? Compare(*theirs, ours, !host.server, job) : theirs.status();
+    if (!status.ok()) return about(host, status);
+    facts[host.name] = *theirs;
+  }
+  return facts;
+}
+
+}  // namespace gradsync

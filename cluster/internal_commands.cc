@@ -1,0 +1,66 @@
+#include "cluster/internal_commands.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <iostream>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "cluster/host_check.h"
+#include "cluster/process.h"
+#include "cluster/programs.h"
+#include "cluster/remote.h"
+#include "cluster/supervisor.h"
+#include "core/status_macros.h"
+#include "runtime/server.h"
+#include "worker/rank.h"
+
+namespace gradsync {
+namespace {
+
+// What mpirun calls in place of ssh: a host, then the words of a shell command.
+absl::Status BecomeAgent(const std::string& host, std::span<const std::string> words) {
+  const std::vector<std::string> command = OnHost(host, {"sh", "-c", absl::StrJoin(words, " ")});
+  execvp(command.front().c_str(), CStrings(command).data());
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot start ", command.front()));
+}
+
+absl::StatusOr<int> Run(std::span<const std::string> arguments,
+                        const WorkloadFactory& make_workload) {
+  const std::string command = arguments.size() >= 2 ? arguments.front() : "";
+  v1::Job job;
+  v1::Launch launch;
+  if (command == "agent") return BecomeAgent(arguments[1], arguments.subspan(2));
+  if (command == "inspect" && FromWord(arguments.back(), job)) {
+    RETURN_IF_ERROR(PrintHostFacts(job));
+    return 0;
+  }
+  if (command == "supervise" && FromWord(arguments.back(), launch)) {
+    ASSIGN_OR_RETURN(const ExitStatus exit, Supervise(launch));
+    return exit.ok() ? 0 : 1;
+  }
+  if (command == "server" && FromWord(arguments.back(), launch)) {
+    RETURN_IF_ERROR(RunServer({.coordinator = launch.coordinator(), .index = launch.index()}));
+    return 0;
+  }
+  if (command == "worker" && FromWord(arguments.back(), launch)) {
+    // The launcher tells the user.
+    const auto leave_quietly = [](const absl::Status&) { _exit(1); };
+    RETURN_IF_ERROR(RunRank(launch.assignment(), make_workload, {.on_failure = leave_quietly}));
+    return 0;
+  }
+  return absl::InvalidArgumentError("'gradsync internal' is for gradsync's own use");
+}
+
+}  // namespace
+
+int RunInternalCommand(std::span<const std::string> arguments,
+                       const WorkloadFactory& make_workload) {
+  const absl::StatusOr<int> status = Run(arguments, make_workload);
+  if (!status.ok()) std::cerr << absl::StrCat(status.status().message(), "\n");
+  return status.value_or(1);
+}
+
+}  // namespace gradsync

@@ -1,0 +1,27 @@
+#ifndef GRADSYNC_CLUSTER_JOB_COMMANDS_H_
+#define GRADSYNC_CLUSTER_JOB_COMMANDS_H_
+
+#include <string>
+#include <vector>
+
+#include "cluster/layout.h"
+#include "cluster/process.h"
+#include "proto/job.pb.h"
+
+namespace gradsync {
+
+// Something that a launcher starts on its own machine.
+struct Starter {
+  std::string name;  // For errors that come before the coordinator has heard of it.
+  Command command;
+};
+
+// The commands that start a job's processes, each under a supervisor: one mpirun where the workers
+// need MPI, and otherwise one command for each process.
+std::vector<Starter> StartersOf(const v1::Assignment& assignment,
+                                const std::vector<HostShare>& shares,
+                                const std::string& coordinator);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_JOB_COMMANDS_H_

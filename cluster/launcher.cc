@@ -1,0 +1,104 @@
+#include "cluster/launcher.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "cluster/cores.h"
+#include "cluster/host_check.h"
+#include "cluster/hostfile.h"
+#include "cluster/job_commands.h"
+#include "cluster/layout.h"
+#include "cluster/remote.h"
+#include "cluster/running_job.h"
+#include "control/coordinator.h"
+#include "core/status_macros.h"
+#include "worker/job_options.h"
+
+namespace gradsync {
+namespace {
+
+class HostLauncher final : public Launcher {
+ public:
+  // Without hosts, everything runs on this machine, however many its cores.
+  HostLauncher(std::vector<Host> hosts, std::map<std::string, v1::HostFacts> remote_facts)
+      : hosts_(std::move(hosts)), remote_facts_(std::move(remote_facts)) {}
+
+  int Capacity(int threads) const override {
+    return std::max(1, hosts_.empty() ? UsableCoreCount() / threads : WorkerSlots(hosts_));
+  }
+
+  absl::Status Check(const v1::Job& job) const override { return SharesOf(job).status(); }
+
+  absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
+                              const ProgressCallback& on_progress) override {
+    const v1::Job& job = assignment.job();
+    ASSIGN_OR_RETURN(const std::vector<HostShare> shares, SharesOf(job));
+    Outcome outcome{.ranks = std::vector<v1::RankResult>(job.workers())};
+    const auto on_report = [&](const v1::Report& report) {
+      if (report.has_progress() && on_progress) on_progress(report.progress());
+      const int rank = report.result().rank();
+      if (report.has_result() && rank >= 0 && rank < job.workers()) {
+        outcome.ranks[rank] = report.result();
+      }
+    };
+    const Options options = OptionsOf(job);
+    const std::string host = AddressFor(shares);
+    ASSIGN_OR_RETURN(const std::unique_ptr<Coordinator> coordinator,
+                     Coordinator::Start({IsHostName(host) ? "::" : host},
+                                        {job.workers(), options.servers, options.timeout}, on_report));
+    const Address address{host, coordinator->address().port};
+    RETURN_IF_ERROR(RunToEnd(StartersOf(assignment, shares, address.ToString()), *coordinator));
+
+    for (const v1::Exit& exit : coordinator->ServerExits()) {
+      outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());
+    }
+    outcome.hosts = static_cast<int>(shares.size());
+    outcome.worker_hosts = 0;
+    for (const HostShare& share : shares) {
+      outcome.worker_hosts += share.workers.empty() ? 0 : 1;
+      // A rank counts logical CPUs, and knows of no quota.
+      const auto facts = remote_facts_.find(share.host);
+      const int cores = facts != remote_facts_.end() ? facts->second.cores() : UsableCoreCount();
+      for (const int rank : share.workers) outcome.ranks[rank].set_host_cores(cores);
+    }
+    return outcome;
+  }
+
+ private:
+  absl::StatusOr<std::vector<HostShare>> SharesOf(const v1::Job& job) const {
+    return LayOut(hosts_.empty() ? std::vector{Host{"localhost", job.workers()}} : hosts_,
+                  job.workers(), OptionsOf(job).servers);
+  }
+
+  // Where these hosts find this machine.
+  std::string AddressFor(const std::vector<HostShare>& shares) const {
+    for (const HostShare& share : shares) {
+      if (const auto facts = remote_facts_.find(share.host); facts != remote_facts_.end()) {
+        const std::string& seen = facts->second.launcher_address();
+        // Behind a jump host or NAT, the address that ssh came from is not ours.
+        const absl::StatusOr<std::string> route = LocalAddressToward({seen});
+        return !seen.empty() && route.ok() && *route == seen ? seen : HostName();
+      }
+    }
+    return std::string(kLoopback);
+  }
+
+  const std::vector<Host> hosts_;
+  const std::map<std::string, v1::HostFacts> remote_facts_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job) {
+  std::vector<Host> hosts;
+  if (!job.hostfile().empty()) {
+    ASSIGN_OR_RETURN(hosts, ReadHostfile(job.hostfile()));
+  }
+  ASSIGN_OR_RETURN(auto remote_facts, CheckHosts(hosts, job));
+  CancelJobsOnSignal();
+  return std::make_unique<HostLauncher>(std::move(hosts), std::move(remote_facts));
+}
+
+}  // namespace gradsync

@@ -1,0 +1,30 @@
+#ifndef GRADSYNC_CLUSTER_LAYOUT_H_
+#define GRADSYNC_CLUSTER_LAYOUT_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cluster/hostfile.h"
+
+namespace gradsync {
+
+// What one host runs for one job.
+struct HostShare {
+  std::string host;
+  std::vector<int> workers;  // Consecutive ranks.
+  std::vector<int> servers;
+
+  bool operator==(const HostShare&) const = default;
+};
+
+// Workers fill the slots of the worker hosts in order. Dedicated servers are dealt out to the hosts
+// marked role=server or, where there are none, to the workers' hosts. Idle hosts are left out.
+absl::StatusOr<std::vector<HostShare>> LayOut(const std::vector<Host>& hosts, int workers,
+                                              int servers);
+
+int WorkerSlots(const std::vector<Host>& hosts);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_LAYOUT_H_

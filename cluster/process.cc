@@ -1,0 +1,143 @@
+#include "cluster/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "core/clock.h"
+
+namespace gradsync {
+namespace {
+
+std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string>& added) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (!added.contains(std::string(text.substr(0, text.find('='))))) entries.emplace_back(text);
+  }
+  for (const auto& [name, value] : added) entries.push_back(absl::StrCat(name, "=", value));
+  return entries;
+}
+
+// Runs between fork and exec in a program with threads, so it may not allocate or lock.
+[[noreturn]] void BecomeChild(const Command& command, char* const* arguments,
+                              char* const* environment, pid_t parent, int error_fd) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, command.orphan_signal);
+  if (getppid() != parent) _exit(1);
+  if (!command.cpus.empty()) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    for (const int cpu : command.cpus) CPU_SET(cpu, &cpus);
+    sched_setaffinity(0, sizeof(cpus), &cpus);
+  }
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (command.output_fd >= 0) {
+    dup2(command.output_fd, STDOUT_FILENO);
+    dup2(command.output_fd, STDERR_FILENO);
+  }
+  execvpe(arguments[0], arguments, environment);
+  const int error = errno;
+  _exit(write(error_fd, &error, sizeof(error)) > 0 ? 127 : 126);
+}
+
+}  // namespace
+
+std::vector<char*> CStrings(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = const_cast<char*>(strings[i].c_str());
+  return pointers;
+}
+
+std::string ExitStatus::ToString() const {
+  return signal != 0 ? absl::StrFormat("was killed by signal %d (%s)", signal, strsignal(signal))
+                     : absl::StrFormat("exited with status %d", code);
+}
+
+absl::StatusOr<std::unique_ptr<Process>> Process::Start(const Command& command) {
+  const auto failure = [&](int error) {
+    return absl::ErrnoToStatus(error, absl::StrCat("cannot start ", command.arguments.front()));
+  };
+  const std::vector<std::string> entries = EnvironmentWith(command.environment);
+  const std::vector<char*> environment = CStrings(entries);
+  const std::vector<char*> arguments = CStrings(command.arguments);
+  // A successful exec closes this pipe; a failed one writes its errno.
+  std::array<int, 2> errors{};
+  if (pipe2(errors.data(), O_CLOEXEC) != 0) return failure(errno);
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid == 0) BecomeChild(command, arguments.data(), environment.data(), parent, errors[1]);
+  int error = pid < 0 ? errno : 0;
+  close(errors[1]);
+  while (read(errors[0], &error, sizeof(error)) < 0 && errno == EINTR) continue;
+  close(errors[0]);
+  if (pid < 0) return failure(error);
+  std::unique_ptr<Process> process(new Process(pid));
+  if (error != 0) return failure(error);
+  return process;
+}
+
+Process::~Process() {
+  Signal(SIGKILL);
+  Wait();
+}
+
+void Process::Signal(int signal) {
+  MutexLock lock(mutex_);
+  if (!exit_) kill(-pid_, signal);
+}
+
+std::optional<ExitStatus> Process::WaitFor(absl::Duration timeout) {
+  for (const absl::Time deadline = Now() + timeout;; absl::SleepFor(absl::Milliseconds(2))) {
+    MutexLock lock(mutex_);
+    int status = 0;
+    rusage usage{};
+    if (!exit_ && wait4(pid_, &status, WNOHANG, &usage) != 0) {
+      exit_ = {.code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+               .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+               .peak_rss_bytes = usage.ru_maxrss * 1024};
+    }
+    if (exit_ || Now() >= deadline) return exit_;
+  }
+}
+
+ExitStatus Process::Wait() {
+  while (true) {
+    if (const std::optional<ExitStatus> exit = WaitFor(absl::ZeroDuration())) return *exit;
+    siginfo_t info;
+    waitid(P_PID, pid_, &info, WEXITED | WNOWAIT);
+  }
+}
+
+absl::StatusOr<std::unique_ptr<OutputPipe>> OutputPipe::Open() {
+  std::array<int, 2> fds{};
+  if (pipe2(fds.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot open a pipe");
+  return std::unique_ptr<OutputPipe>(new OutputPipe(fds[0], fds[1]));
+}
+
+OutputPipe::~OutputPipe() {
+  close(read_fd_);
+  close(write_fd_);
+}
+
+std::string OutputPipe::Read(absl::Duration timeout) {
+  pollfd readable{.fd = read_fd_, .events = POLLIN};
+  if (poll(&readable, 1, static_cast<int>(absl::ToInt64Milliseconds(timeout))) <= 0) return "";
+  std::string text(64 << 10, '\0');  // All that a pipe holds.
+  text.resize(std::max<ssize_t>(0, read(read_fd_, text.data(), text.size())));
+  return text;
+}
+
+}  // namespace gradsync

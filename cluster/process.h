@@ -1,0 +1,87 @@
+#ifndef GRADSYNC_CLUSTER_PROCESS_H_
+#define GRADSYNC_CLUSTER_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "core/mutex.h"
+
+namespace gradsync {
+
+struct Command {
+  std::vector<std::string> arguments;              // The first is looked up on PATH.
+  std::map<std::string, std::string> environment;  // Added to ours.
+  std::vector<int> cpus;                           // To pin it to, if any.
+  int output_fd = -1;                              // Takes its stdout and stderr, if set.
+  // Sent to it when the thread that started it ends, even by SIGKILL.
+  int orphan_signal = SIGKILL;
+};
+
+// The null-terminated list that exec takes. It points into `strings`.
+std::vector<char*> CStrings(const std::vector<std::string>& strings);
+
+struct ExitStatus {
+  int code = 0;
+  int signal = 0;  // 0 if it exited by itself.
+  int64_t peak_rss_bytes = 0;
+
+  bool ok() const { return code == 0 && signal == 0; }
+  std::string ToString() const;
+};
+
+// A child process. It has no standard input, and leads a process group of its own, so that Ctrl-C
+// reaches it only through us. Thread-safe.
+class Process {
+ public:
+  static absl::StatusOr<std::unique_ptr<Process>> Start(const Command& command);
+
+  // Kills the process if it still runs.
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+
+  // Signals its whole group, unless it has ended.
+  void Signal(int signal);
+
+  // Nothing if it still runs after `timeout`.
+  std::optional<ExitStatus> WaitFor(absl::Duration timeout);
+  ExitStatus Wait();
+
+ private:
+  explicit Process(pid_t pid) : pid_(pid) {}
+
+  const pid_t pid_;
+  Mutex mutex_;  // Keeps a signal from reaching a process that has reused the id.
+  std::optional<ExitStatus> exit_ ABSL_GUARDED_BY(mutex_);
+};
+
+// A pipe that collects what child processes print.
+class OutputPipe {
+ public:
+  static absl::StatusOr<std::unique_ptr<OutputPipe>> Open();
+  ~OutputPipe();
+
+  int write_fd() const { return write_fd_; }
+
+  // Gives what has come, after waiting up to `timeout` for something to.
+  std::string Read(absl::Duration timeout);
+
+ private:
+  OutputPipe(int read_fd, int write_fd) : read_fd_(read_fd), write_fd_(write_fd) {}
+
+  const int read_fd_;
+  const int write_fd_;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_PROCESS_H_

@@ -1,0 +1,114 @@
+#include "cluster/running_job.h"
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <iostream>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+std::atomic<int> stop_signal = 0;
+
+absl::Status CheckNotCancelled() {
+  if (stop_signal == 0) return absl::OkStatus();
+  return absl::CancelledError(stop_signal == SIGINT ? "stopped by SIGINT" : "stopped by SIGTERM");
+}
+
+class RunningJob {
+ public:
+  RunningJob(const std::vector<Starter>& starters, Coordinator& coordinator, OutputPipe& output)
+      : starters_(starters), coordinator_(coordinator), output_(output) {}
+
+  absl::Status Run() {
+    if (const absl::Status started = StartAll(); !started.ok()) coordinator_.Fail(started);
+    absl::Status status = Watch();
+    if (status.ok() && !AwaitExits(absl::Seconds(30))) {
+      status = absl::DeadlineExceededError("the job finished, but its processes did not exit");
+    }
+    if (status.ok()) return FirstExit(/*failed_only=*/true);
+    // Supervisors have heard of the failure and take their children with them. What has not got
+    // that far is asked, and then forced by its destructor.
+    if (!AwaitExits(absl::Milliseconds(1500))) {
+      for (const std::unique_ptr<Process>& process : processes_) process->Signal(SIGTERM);
+      AwaitExits(absl::Milliseconds(1500));
+    }
+    return status;
+  }
+
+ private:
+  absl::Status StartAll() {
+    for (const Starter& starter : starters_) {
+      RETURN_IF_ERROR(CheckNotCancelled());
+      Command command = starter.command;
+      command.output_fd = output_.write_fd();
+      ASSIGN_OR_RETURN(auto process, Process::Start(command));
+      processes_.push_back(std::move(process));
+    }
+    return absl::OkStatus();
+  }
+
+  // What is printed after the end is not passed on: it is the noise of processes being stopped.
+  absl::Status Watch() {
+    absl::Status early_exit;
+    absl::Time blame_at = absl::InfiniteFuture();
+    while (true) {
+      if (const auto end = coordinator_.WaitForEnd(absl::Milliseconds(50))) return *end;
+      std::cerr << output_.Read(absl::ZeroDuration());
+      if (const absl::Status status = CheckNotCancelled(); !status.ok()) coordinator_.Fail(status);
+      if (early_exit.ok()) {
+        early_exit = FirstExit(/*failed_only=*/false);
+        // The coordinator gets a moment to name the cause more exactly.
+        if (!early_exit.ok()) blame_at = Now() + absl::Seconds(1);
+      }
+      if (Now() > blame_at) coordinator_.Fail(early_exit);
+    }
+  }
+
+  absl::Status FirstExit(bool failed_only) {
+    for (size_t i = 0; i < processes_.size(); ++i) {
+      const std::optional<ExitStatus> exit = processes_[i]->WaitFor(absl::ZeroDuration());
+      if (exit && !(failed_only && exit->ok())) {
+        return absl::AbortedError(absl::StrCat(starters_[i].name, " ", exit->ToString()));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  bool AwaitExits(absl::Duration timeout) {
+    const auto ended = [](const std::unique_ptr<Process>& process) {
+      return process->WaitFor(absl::ZeroDuration()).has_value();
+    };
+    for (const absl::Time deadline = Now() + timeout; Now() < deadline;) {
+      if (std::ranges::all_of(processes_, ended)) return true;
+      output_.Read(absl::Milliseconds(5));
+    }
+    return false;
+  }
+
+  const std::vector<Starter>& starters_;
+  Coordinator& coordinator_;
+  OutputPipe& output_;
+  std::vector<std::unique_ptr<Process>> processes_;
+};
+
+}  // namespace
+
+void CancelJobsOnSignal() {
+  struct sigaction action {};
+  action.sa_handler = [](int signal) { stop_signal = signal; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+}
+
+absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<OutputPipe> output, OutputPipe::Open());
+  return RunningJob(starters, coordinator, *output).Run();
+}
+
+}  // namespace gradsync

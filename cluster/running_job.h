@@ -1,0 +1,25 @@
+#ifndef GRADSYNC_CLUSTER_RUNNING_JOB_H_
+#define GRADSYNC_CLUSTER_RUNNING_JOB_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cluster/job_commands.h"
+#include "cluster/process.h"
+#include "control/coordinator.h"
+
+namespace gradsync {
+
+// From now on the first SIGINT or SIGTERM cancels the running job and all later ones, and the
+// second ends this process.
+void CancelJobsOnSignal();
+
+// Starts the processes, passes on what they print, and waits for the job's end. When it returns,
+// nothing that it started is running.
+absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_RUNNING_JOB_H_

@@ -1,0 +1,78 @@
+#include "cluster/supervisor.h"
+
+#include <sys/prctl.h>
+
+#include <cstdlib>
+#include <memory>
+#include <string>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "cluster/cores.h"
+#include "cluster/programs.h"
+#include "control/member.h"
+#include "core/status_macros.h"
+#include "runtime/join.h"
+
+namespace gradsync {
+namespace {
+
+absl::StatusOr<int> NumberFromMpirun(const char* name) {
+  const char* text = std::getenv(name);
+  int number = 0;
+  if (text != nullptr && absl::SimpleAtoi(text, &number)) return number;
+  return absl::FailedPreconditionError(absl::StrCat("mpirun did not set ", name));
+}
+
+absl::Status TakePlaceFromMpirun(v1::Launch& launch) {
+  ASSIGN_OR_RETURN(const int rank, NumberFromMpirun("OMPI_COMM_WORLD_RANK"));
+  ASSIGN_OR_RETURN(const int local_rank, NumberFromMpirun("OMPI_COMM_WORLD_LOCAL_RANK"));
+  ASSIGN_OR_RETURN(const int local_size, NumberFromMpirun("OMPI_COMM_WORLD_LOCAL_SIZE"));
+  launch.set_index(rank);
+  launch.set_index_on_host(local_rank);
+  launch.set_host_workers(local_size);
+  return absl::OkStatus();
+}
+
+Command ChildOf(const v1::Launch& launch) {
+  const v1::Job& job = launch.assignment().job();
+  const bool computes = !launch.server() && launch.assignment().task() != v1::Assignment::TASK_BENCH;
+  const int threads = std::max(1, job.threads());
+  return {
+      // The index is there for people who read `ps`.
+      .arguments = {computes ? TorchProgramPath() : ProgramPath(), "internal",
+                    launch.server() ? "server" : "worker", absl::StrCat(launch.index()),
+                    ToWord(launch)},
+      .environment = {{kLauncherVariable, launch.coordinator()},
+                      {"RANK", absl::StrCat(launch.index())},
+                      {"WORLD_SIZE", absl::StrCat(job.workers())},
+                      {"OMP_NUM_THREADS", absl::StrCat(threads)}},
+      .cpus = CpusFor(AllowedCores(), launch.host_workers(), threads, launch.host_servers(),
+                      launch.index_on_host())};
+}
+
+}  // namespace
+
+absl::StatusOr<ExitStatus> Supervise(v1::Launch launch) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (!launch.has_index()) RETURN_IF_ERROR(TakePlaceFromMpirun(launch));
+  ASSIGN_OR_RETURN(const Address coordinator, ParseAddress(launch.coordinator()));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Process> child, Process::Start(ChildOf(launch)));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Member> member,
+                   Member::Join({.coordinator = coordinator,
+                                 .server = launch.server(),
+                                 .index = launch.index(),
+                                 .supervised_pid = child->pid(),
+                                 .on_failure = [&](const absl::Status&) { child->Signal(SIGKILL); }}));
+  const ExitStatus exit = child->Wait();
+  v1::ToCoordinator message;
+  message.mutable_exit()->set_code(exit.code);
+  message.mutable_exit()->set_signal(exit.signal);
+  message.mutable_exit()->set_peak_rss_bytes(exit.peak_rss_bytes);
+  member->Send(message);
+  // Once we exit, mpirun kills the other ranks, which would muddle the evidence.
+  member->WaitForEnd().IgnoreError();
+  return exit;
+}
+
+}  // namespace gradsync

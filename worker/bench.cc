@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+#include "worker/tasks.h"
+#include "worker/test_pattern.h"
+
+namespace gradsync {
+namespace {
+
+constexpr char kTensorKey[] = "tensor";
+constexpr char kPaceKey[] = "(pace)";
+constexpr int kWarmUpRounds = 2;
+
+// How many push-pulls to time: about half a second's worth, and the same on every rank.
+absl::StatusOr<int64_t> AgreeOnRounds(double seconds_each, KVStore& store) {
+  const auto pace = std::make_shared<double>(seconds_each);
+  RETURN_IF_ERROR(
+      store.PushPull(kPaceKey, ViewOf(std::span(pace.get(), 1), pace), Reduce::kMean).Wait());
+  return static_cast<int64_t>(std::clamp(0.5 / *pace, 5.0, 200.0));
+}
+
+absl::StatusOr<v1::SizeResult> BenchSize(int64_t bytes, int64_t timed_rounds, Engine& store) {
+  const std::shared_ptr<void> memory(std::aligned_alloc(64, (bytes + 63) / 64 * 64), std::free);
+  if (memory == nullptr) {
+    return absl::ResourceExhaustedError(absl::StrCat("no memory for ", bytes, " bytes"));
+  }
+  const std::span tensor(static_cast<float*>(memory.get()), bytes / sizeof(float));
+  RETURN_IF_ERROR(store.Init({{kTensorKey, {std::ssize(tensor)}}}));
+
+  v1::SizeResult result;
+  const TestPattern pattern(store.rank(), store.workers());
+  int64_t round = 0;
+  // The barriers keep one rank's filling and checking out of another's time.
+  const auto push_pull = [&]() -> absl::StatusOr<double> {
+    pattern.Fill(++round, tensor);
+    RETURN_IF_ERROR(store.Barrier().Wait());
+    const absl::Time start = Now();
+    RETURN_IF_ERROR(store.PushPull(kTensorKey, ViewOf(tensor, memory), Reduce::kSum).Wait());
+    const double seconds = SecondsSince(start);
+    RETURN_IF_ERROR(store.Barrier().Wait());
+    result.set_wrong_elements(result.wrong_elements() + pattern.CountWrong(round, tensor));
+    return seconds;
+  };
+
+  double seconds = 0;
+  for (int i = 0; i < kWarmUpRounds; ++i) {
+    ASSIGN_OR_RETURN(seconds, push_pull());
+  }
+  if (timed_rounds == 0) {
+    ASSIGN_OR_RETURN(timed_rounds, AgreeOnRounds(seconds, store));
+  }
+  for (int64_t i = 0; i < timed_rounds; ++i) {
+    ASSIGN_OR_RETURN(seconds, push_pull());
+    result.add_seconds(seconds);
+  }
+  result.set_bytes(bytes);
+  result.set_bytes_sent(store.BytesSent(kTensorKey) / round);
+  result.set_algorithm(store.AlgorithmOf(kTensorKey));
+  RETURN_IF_ERROR(store.Release(kTensorKey));
+  return result;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::RankResult> Bench(const v1::Job& job, Engine& store,
+                                     const ProgressSink& progress) {
+  RETURN_IF_ERROR(store.Init({{.name = kPaceKey, .type = DataType::kFloat64}}));
+  const absl::Time start = Now();
+  v1::RankResult result;
+  for (const int64_t bytes : job.sizes()) {
+    ASSIGN_OR_RETURN(*result.add_sizes(), BenchSize(bytes, job.steps(), store));
+    progress(ProgressOf(v1::Progress::PHASE_BENCH, result.sizes_size(), job.sizes_size(), start));
+  }
+  return result;
+}
+
+}  // namespace gradsync

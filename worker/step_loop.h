@@ -1,0 +1,63 @@
+#ifndef GRADSYNC_WORKER_STEP_LOOP_H_
+#define GRADSYNC_WORKER_STEP_LOOP_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gradsync/kv_store.h"
+#include "worker/workload.h"
+
+namespace gradsync {
+
+enum class Overlap {
+  kNone,      // Gradients leave after backward.
+  kBackward,  // They leave during backward, and the step ends when all means are applied.
+  kFull,      // A stage's means are applied just before its next forward.
+};
+
+// Takes a workload through synchronous data-parallel steps. It never knows which backend it is on.
+class StepLoop {
+ public:
+  struct Timing {
+    double seconds = 0;
+    double exposed_comm_seconds = 0;
+  };
+
+  // Registers the parameters and gives every rank rank 0's. The arguments must outlive the loop.
+  static absl::StatusOr<std::unique_ptr<StepLoop>> Create(Workload& workload, KVStore& store,
+                                                          Overlap overlap);
+
+  absl::StatusOr<Timing> Step(double learning_rate);
+
+  // Applies what is pending, so that the weights and losses are those after the last step.
+  absl::Status Drain();
+
+  // Each step's mean over all ranks. Until Drain, the last step's is missing.
+  const std::vector<double>& losses() const { return losses_; }
+
+ private:
+  StepLoop(Workload& workload, KVStore& store, Overlap overlap);
+
+  absl::StatusOr<double> Backward();
+  absl::Status UpdateIfPending(int stage);
+  absl::Status UpdateAll();
+  absl::Status CollectLoss();
+  absl::Status Await(const Ticket& ticket);
+
+  Workload& workload_;
+  KVStore& store_;
+  const Overlap overlap_;
+  std::vector<std::vector<Ticket>> pending_;  // For each stage, its gradients' means.
+  double pending_learning_rate_ = 0;          // Of the step that produced them.
+  const std::shared_ptr<double> loss_ = std::make_shared<double>();
+  std::optional<Ticket> pending_loss_;
+  std::vector<double> losses_;
+  double exposed_seconds_ = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_STEP_LOOP_H_

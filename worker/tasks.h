@@ -1,0 +1,38 @@
+#ifndef GRADSYNC_WORKER_TASKS_H_
+#define GRADSYNC_WORKER_TASKS_H_
+
+#include <functional>
+
+#include "absl/status/statusor.h"
+#include "core/clock.h"
+#include "core/engine.h"
+#include "proto/job.pb.h"
+#include "proto/report.pb.h"
+#include "worker/workload.h"
+
+namespace gradsync {
+
+// What one rank does for each kind of assignment, given a resolved job.
+
+using ProgressSink = std::function<void(const v1::Progress&)>;
+
+inline v1::Progress ProgressOf(v1::Progress::Phase phase, int64_t done, int64_t total, absl::Time start) {
+  v1::Progress progress;
+  progress.set_phase(phase);
+  progress.set_done(done);
+  progress.set_total(total);
+  progress.set_seconds(SecondsSince(start));
+  return progress;
+}
+
+// Takes the job's steps. With `conclude`, it then evaluates and takes a digest of the weights.
+absl::StatusOr<v1::RankResult> Train(const v1::Job& job, bool conclude, Workload& workload,
+                                     Engine& store, const ProgressSink& progress);
+
+// Times push-pulls of each of the job's sizes, and checks every element of each.
+absl::StatusOr<v1::RankResult> Bench(const v1::Job& job, Engine& store,
+                                     const ProgressSink& progress);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_TASKS_H_

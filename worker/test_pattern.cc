@@ -1,0 +1,42 @@
+#include "worker/test_pattern.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace gradsync {
+namespace {
+
+// Prime, so that no chunk size is a multiple of it; and small enough for exact sums on 4096 ranks.
+constexpr size_t kPeriod = 4093;
+
+}  // namespace
+
+TestPattern::TestPattern(int rank, int workers) : own_(2 * kPeriod), sum_(2 * kPeriod) {
+  const auto value = [](size_t position, int of_rank) {
+    return static_cast<float>(1 + (position + 37 * of_rank) % kPeriod);
+  };
+  for (size_t position = 0; position < own_.size(); ++position) {
+    own_[position] = value(position, rank);
+    for (int other = 0; other < workers; ++other) sum_[position] += value(position, other);
+  }
+}
+
+void TestPattern::Fill(int64_t round, std::span<float> tensor) const {
+  for (size_t start = 0; start < tensor.size(); start += kPeriod) {
+    std::copy_n(&own_[round % kPeriod], std::min(kPeriod, tensor.size() - start), &tensor[start]);
+  }
+}
+
+int64_t TestPattern::CountWrong(int64_t round, std::span<const float> tensor, int divisor) const {
+  std::vector<float> expected(std::min(kPeriod, tensor.size()));
+  for (size_t i = 0; i < expected.size(); ++i) expected[i] = sum_[round % kPeriod + i] / divisor;
+  int64_t wrong = 0;
+  for (size_t start = 0; start < tensor.size(); start += kPeriod) {
+    const size_t count = std::min(kPeriod, tensor.size() - start);
+    if (std::memcmp(&tensor[start], expected.data(), count * sizeof(float)) == 0) continue;
+    for (size_t i = 0; i < count; ++i) wrong += tensor[start + i] != expected[i] ? 1 : 0;
+  }
+  return wrong;
+}
+
+}  // namespace gradsync

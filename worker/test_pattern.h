@@ -1,0 +1,30 @@
+#ifndef GRADSYNC_WORKER_TEST_PATTERN_H_
+#define GRADSYNC_WORKER_TEST_PATTERN_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace gradsync {
+
+// Fills tensors with whole numbers whose sum over the ranks is exact in float32 and known ahead.
+// They differ by rank, position and round, so a lost, misplaced or stale chunk shows. Filling and
+// checking run at the speed of memory.
+class TestPattern {
+ public:
+  TestPattern(int rank, int workers);
+
+  void Fill(int64_t round, std::span<float> tensor) const;
+
+  // How many elements are not the sum over all ranks, divided by `divisor`, of that round's.
+  int64_t CountWrong(int64_t round, std::span<const float> tensor, int divisor = 1) const;
+
+ private:
+  // Two periods each, so that one period can be read from any starting point.
+  std::vector<float> own_;
+  std::vector<float> sum_;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_TEST_PATTERN_H_
