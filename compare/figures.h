@@ -1,0 +1,51 @@
+#ifndef GRADSYNC_COMPARE_FIGURES_H_
+#define GRADSYNC_COMPARE_FIGURES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cluster/launcher.h"
+#include "compare/statistics.h"
+#include "proto/job.pb.h"
+#include "proto/result.pb.h"
+
+// Turns what the ranks reported into the figures that docs/figures.md defines.
+
+namespace gradsync {
+
+// What became of one configuration's launches so far.
+struct Trial {
+  std::string id;
+  v1::Job job;
+  std::vector<Outcome> outcomes;  // One for each round, until a launch fails.
+  absl::Status failure;
+};
+
+// A run, with the samples that comparisons need. Only a run that is "ok" has rounds.
+struct Measurement {
+  v1::Run run;
+  Rounds rounds;
+};
+
+// Fails if an outcome lacks what the task was to report. The functions below rely on that check.
+absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome);
+
+// A run without figures, as far as the trial's job and state describe it.
+v1::Run DescribeRun(const Trial& trial);
+
+// The figures of a trial that trained.
+Measurement MeasureSteps(const Trial& trial);
+
+// Adds what a run learned, and fails it if its ranks' weights differ.
+void AddTraining(const Outcome& outcome, v1::Run& run);
+
+// Does nothing unless both runs are "ok".
+void AddEfficiency(const Measurement& baseline, Measurement& measurement);
+
+// One run for each size of a bench.
+std::vector<v1::Run> MeasureSizes(const Trial& trial);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_FIGURES_H_

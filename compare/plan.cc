@@ -1,0 +1,207 @@
+#include "compare/plan.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/status_macros.h"
+#include "worker/model_catalog.h"
+
+namespace gradsync {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+// A choice that can be swept: a field that Job has once and Sweep has repeated.
+struct Axis {
+  std::string_view field;
+  std::string_view mode;     // The only one that it multiplies; empty for both.
+  std::string_view unnamed;  // The value that run ids leave out.
+  std::string_view prefix;   // Around any other value in a run id.
+  std::string_view suffix;
+};
+
+// In the order of a run id's parts. The mode comes before the axes that depend on it.
+constexpr auto kAxes = std::to_array<Axis>({
+    {.field = "mode"},
+    {.field = "workers", .prefix = "-", .suffix = "w"},
+    {.field = "servers", .mode = "ps", .unnamed = "colocated", .prefix = "-", .suffix = "s"},
+    {.field = "algorithm", .mode = "allreduce", .unnamed = "auto", .prefix = "-"},
+    {.field = "overlap", .unnamed = "full", .prefix = "-ov-"},
+});
+
+// Beyond this, workers that share one machine measure its memory bus.
+constexpr int kMostDefaultLocalWorkers = 16;
+
+const FieldDescriptor* JobField(const Axis& axis) {
+  return v1::Job::descriptor()->FindFieldByName(axis.field);
+}
+
+// Gives `job` once for each of the sweep's choices on one axis.
+std::vector<v1::Job> Multiply(v1::Job job, const v1::Sweep& sweep, const Axis& axis) {
+  const FieldDescriptor* field = JobField(axis);
+  const FieldDescriptor* choices = v1::Sweep::descriptor()->FindFieldByName(axis.field);
+  const auto& to = *v1::Job::GetReflection();
+  const auto& from = *v1::Sweep::GetReflection();
+  if (!axis.mode.empty() && axis.mode != job.mode()) {
+    to.ClearField(&job, field);
+    return {job};
+  }
+  const int count = from.FieldSize(sweep, choices);
+  std::vector<v1::Job> jobs(std::max(count, 1), job);
+  for (int i = 0; i < count; ++i) {
+    if (field->type() == FieldDescriptor::TYPE_STRING) {
+      to.SetString(&jobs[i], field, from.GetRepeatedString(sweep, choices, i));
+    } else {
+      to.SetInt32(&jobs[i], field, from.GetRepeatedInt32(sweep, choices, i));
+    }
+  }
+  return jobs;
+}
+
+std::vector<v1::Job> Expand(const v1::Job& job) {
+  std::vector<v1::Job> jobs = {job};
+  jobs[0].clear_sweep();
+  for (const Axis& axis : kAxes) {
+    for (v1::Job& partial : std::exchange(jobs, {})) {
+      for (v1::Job& next : Multiply(std::move(partial), job.sweep(), axis)) {
+        jobs.push_back(std::move(next));
+      }
+    }
+  }
+  // Keeps the runs that one verdict compares side by side.
+  std::ranges::stable_sort(jobs, {}, &v1::Job::workers);
+  return jobs;
+}
+
+// A generous guess: the process, then weights and activations, which grow with the input's area.
+int64_t WorkerMemoryBytes(const v1::Job& job) {
+  constexpr int64_t kProcessBytes = int64_t{768} << 20;
+  if (!job.sizes().empty()) return kProcessBytes + std::ranges::max(job.sizes());
+  const int64_t side = FindModel(job.model())->side;
+  return kProcessBytes + side * side * (40 + 2 * int64_t{job.batch_size()}) * 1024;
+}
+
+// The two ends of the scaling curve. A launch of the default model takes about 7 s, so a third
+// count would take the default comparison past 3 minutes.
+std::vector<int> DefaultWorkerCounts(const v1::Job& job, const Resources& resources) {
+  int64_t most = resources.capacity;
+  if (resources.memory_bytes.has_value()) {
+    most = std::min<int64_t>(
+        {most, kMostDefaultLocalWorkers, *resources.memory_bytes / WorkerMemoryBytes(job)});
+  }
+  if (most <= 2) return {2};
+  return {2, static_cast<int>(most)};
+}
+
+v1::Job Baseline(v1::Job job) {
+  job.set_mode("allreduce");
+  job.set_algorithm("auto");
+  job.clear_servers();
+  job.set_workers(1);
+  return job;
+}
+
+absl::Status FitToData(int64_t training_samples, v1::Job& job) {
+  const int64_t global_batch = int64_t{job.workers()} * job.batch_size();
+  if (global_batch > training_samples) {
+    const int64_t fitting = training_samples / job.workers();
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a step of --workers %d with --batch-size %d takes %d samples, but %s has %d to train on; "
+        "use %s",
+        job.workers(), job.batch_size(), global_batch, job.data(), training_samples,
+        fitting > 0 ? absl::StrCat("--batch-size ", fitting, " or less") : "fewer workers"));
+  }
+  if (job.epochs() == 0) return absl::OkStatus();
+  const int64_t steps = job.epochs() * (training_samples / global_batch);
+  // A recorded configuration has both, in agreement.
+  if (job.steps() != 0 && job.steps() != steps) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "epochs %d makes %d steps here, but steps is %d; give either --steps or --epochs",
+        job.epochs(), steps, job.steps()));
+  }
+  job.set_steps(steps);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
+                              const Resources& resources) {
+  const bool comparing = task == v1::Assignment::TASK_MEASURE;
+  v1::Job filled = job;
+  filled.set_repeats(std::max(job.repeats(), 1));
+  if (job.transport().empty()) {
+    filled.set_transport(comparing && job.hostfile().empty() ? "tcp" : "auto");
+  }
+  if (job.workers() == 0 && job.sweep().workers().empty()) {
+    if (task == v1::Assignment::TASK_TRAIN) {
+      filled.set_workers(resources.capacity);
+    } else {
+      for (int count : DefaultWorkerCounts(job, resources)) {
+        filled.mutable_sweep()->add_workers(count);
+      }
+    }
+  }
+
+  Plan plan = {task, Expand(filled), comparing, filled.repeats()};
+  if (comparing) plan.jobs.insert(plan.jobs.begin(), Baseline(plan.jobs.front()));
+  if (task != v1::Assignment::TASK_BENCH) {
+    // The most workers first, so that an error's advice holds for the whole sweep.
+    for (auto each = plan.jobs.rbegin(); each != plan.jobs.rend(); ++each) {
+      RETURN_IF_ERROR(FitToData(resources.training_samples, *each));
+    }
+  }
+  return plan;
+}
+
+std::vector<int> LaunchOrder(const Plan& plan) {
+  const int jobs = plan.jobs.size();
+  std::vector<int> order;
+  for (int round = 0; round < plan.repeats; ++round) {
+    for (int i = 0; i < jobs; ++i) order.push_back((round + i) % jobs);
+  }
+  return order;
+}
+
+std::string_view ModeOfField(std::string_view field) {
+  const auto axis = std::ranges::find(kAxes, field, &Axis::field);
+  return axis == kAxes.end() ? "" : axis->mode;
+}
+
+std::string RunId(const v1::Job& job) {
+  const auto& reflection = *v1::Job::GetReflection();
+  std::string id;
+  for (const Axis& axis : kAxes) {
+    const FieldDescriptor* field = JobField(axis);
+    const std::string value = field->type() == FieldDescriptor::TYPE_STRING
+                                  ? reflection.GetString(job, field)
+                                  : absl::StrCat(reflection.GetInt32(job, field));
+    if (!value.empty() && value != axis.unnamed) {
+      absl::StrAppend(&id, axis.prefix, value, axis.suffix);
+    }
+  }
+  return id;
+}
+
+std::string RunId(const Plan& plan, int index) {
+  return plan.has_baseline && index == 0 ? "baseline" : RunId(plan.jobs[index]);
+}
+
+int DedicatedServers(const v1::Job& job) {
+  int servers = 0;
+  return absl::SimpleAtoi(job.servers(), &servers) ? servers : 0;
+}
+
+std::string FormatSize(int64_t bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB"};
+  int unit = 0;
+  for (; unit + 1 < std::ssize(kUnits) && bytes > 0 && bytes % 1024 == 0; ++unit) bytes /= 1024;
+  return absl::StrCat(bytes, kUnits[unit]);
+}
+
+}  // namespace gradsync

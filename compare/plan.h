@@ -1,0 +1,57 @@
+#ifndef GRADSYNC_COMPARE_PLAN_H_
+#define GRADSYNC_COMPARE_PLAN_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/job.pb.h"
+
+namespace gradsync {
+
+// What the hosts and the data offer a job.
+struct Resources {
+  int capacity = 1;                     // Workers that get cores of their own.
+  std::optional<int64_t> memory_bytes;  // Known when all workers share this machine.
+  int64_t training_samples = 0;         // Not needed by a bench.
+};
+
+// Everything that one command runs.
+struct Plan {
+  v1::Assignment::Task task = v1::Assignment::TASK_UNSPECIFIED;
+  std::vector<v1::Job> jobs;  // Resolved, one for each configuration.
+  bool has_baseline = false;  // If so, it is the first job.
+  int repeats = 1;
+};
+
+// Resolves every combination of the choices in the job's sweep. The job has its constant defaults;
+// those that depend on the machine or the data (workers, transport, steps from epochs) are filled
+// here. What the user must mend is InvalidArgument.
+absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
+                              const Resources& resources);
+
+// Indexes into the plan's jobs, in the order of their launches. Each round has every job once and
+// starts one job later than the last, so that no job always follows a cold start.
+std::vector<int> LaunchOrder(const Plan& plan);
+
+// The one mode in which a field of the job has a meaning; empty if it has one in both.
+std::string_view ModeOfField(std::string_view field);
+
+// Names a configuration by its choices, leaving out the default ones: "ps-8w-2s".
+std::string RunId(const v1::Job& job);
+
+// The id of the plan's job at `index`.
+std::string RunId(const Plan& plan, int index);
+
+// Zero under allreduce, and where the shards are colocated.
+int DedicatedServers(const v1::Job& job);
+
+// The exact size in the largest binary unit that divides it: "64KiB", "1000B".
+std::string FormatSize(int64_t bytes);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_PLAN_H_

@@ -1,0 +1,79 @@
+#include "compare/result_file.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "core/status_macros.h"
+#include "google/protobuf/json/json.h"
+
+namespace gradsync {
+namespace {
+
+namespace fs = std::filesystem;
+
+// On failure, errno has the cause.
+bool WriteDurably(const std::string& path, const std::string& text) {
+  std::FILE* file = std::fopen(path.c_str(), "we");
+  if (file == nullptr) return false;
+  const bool written = std::fwrite(text.data(), 1, text.size(), file) == text.size() &&
+                       std::fflush(file) == 0 && fsync(fileno(file)) == 0;
+  return std::fclose(file) == 0 && written;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ToJson(const v1::Result& result) {
+  google::protobuf::json::PrintOptions options;
+  options.add_whitespace = true;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  std::string json;
+  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(result, &json, options));
+  return json;
+}
+
+std::string ResultPath(const std::string& folder) { return fs::path(folder) / "result.json"; }
+
+absl::Status CheckResultFolder(const std::string& folder) {
+  const auto refuse = [&](const auto&... why) {
+    return absl::InvalidArgumentError(absl::StrCat("--out ", folder, why...));
+  };
+  std::error_code error;
+  if (fs::exists(ResultPath(folder), error)) {
+    return refuse(" already holds a result; name another folder, or remove its result.json");
+  }
+  fs::path existing = fs::absolute(folder, error);
+  while (existing.has_relative_path() && !fs::exists(existing, error)) {
+    existing = existing.parent_path();
+  }
+  if (!fs::is_directory(existing, error)) {
+    return refuse(" cannot be written: ", existing.string(), " is not a folder");
+  }
+  if (access(existing.c_str(), W_OK | X_OK) != 0) {
+    const std::string cause = std::generic_category().message(errno);
+    return refuse(" cannot be written: ", existing.string(), ": ", cause);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SaveResult(const v1::Result& result, const std::string& folder) {
+  ASSIGN_OR_RETURN(const std::string json, ToJson(result));
+  const std::string path = ResultPath(folder);
+  const std::string draft = absl::StrCat(path, ".", getpid());
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && (!WriteDurably(draft, json) || std::rename(draft.c_str(), path.c_str()) != 0)) {
+    error.assign(errno, std::generic_category());
+    unlink(draft.c_str());
+  }
+  if (!error) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("cannot write ", path, ": ", error.message()));
+}
+
+}  // namespace gradsync

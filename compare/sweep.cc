@@ -1,0 +1,115 @@
+#include "compare/sweep.h"
+
+#include <algorithm>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "compare/figures.h"
+#include "compare/verdict.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+constexpr int kFormat = 1;
+
+std::vector<Trial> MakeTrials(const Plan& plan) {
+  std::vector<Trial> trials(plan.jobs.size());
+  for (int i = 0; i < std::ssize(trials); ++i) trials[i] = {RunId(plan, i), plan.jobs[i]};
+  return trials;
+}
+
+bool HasRun(const Trial& trial) { return !trial.outcomes.empty() || !trial.failure.ok(); }
+
+void AddComparison(const Trial& baseline_trial, std::span<const Trial> trials, v1::Result& result) {
+  const Measurement baseline = MeasureSteps(baseline_trial);
+  *result.mutable_baseline() = baseline.run;
+  std::vector<Measurement> launched;
+  for (const Trial& trial : trials) {
+    Measurement measurement = MeasureSteps(trial);
+    if (measurement.run.status() == "ok") AddTraining(trial.outcomes[0], measurement.run);
+    AddEfficiency(baseline, measurement);
+    *result.add_runs() = measurement.run;
+    if (HasRun(trial)) launched.push_back(std::move(measurement));
+  }
+  for (v1::Verdict& verdict : Judge(launched)) *result.add_verdicts() = std::move(verdict);
+}
+
+v1::Result Summarize(const Plan& plan, std::span<const Trial> trials,
+                     const v1::Environment& environment, std::string_view status) {
+  v1::Result result;
+  result.set_format(kFormat);
+  result.set_status(status);
+  *result.mutable_environment() = environment;
+  for (const Trial& trial : trials) {
+    if (trial.outcomes.empty()) continue;
+    result.mutable_environment()->set_framework(trial.outcomes[0].ranks[0].framework());
+  }
+  if (plan.has_baseline) {
+    result.set_command("compare");
+    AddComparison(trials[0], trials.subspan(1), result);
+  } else if (plan.task == v1::Assignment::TASK_BENCH) {
+    result.set_command("bench");
+    for (const Trial& trial : trials) {
+      for (v1::Run& run : MeasureSizes(trial)) *result.add_runs() = std::move(run);
+    }
+  } else {
+    result.set_command("train");
+    v1::Run& run = *result.add_runs() = MeasureSteps(trials[0]).run;
+    if (run.status() == "ok") AddTraining(trials[0].outcomes[0], run);
+  }
+  return result;
+}
+
+absl::Status Launch(v1::Assignment::Task task, Launcher& launcher, SweepObserver& observer,
+                    Trial& trial) {
+  v1::Assignment assignment;
+  assignment.set_task(task);
+  *assignment.mutable_job() = trial.job;
+  const auto on_progress = [&](const v1::Progress& progress) { observer.OnProgress(progress); };
+  ASSIGN_OR_RETURN(Outcome outcome, launcher.Run(assignment, on_progress));
+  RETURN_IF_ERROR(CheckOutcome(assignment, outcome));
+  trial.outcomes.push_back(std::move(outcome));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launcher& launcher,
+                    SweepObserver& observer) {
+  std::vector<Trial> trials = MakeTrials(plan);
+  std::vector<int> order = LaunchOrder(plan);
+  for (int launch = 0; launch < std::ssize(order); ++launch) {
+    const int index = order[launch];
+    observer.OnLaunch(trials[index].id, launch, order.size());
+    const absl::Status status = Launch(plan.task, launcher, observer, trials[index]);
+    if (absl::IsCancelled(status)) return Summarize(plan, trials, environment, "stopped");
+    if (!status.ok()) {
+      trials[index].failure = status;
+      order.erase(std::remove(order.begin() + launch + 1, order.end(), index), order.end());
+    }
+    observer.OnLaunchEnd(status, Summarize(plan, trials, environment, "running"));
+  }
+  v1::Result result = Summarize(plan, trials, environment, "ok");
+  const auto failed = [](const v1::Run& run) { return run.status() == "failed"; };
+  if (failed(result.baseline()) || std::ranges::any_of(result.runs(), failed)) {
+    result.set_status("failed");
+  }
+  return result;
+}
+
+v1::Result DescribePlan(const Plan& plan, const v1::Environment& environment) {
+  return Summarize(plan, MakeTrials(plan), environment, "planned");
+}
+
+v1::Result DescribeFailure(const v1::Assignment& assignment, const absl::Status& failure,
+                           const v1::Environment& environment) {
+  const Plan plan = {assignment.task(), {assignment.job()}};
+  std::vector<Trial> trials = MakeTrials(plan);
+  trials[0].failure = failure;
+  return Summarize(plan, trials, environment, "failed");
+}
+
+}  // namespace gradsync

@@ -1,0 +1,40 @@
+#ifndef GRADSYNC_COMPARE_SWEEP_H_
+#define GRADSYNC_COMPARE_SWEEP_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "cluster/launcher.h"
+#include "compare/plan.h"
+#include "proto/report.pb.h"
+#include "proto/result.pb.h"
+
+namespace gradsync {
+
+// Follows a sweep. Calls come one at a time.
+class SweepObserver {
+ public:
+  virtual ~SweepObserver() = default;
+
+  // `launch` counts from 0. `launches` falls when a failed configuration's repeats are dropped.
+  virtual void OnLaunch(const std::string& id, int launch, int launches) = 0;
+  virtual void OnProgress(const v1::Progress& progress) = 0;
+  // `so_far` is a whole document, with the status "running".
+  virtual void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) = 0;
+};
+
+// Runs every launch of the plan. A configuration that fails is not launched again, and the others
+// go on; a cancelled launch ends the sweep, with the status "stopped" and the runs so far.
+v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launcher& launcher,
+                    SweepObserver& observer);
+
+// The document of a plan that has not run: its runs are "planned", and have no figures.
+v1::Result DescribePlan(const Plan& plan, const v1::Environment& environment);
+
+// The document of a job of one launch, which failed.
+v1::Result DescribeFailure(const v1::Assignment& assignment, const absl::Status& failure,
+                           const v1::Environment& environment);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_SWEEP_H_

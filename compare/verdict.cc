@@ -1,0 +1,155 @@
+#include "compare/verdict.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace gradsync {
+namespace {
+
+constexpr double kTieRatio = 1.02;
+// Close figures with an interval wider than this are noise, not a tie.
+constexpr double kTieIntervalRatio = 1.05;
+
+using Group = std::vector<const Measurement*>;
+
+// Runs that one verdict may compare.
+bool AreRivals(const v1::Run& a, const v1::Run& b) { return a.workers() == b.workers(); }
+
+const v1::Warning* FindDistortion(const v1::Run& run) {
+  const auto found = std::ranges::find_if(run.warnings(), &v1::Warning::distorts);
+  return found == run.warnings().end() ? nullptr : &*found;
+}
+
+// The best run of each mode.
+struct Contest {
+  const Measurement* leader;
+  const Measurement* follower;  // Null unless both modes have a run.
+  Ratio lead;                   // At least 1.
+};
+
+// `cost` divides a run's samples/s.
+Contest HoldContest(const Group& group, double (*cost)(const v1::Run&)) {
+  const auto score = [cost](const Measurement* m) {
+    return std::pair(FindDistortion(m->run) == nullptr, m->run.samples_per_second() / cost(m->run));
+  };
+  const auto best = [&](std::string_view mode) {
+    const Measurement* found = nullptr;
+    for (const Measurement* m : group) {
+      if (m->run.mode() != mode || m->run.status() != "ok") continue;
+      if (found == nullptr || score(m) > score(found)) found = m;
+    }
+    return found;
+  };
+  const Measurement* ps = best("ps");
+  const Measurement* allreduce = best("allreduce");
+  if (ps == nullptr || allreduce == nullptr) return {ps != nullptr ? ps : allreduce, nullptr};
+  const Ratio lead =
+      Speedup(ps->rounds, allreduce->rounds).Times(cost(allreduce->run) / cost(ps->run));
+  return lead.value >= 1 ? Contest{ps, allreduce, lead} : Contest{allreduce, ps, lead.Inverse()};
+}
+
+struct Decision {
+  std::string winner;
+  std::string reason;
+};
+
+Decision Decide(const Contest& contest) {
+  if (contest.leader == nullptr) return {"undecided", "no run finished"};
+  const v1::Run& leader = contest.leader->run;
+  if (contest.follower == nullptr) {
+    return {"undecided", absl::StrCat("only ", leader.mode(), " has a result")};
+  }
+  const v1::Run& follower = contest.follower->run;
+  for (const v1::Run* run : {&leader, &follower}) {
+    if (const v1::Warning* distortion = FindDistortion(*run)) {
+      return {"undecided",
+              absl::StrCat("the figures are too distorted to tell: ", distortion->message())};
+    }
+  }
+  const Ratio& lead = contest.lead;
+  if (!lead.has_interval) {
+    return {"undecided", "one timed step cannot tell the modes apart; raise --steps or --repeats"};
+  }
+  const std::string gap =
+      absl::StrFormat("%.1f%% (95%% interval %+.1f%% to %+.1f%%)", 100 * (lead.value - 1),
+                      100 * (lead.low - 1), 100 * (lead.high - 1));
+  if (lead.value > kTieRatio && lead.low > 1) {
+    return {leader.mode(),
+            absl::StrCat(leader.id(), " is faster than ", follower.id(), " by ", gap)};
+  }
+  if (lead.value <= kTieRatio && lead.high <= kTieIntervalRatio) {
+    return {"tie", absl::StrCat(leader.id(), " and ", follower.id(), " tie: they differ by ", gap)};
+  }
+  return {"undecided", absl::StrCat("the timings are too noisy to tell: ", leader.id(), " led ",
+                                    follower.id(), " by ", gap, "; more --repeats narrow that")};
+}
+
+std::optional<std::string> PerMachineRemark(const Group& /*group*/, const v1::Verdict& verdict) {
+  if (verdict.cheapest() == verdict.fastest() || verdict.cheapest() == "undecided") {
+    return std::nullopt;
+  }
+  if (verdict.cheapest() == "tie") return "Per machine, the modes tie.";
+  return absl::StrCat("Per machine, ", verdict.cheapest(), " trains more samples.");
+}
+
+std::optional<std::string> LoopbackRemark(const Group& group, const v1::Verdict& /*verdict*/) {
+  // A run that failed at once has no hosts.
+  const auto hosts = [](const Measurement* m) { return m->run.hosts(); };
+  if (hosts(std::ranges::max(group, {}, hosts)) != 1) return std::nullopt;
+  return "This was measured over loopback, which tells nothing about a network.";
+}
+
+// Each may add a sentence to a verdict's reason.
+constexpr std::array kRemarks = {PerMachineRemark, LoopbackRemark};
+
+v1::Verdict JudgeGroup(const Group& group) {
+  const Contest speed = HoldContest(group, [](const v1::Run&) { return 1.0; });
+  const Contest thrift = HoldContest(group, [](const v1::Run& run) { return 1.0 * run.hosts(); });
+  const Decision fastest = Decide(speed);
+
+  v1::Verdict verdict;
+  verdict.set_workers(group[0]->run.workers());
+  for (const Measurement* m : group) {
+    if (m == speed.leader || m == speed.follower) verdict.add_runs(m->run.id());
+  }
+  verdict.set_fastest(fastest.winner);
+  verdict.set_cheapest(Decide(thrift).winner);
+  if (speed.follower != nullptr) {
+    verdict.set_margin(speed.lead.value - 1);
+    verdict.set_margin_low(speed.lead.low - 1);
+    verdict.set_margin_high(speed.lead.high - 1);
+  }
+  verdict.set_reason(absl::StrFormat("With %d %s, %s.", verdict.workers(),
+                                     verdict.workers() == 1 ? "worker" : "workers",
+                                     fastest.reason));
+  for (const auto& remark : kRemarks) {
+    if (const std::optional<std::string> sentence = remark(group, verdict)) {
+      absl::StrAppend(verdict.mutable_reason(), " ", *sentence);
+    }
+  }
+  return verdict;
+}
+
+}  // namespace
+
+std::vector<v1::Verdict> Judge(std::span<const Measurement> measurements) {
+  std::vector<Group> groups;
+  for (const Measurement& m : measurements) {
+    auto group =
+        std::ranges::find_if(groups, [&](const Group& g) { return AreRivals(g[0]->run, m.run); });
+    if (group == groups.end()) group = groups.emplace(groups.end());
+    group->push_back(&m);
+  }
+  std::vector<v1::Verdict> verdicts(groups.size());
+  std::ranges::transform(groups, verdicts.begin(), JudgeGroup);
+  return verdicts;
+}
+
+}  // namespace gradsync

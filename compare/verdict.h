@@ -1,0 +1,17 @@
+#ifndef GRADSYNC_COMPARE_VERDICT_H_
+#define GRADSYNC_COMPARE_VERDICT_H_
+
+#include <span>
+#include <vector>
+
+#include "compare/figures.h"
+#include "proto/result.pb.h"
+
+namespace gradsync {
+
+// One verdict for each worker count, in the order of `measurements`, between each mode's best run.
+std::vector<v1::Verdict> Judge(std::span<const Measurement> measurements);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_VERDICT_H_
