@@ -1,0 +1,25 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
+
+# The decisions, which tests drive without starting a process.
+gradsync_library(cli
+  SOURCES command_line.cc config_file.cc flags.cc job_command.cc progress.cc tables.cc text.cc
+          values.cc
+  DEPS gradsync_compare CLI11::CLI11 yaml-cpp::yaml-cpp)
+# Nothing here is hot, and CLI11 takes several times as long to compile when optimised.
+target_compile_options(gradsync_cli PRIVATE -O0)
+
+# The shell that joins them to real processes and data.
+gradsync_library(program
+  SOURCES own_rank.cc program.cc
+  DEPS gradsync_cli gradsync_cluster gradsync_worker gradsync_data gradsync_runtime)
+
+add_executable(gradsync main.cc)
+target_link_libraries(gradsync PRIVATE gradsync_program)
+
+add_executable(gradsync-torch torch_main.cc)
+target_link_libraries(gradsync-torch PRIVATE gradsync_program gradsync_models)
+
+add_dependencies(gradsync gradsync-torch)
+set_target_properties(gradsync gradsync-torch
+  PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,140 @@
+#include "cli/command_line.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/config_file.h"
+#include "cli/text.h"
+#include "core/status_macros.h"
+#include "core/version.h"
+
+namespace gradsync {
+namespace {
+
+std::string ProgramHelp() {
+  std::string help =
+      "gradsync trains a model under a parameter server or allreduce, and compares the two.\n\n"
+      "usage: gradsync COMMAND [FLAGS]\n\n";
+  for (const CommandInfo& command : kCommands) {
+    absl::StrAppendFormat(&help, "  %-9s%s\n", command.name, command.summary);
+  }
+  return help +
+         "\ngradsync COMMAND --help lists its flags; gradsync --version names this release.\n";
+}
+
+std::string CommandHelp(const CommandInfo& command) {
+  constexpr int kIndent = 28;
+  std::string help =
+      absl::StrCat("usage: gradsync ", command.name, " [FLAGS]\n\n", command.summary, ".\n\n");
+  for (const Flag& flag : Flags()) {
+    if ((flag.commands & command.command) == 0) continue;
+    std::string usage = absl::StrCat("  --", flag.name, " ", flag.type.placeholder,
+                                     TakesList(flag, command) ? ",..." : "");
+    if (usage.size() + 2 > kIndent) absl::StrAppend(&help, std::exchange(usage, ""), "\n");
+    usage.resize(kIndent, ' ');
+    std::string text(flag.help);
+    if (!flag.default_value.empty()) absl::StrAppend(&text, " (default: ", flag.default_value, ")");
+    help += Wrap(usage, text);
+  }
+  return help;
+}
+
+absl::StatusOr<const CommandInfo*> FindCommand(std::string_view word) {
+  const auto found = std::ranges::find(kCommands, absl::AsciiStrToLower(word), &CommandInfo::name);
+  if (found != kCommands.end()) return &*found;
+  std::vector<std::string_view> names(kCommands.size());
+  std::ranges::transform(kCommands, names.begin(), &CommandInfo::name);
+  if (word.starts_with('-')) names.insert(names.end(), {"--help", "--version"});
+  return absl::InvalidArgumentError(
+      absl::StrCat("'", word, "' is not a command; ", Suggest(word, names)));
+}
+
+absl::Status RefuseArgument(std::string_view argument, const CommandInfo& command) {
+  const size_t dashes = argument.find_first_not_of('-');
+  if (dashes == 0 || dashes == std::string_view::npos) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("unexpected argument '", argument,
+                     "'; a value follows its flag, and a list has commas "
+                     "without spaces"));
+  }
+  const std::string_view spelled = argument.substr(0, argument.find('='));
+  const std::string_view name = spelled.substr(dashes);
+  return absl::InvalidArgumentError(absl::StrCat(spelled, " is not a flag of ", command.name, "; ",
+                                                 FindFlag(name, command.command) != nullptr
+                                                     ? absl::StrCat("did you mean --", name, "?")
+                                                     : ExplainUnknownFlag(name, command, "--")));
+}
+
+// CLI11 only splits the arguments into flags and their text: the flag table gives them meaning,
+// so that a configuration file gets the same checks and messages.
+absl::StatusOr<std::vector<Setting>> ReadFlags(const CommandInfo& command,
+                                               std::span<const std::string> arguments) {
+  CLI::App app;
+  app.set_help_flag();
+  app.allow_extras();
+  std::vector<std::pair<const Flag*, const CLI::Option*>> options;
+  for (const Flag& flag : Flags()) {
+    if ((flag.commands & command.command) == 0) continue;
+    const std::string name = absl::StrCat("--", flag.name);
+    CLI::Option* option = flag.type.placeholder.empty() ? app.add_flag(name) : app.add_option(name);
+    options.emplace_back(&flag, option->take_all());
+  }
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::ArgumentMismatch&) {
+    // A flag takes whatever follows it, so only the last can go without.
+    return absl::InvalidArgumentError(absl::StrCat(arguments.back(), " needs a value"));
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what());
+  }
+  std::vector<Setting> settings;
+  for (const auto& [flag, option] : options) {
+    if (option->count() == 0) continue;
+    // The last wins, so that a script's caller can override the script.
+    const std::string& value = option->results().back();
+    const std::string origin = absl::StrCat("--", flag->name);
+    if (value.starts_with("--")) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(origin, " needs a value (", flag->type.placeholder, ") before ", value));
+    }
+    settings.push_back({flag, {value}, origin});
+  }
+  if (app.remaining_size() > 0) return RefuseArgument(app.remaining().front(), command);
+  return settings;
+}
+
+bool AsksForHelp(std::string_view argument) { return argument == "--help" || argument == "-h"; }
+
+}  // namespace
+
+absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> arguments) {
+  if (arguments.empty()) {
+    return absl::InvalidArgumentError(
+        "give a command, such as compare; gradsync --help lists them");
+  }
+  if (arguments[0] == "--version") return absl::StrCat("gradsync ", Version(), "\n");
+  if (AsksForHelp(arguments[0]) || arguments[0] == "help") {
+    if (arguments.size() == 1) return ProgramHelp();
+    ASSIGN_OR_RETURN(const CommandInfo* topic, FindCommand(arguments[1]));
+    return CommandHelp(*topic);
+  }
+  ASSIGN_OR_RETURN(const CommandInfo* command, FindCommand(arguments[0]));
+  if (std::ranges::any_of(arguments, AsksForHelp)) return CommandHelp(*command);
+
+  ASSIGN_OR_RETURN(const std::vector<Setting> given, ReadFlags(*command, arguments.subspan(1)));
+  std::vector<Setting> from_file;
+  for (const Setting& setting : given) {
+    if (setting.flag->name != "config") continue;
+    ASSIGN_OR_RETURN(from_file, ReadConfigFile(setting.values[0], *command));
+  }
+  return MakeRequest(*command, given, from_file);
+}
+
+}  // namespace gradsync

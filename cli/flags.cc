@@ -1,0 +1,260 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "compare/plan.h"
+#include "core/status_macros.h"
+#include "google/protobuf/text_format.h"
+#include "worker/model_catalog.h"
+
+namespace gradsync {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+constexpr unsigned kTraining = kCompare | kTrain;
+constexpr unsigned kSweeping = kCompare | kBench;
+constexpr unsigned kJobs = kCompare | kTrain | kBench;
+
+// Limits that only a slip of the finger reaches, and that keep products within their types.
+constexpr uint64_t kMostProcesses = 4096;
+constexpr uint64_t kMostSteps = 1'000'000'000;
+constexpr uint64_t kMillion = 1'000'000;
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+ValueType ModelName() {
+  std::vector<std::string_view> names(kModels.size());
+  std::ranges::transform(kModels, names.begin(), &ModelInfo::name);
+  return OneOf(std::move(names));
+}
+
+std::vector<Flag> MakeFlags() {
+  const ValueType mode = OneOf({"ps", "allreduce"});
+  const ValueType processes = Count(1, kMostProcesses);
+  return {
+      {"mode", kTrain, mode, "allreduce", "How gradients are summed"},
+      {"mode", kSweeping, mode, "ps,allreduce", "How gradients are summed"},
+      {"workers", kTrain, processes, "",
+       "Worker processes (default: as many as get cores of their own)"},
+      {"workers", kSweeping, processes, "",
+       "Worker processes (default: 2, and the most that cores and memory allow)"},
+      {"threads", kTraining, processes, "1", "Compute threads in each worker"},
+      {"servers", kJobs, CountOr("colocated", kMostProcesses), "colocated",
+       "ps: dedicated shards, or one inside each worker"},
+      {"algorithm", kJobs, OneOf({"auto", "ring", "mpi"}), "auto",
+       "allreduce: our ring, MPI_Iallreduce, or a choice by size"},
+      {"overlap", kTraining, OneOf({"none", "backward", "full"}), "full",
+       "Send after backward, during it, or into the next forward too"},
+      {"transport", kJobs, OneOf({"auto", "tcp"}), "",
+       "Each mode's fastest path within a host, or TCP for both (default: tcp for a compare on one "
+       "machine, else auto)"},
+      {"timeout", kJobs | kServer, Duration(), "60s", "How long a peer may stay silent"},
+      {"hostfile", kJobs, Path("FILE"), "", "Hosts to run on (default: this machine)"},
+      {"coordinator", kTrain | kBench | kServer, Address(1), "",
+       "Where rank 0 listens, for processes started by hand"},
+      {"listen", kServer, Address(0), "",
+       "Where workers reach this shard (default: a free port on the way to the coordinator)",
+       [](const std::string& value, Request& request) { request.listen = value; }},
+
+      {"model", kTraining, ModelName(), "vgg16-cifar", "What to train"},
+      {"data", kTraining, FolderOr("synthetic"), "synthetic",
+       "A folder of IDX files, CIFAR binaries, or images in class subfolders"},
+      {"batch-size", kTraining, Count(1, kMillion), "32", "Samples per worker and step"},
+      {"steps", kTrain, Count(1, kMostSteps), "100", "Steps in all"},
+      {"steps", kCompare, Count(1, kMostSteps), "8",
+       "Steps of each launch, with the 2 or fewer that timing leaves out"},
+      {"steps", kBench, Count(0, kMostSteps), "0", "Timed push-pulls per size; 0 chooses by size"},
+      {"epochs", kTraining, Count(1, kMillion), "",
+       "Passes over the training set, instead of --steps"},
+      {"repeats", kCompare, Count(1, 1000), "4", "Launches of each configuration"},
+      {"repeats", kBench, Count(1, 1000), "1", "Launches of each configuration"},
+      {"seed", kTraining, Count(0, std::numeric_limits<uint64_t>::max()), "0",
+       "Decides the first weights and the order of samples"},
+      {"sizes", kBench, TensorSize(), "4KiB,64KiB,1MiB,16MiB,256MiB",
+       "Bytes of one float32 tensor"},
+
+      {"optimizer", kTraining, OneOf({"sgd", "adam"}), "sgd", "How weights are updated"},
+      {"lr", kTraining, Real(kUnbounded), "0.01", "Learning rate, never scaled by workers"},
+      {"momentum", kTraining, Real(1), "0.9", "SGD's momentum"},
+      {"weight-decay", kTraining, Real(kUnbounded), "0", "L2 penalty"},
+      {"lr-schedule", kTraining, OneOf({"constant", "step", "cosine"}), "constant",
+       "How the learning rate falls"},
+      {"warmup-steps", kTraining, Count(0, kMostSteps), "0",
+       "Steps over which the learning rate rises"},
+
+      {"out", kJobs, Path("DIR"), "", "Write result.json under this folder"},
+      {"json", kJobs, Switch(), "", "Print the result document instead of a table",
+       [](const std::string& value, Request& request) { request.json = value == "true"; }},
+      {"dry-run", kJobs, Switch(), "", "Print the plan, and start nothing",
+       [](const std::string& value, Request& request) { request.dry_run = value == "true"; }},
+      // Whoever reads the file has used this one by the time that a request is made.
+      {"config", kJobs | kServer, Path("FILE"), "",
+       "Read flags from a YAML or JSON file; the command line overrides it",
+       [](const std::string&, Request&) {}},
+  };
+}
+
+std::string FieldName(const Flag& flag) { return absl::StrReplaceAll(flag.name, {{"-", "_"}}); }
+
+const FieldDescriptor* SweepField(const Flag& flag) {
+  return v1::Sweep::descriptor()->FindFieldByName(FieldName(flag));
+}
+
+// Null for a flag that is not part of the job.
+const FieldDescriptor* FieldOf(const Flag& flag, const CommandInfo& command) {
+  if (command.sweeps && SweepField(flag) != nullptr) return SweepField(flag);
+  return v1::Job::descriptor()->FindFieldByName(FieldName(flag));
+}
+
+absl::Status Store(const Flag& flag, const std::string& value, Request& request) {
+  const FieldDescriptor* field = FieldOf(flag, *request.command);
+  if (field == nullptr) {
+    flag.store(value, request);
+    return absl::OkStatus();
+  }
+  google::protobuf::Message* message = &request.job;
+  if (field->containing_type() == v1::Sweep::descriptor()) message = request.job.mutable_sweep();
+  if (field->type() != FieldDescriptor::TYPE_STRING) {
+    if (google::protobuf::TextFormat::ParseFieldValueFromString(value, field, message)) {
+      return absl::OkStatus();
+    }
+    return absl::InternalError(absl::StrCat(value, " does not fit ", field->full_name()));
+  }
+  if (field->is_repeated()) {
+    message->GetReflection()->AddString(message, field, value);
+  } else {
+    message->GetReflection()->SetString(message, field, value);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Apply(const Setting& setting, Request& request) {
+  const Flag& flag = *setting.flag;
+  const auto refuse = [&](const auto&... why) {
+    return absl::InvalidArgumentError(absl::StrCat(setting.origin, why...));
+  };
+  const bool is_list = TakesList(flag, *request.command);
+  std::vector<std::string_view> texts(setting.values.begin(), setting.values.end());
+  const std::string joined = absl::StrJoin(texts, ",");
+  if (is_list || SweepField(flag) != nullptr) {
+    texts = absl::StrSplit(joined, ',');
+    for (std::string_view& text : texts) text = absl::StripAsciiWhitespace(text);
+  }
+  if (!is_list && texts.size() > 1) {
+    return refuse(" takes one value in ", request.command->name, ", not '", joined, "'",
+                  SweepField(flag) != nullptr ? "; compare takes a list" : "");
+  }
+  std::vector<std::string> stored;
+  for (std::string_view text : texts) {
+    if (text.empty()) return refuse(" has an empty value; it takes ", flag.type.placeholder);
+    const absl::StatusOr<std::string> value = flag.type.parse(text, setting.base);
+    if (!value.ok()) return refuse(": '", text, "' ", value.status().message());
+    if (std::ranges::count(stored, *value) > 0) continue;
+    RETURN_IF_ERROR(Store(flag, *value, request));
+    stored.push_back(*value);
+  }
+  return absl::OkStatus();
+}
+
+using Settings = std::map<std::string_view, Setting>;
+
+void AddTo(Settings& settings, std::span<const Setting> more) {
+  // Each says how long to train, so one replaces the other.
+  for (const Setting& setting : more) {
+    if (setting.flag->name == "steps") settings.erase("epochs");
+    if (setting.flag->name == "epochs") settings.erase("steps");
+  }
+  for (const Setting& setting : more) settings.insert_or_assign(setting.flag->name, setting);
+}
+
+// A job has train's defaults even where its command lacks the flag, so that it is whole.
+Settings Defaults(const CommandInfo& command) {
+  Settings defaults;
+  for (const unsigned commands : {unsigned{kTrain}, unsigned{command.command}}) {
+    for (const Flag& flag : Flags()) {
+      if ((flag.commands & commands) == 0 || flag.default_value.empty()) continue;
+      defaults.insert_or_assign(flag.name, Setting{&flag, {std::string(flag.default_value)}});
+    }
+  }
+  return defaults;
+}
+
+absl::Status CheckModes(std::span<const Setting> settings, const v1::Job& job) {
+  for (const Setting& setting : settings) {
+    const std::string_view mode = ModeOfField(FieldName(*setting.flag));
+    if (mode.empty() || mode == job.mode() || std::ranges::count(job.sweep().mode(), mode) > 0) {
+      continue;
+    }
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s has no meaning with --mode %s; leave it out, or use --mode %s", setting.origin,
+        job.mode().empty() ? job.sweep().mode(0) : job.mode(), mode));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::span<const Flag> Flags() {
+  static const auto& flags = *new std::vector<Flag>(MakeFlags());
+  return flags;
+}
+
+const Flag* FindFlag(std::string_view name, unsigned commands) {
+  for (const Flag& flag : Flags()) {
+    if (flag.name == name && (flag.commands & commands) != 0) return &flag;
+  }
+  return nullptr;
+}
+
+std::string ExplainUnknownFlag(std::string_view name, const CommandInfo& command,
+                               std::string_view prefix) {
+  std::vector<std::string_view> owners;
+  for (const CommandInfo& other : kCommands) {
+    if (FindFlag(name, other.command) != nullptr) owners.push_back(other.name);
+  }
+  if (!owners.empty()) return absl::StrCat("it belongs to ", absl::StrJoin(owners, ", "));
+  std::vector<std::string_view> names;
+  for (const Flag& flag : Flags()) {
+    if ((flag.commands & command.command) != 0) names.push_back(flag.name);
+  }
+  if (Nearest(name, names).has_value()) return Suggest(name, names, prefix);
+  return absl::StrCat("see gradsync ", command.name, " --help");
+}
+
+bool TakesList(const Flag& flag, const CommandInfo& command) {
+  const FieldDescriptor* field = FieldOf(flag, command);
+  return field != nullptr && field->is_repeated();
+}
+
+absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const Setting> given,
+                                    std::span<const Setting> from_file) {
+  const auto is_given = [&](std::string_view name) {
+    return std::ranges::any_of(given, [&](const Setting& s) { return s.flag->name == name; });
+  };
+  if (is_given("steps") && is_given("epochs")) {
+    return absl::InvalidArgumentError("give either --steps or --epochs, not both");
+  }
+  Settings settings = Defaults(command);
+  AddTo(settings, from_file);
+  AddTo(settings, given);
+
+  Request request = {.command = &command};
+  for (const auto& [name, setting] : settings) RETURN_IF_ERROR(Apply(setting, request));
+  RETURN_IF_ERROR(CheckModes(given, request.job));
+  // --mode may switch a file that was written for the other mode.
+  if (!is_given("mode")) RETURN_IF_ERROR(CheckModes(from_file, request.job));
+  return request;
+}
+
+}  // namespace gradsync

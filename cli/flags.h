@@ -1,0 +1,84 @@
+#ifndef GRADSYNC_CLI_FLAGS_H_
+#define GRADSYNC_CLI_FLAGS_H_
+
+#include <array>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/values.h"
+#include "proto/job.pb.h"
+
+namespace gradsync {
+
+// One bit each, so that a flag can name several.
+enum Command : unsigned { kCompare = 1, kTrain = 2, kBench = 4, kServer = 8 };
+
+struct CommandInfo {
+  Command command;
+  std::string_view name;
+  v1::Assignment::Task task;
+  bool sweeps;
+  std::string_view summary;
+};
+
+inline constexpr auto kCommands = std::to_array<CommandInfo>({
+    {kCompare, "compare", v1::Assignment::TASK_MEASURE, true,
+     "Time training under both modes, and say which scales better"},
+    {kTrain, "train", v1::Assignment::TASK_TRAIN, false, "Train one configuration"},
+    {kBench, "bench", v1::Assignment::TASK_BENCH, true,
+     "Time push-pull alone, and check every element"},
+    {kServer, "server", v1::Assignment::TASK_UNSPECIFIED, false,
+     "Run one dedicated shard of a job whose workers were started by hand"},
+});
+
+// A command line that was understood.
+struct Request {
+  const CommandInfo* command = nullptr;
+  v1::Job job;  // With every default that does not depend on the machine or the data.
+  std::string listen;
+  bool json = false;
+  bool dry_run = false;
+};
+
+// A flag sets the field of its name in the job, or in the job's sweep where that has the field and
+// the command sweeps. A flag whose default differs between commands has a row for each.
+struct Flag {
+  std::string_view name;
+  unsigned commands;
+  ValueType type;
+  std::string_view default_value;  // Empty where there is none, or `help` describes it.
+  std::string_view help;
+  // Stores a flag that is not a field of the job.
+  void (*store)(const std::string& value, Request& request) = nullptr;
+};
+
+std::span<const Flag> Flags();
+
+// Null if none of `commands` has the flag.
+const Flag* FindFlag(std::string_view name, unsigned commands);
+
+// What to say of a name that is not a flag of `command`, each name written after `prefix`.
+std::string ExplainUnknownFlag(std::string_view name, const CommandInfo& command,
+                               std::string_view prefix);
+
+bool TakesList(const Flag& flag, const CommandInfo& command);
+
+// A flag as it was given, on the command line or in a file.
+struct Setting {
+  const Flag* flag;
+  std::vector<std::string> values;  // Each may be a comma list.
+  std::string origin;               // For messages: "--lr", or "job.yaml:3: lr".
+  std::filesystem::path base;       // What a relative path starts from.
+};
+
+// `given` overrides `from_file`, which overrides the defaults. Errors are InvalidArgument.
+absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const Setting> given,
+                                    std::span<const Setting> from_file);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLI_FLAGS_H_

@@ -1,0 +1,200 @@
+#include "cli/job_command.h"
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cli/progress.h"
+#include "cli/tables.h"
+#include "compare/plan.h"
+#include "compare/result_file.h"
+#include "compare/sweep.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+// One write, so that the messages of several ranks do not interleave.
+void Say(std::string_view message, std::ostream& err) {
+  err << absl::StrCat("gradsync: ", message, "\n") << std::flush;
+}
+
+// Gives the job that a process runs as one rank.
+absl::StatusOr<v1::Job> AdoptPlacement(const Request& request, const Placement& placement) {
+  v1::Job job = request.job;
+  if (request.command->command == kCompare) {
+    return absl::InvalidArgumentError(
+        "compare starts its own processes for each configuration, but this one is a rank of "
+        "mpirun, srun, or RANK and WORLD_SIZE; run it on its own, with --hostfile for other hosts");
+  }
+  if (!job.hostfile().empty()) {
+    return absl::InvalidArgumentError(
+        "--hostfile has no meaning for a rank that a launcher has already placed; leave it out");
+  }
+  if (job.workers() != 0) job.mutable_sweep()->add_workers(job.workers());
+  for (int workers : job.sweep().workers()) {
+    if (workers == placement.workers) continue;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--workers is %d, but the launcher started %d; leave it out, or use --workers %d", workers,
+        placement.workers, placement.workers));
+  }
+  job.set_workers(placement.workers);
+  return job;
+}
+
+absl::Status CheckPlanOfRank(const Plan& plan, const Placement& placement) {
+  if (plan.jobs.size() > 1 || plan.repeats > 1) {
+    return absl::InvalidArgumentError(
+        "a rank that a launcher started runs one configuration once; give one --mode, no other "
+        "list than --sizes, and no --repeats");
+  }
+  const v1::Job& job = plan.jobs[0];
+  if (placement.has_mpi || placement.workers == 1) return absl::OkStatus();
+  if (job.mode() == "allreduce") {
+    return absl::InvalidArgumentError(
+        "--mode allreduce needs ranks that MPI connects: start them with mpirun or srun "
+        "--mpi=pmix, or use --mode ps with --coordinator");
+  }
+  if (job.coordinator().empty()) {
+    return absl::InvalidArgumentError(
+        "ranks that MPI does not connect need --coordinator HOST:PORT, an address of rank 0");
+  }
+  return absl::OkStatus();
+}
+
+// Of a job's ranks, only the first prints and saves.
+bool Reports(const System& system) { return !system.placement || system.placement->rank == 0; }
+
+struct Prepared {
+  Plan plan;
+  std::unique_ptr<Launcher> launcher;
+};
+
+// Makes every check that can be made before a worker starts, the cheapest first.
+absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
+  v1::Job job = request.job;
+  if (system.placement.has_value()) {
+    ASSIGN_OR_RETURN(job, AdoptPlacement(request, *system.placement));
+  } else if (!job.coordinator().empty()) {
+    return absl::InvalidArgumentError(
+        "--coordinator is for ranks started by hand: set RANK (from 0) and WORLD_SIZE for each, "
+        "or leave it out and gradsync starts them");
+  }
+  if (!job.out().empty() && Reports(system)) RETURN_IF_ERROR(CheckResultFolder(job.out()));
+
+  Resources resources;
+  if (request.command->task != v1::Assignment::TASK_BENCH) {
+    ASSIGN_OR_RETURN(resources.training_samples, system.count_training_samples(job));
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<Launcher> launcher, system.make_launcher(job));
+  resources.capacity = launcher->Capacity(job.threads());
+  if (job.hostfile().empty()) resources.memory_bytes = system.memory_bytes;
+
+  ASSIGN_OR_RETURN(Plan plan, MakePlan(request.command->task, job, resources));
+  if (system.placement.has_value()) RETURN_IF_ERROR(CheckPlanOfRank(plan, *system.placement));
+  for (const v1::Job& each : plan.jobs) RETURN_IF_ERROR(launcher->Check(each));
+  return Prepared{std::move(plan), std::move(launcher)};
+}
+
+// Shows progress, and keeps the result under --out up to date.
+class Reporter : public SweepObserver {
+ public:
+  Reporter(const System& system, std::string folder)
+      : err_(system.err), folder_(std::move(folder)), progress_(err_, system.terminal_columns) {}
+
+  void OnLaunch(const std::string& id, int launch, int launches) override {
+    id_ = id;
+    progress_.Begin(id, launch, launches, Now());
+  }
+
+  void OnProgress(const v1::Progress& progress) override { progress_.Update(progress, Now()); }
+
+  void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
+    // A full disk must not cost the measurements; the last save reports it.
+    Save(so_far).IgnoreError();
+    if (!status.ok()) Say(absl::StrCat(id_, " failed: ", status.message()), err_);
+  }
+
+  // Leaves the terminal free for what follows.
+  absl::Status Save(const v1::Result& result) {
+    progress_.Clear();
+    return folder_.empty() ? absl::OkStatus() : SaveResult(result, folder_);
+  }
+
+ private:
+  std::ostream& err_;
+  const std::string folder_;
+  ProgressPrinter progress_;
+  std::string id_;
+};
+
+absl::Status Print(const v1::Result& result, bool json, std::ostream& out) {
+  ASSIGN_OR_RETURN(const std::string text, json ? ToJson(result) : FormatResult(result));
+  if (out << text << std::flush) return absl::OkStatus();
+  return absl::UnavailableError("cannot write the result to standard output");
+}
+
+ExitStatus RunSilentRank(const Prepared& prepared, std::ostream& err) {
+  v1::Assignment assignment;
+  assignment.set_task(prepared.plan.task);
+  *assignment.mutable_job() = prepared.plan.jobs[0];
+  const absl::Status status = prepared.launcher->Run(assignment, [](const auto&) {}).status();
+  if (status.ok()) return kExitDone;
+  Say(status.message(), err);
+  return absl::IsCancelled(status) ? kExitStopped : kExitFailed;
+}
+
+ExitStatus RunAndReport(const Request& request, const Prepared& prepared, const System& system) {
+  const std::string& folder = request.job.out();
+  v1::Result result = DescribePlan(prepared.plan, system.environment);
+  result.set_status("running");
+  Reporter reporter(system, folder);
+  // Only a write proves that the folder can be written.
+  if (const absl::Status claimed = reporter.Save(result); !claimed.ok()) {
+    Say(absl::StrCat("--out: ", claimed.message()), system.err);
+    return kExitUsage;
+  }
+
+  result = RunSweep(prepared.plan, system.environment, *prepared.launcher, reporter);
+  absl::Status delivered = reporter.Save(result);
+  delivered.Update(Print(result, request.json, system.out));
+  if (!delivered.ok()) return Complain(delivered, system.err);
+  if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
+  if (result.status() == "stopped") {
+    return Complain(absl::CancelledError("stopped by a signal"), system.err);
+  }
+  return result.status() == "ok" ? kExitDone : kExitFailed;
+}
+
+}  // namespace
+
+ExitStatus RunJobCommand(const Request& request, const System& system) {
+  const absl::StatusOr<Prepared> prepared = Prepare(request, system);
+  if (!prepared.ok()) return Complain(prepared.status(), system.err);
+  if (!Reports(system)) return request.dry_run ? kExitDone : RunSilentRank(*prepared, system.err);
+  if (!request.dry_run) return RunAndReport(request, *prepared, system);
+  const absl::Status printed =
+      Print(DescribePlan(prepared->plan, system.environment), request.json, system.out);
+  return printed.ok() ? kExitDone : Complain(printed, system.err);
+}
+
+void ReportFailedRank(const Request& request, const System& system,
+                      const v1::Assignment& assignment, const absl::Status& failure) {
+  if (!Reports(system)) return Say(failure.message(), system.err);
+  const v1::Result result = DescribeFailure(assignment, failure, system.environment);
+  absl::Status delivered = Reporter(system, request.job.out()).Save(result);
+  Say(failure.message(), system.err);
+  delivered.Update(Print(result, request.json, system.out));
+  if (!delivered.ok()) Say(delivered.message(), system.err);
+}
+
+ExitStatus Complain(const absl::Status& error, std::ostream& err) {
+  Say(error.message(), err);
+  if (absl::IsInvalidArgument(error)) return kExitUsage;
+  return absl::IsCancelled(error) ? kExitStopped : kExitFailed;
+}
+
+}  // namespace gradsync

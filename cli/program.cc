@@ -1,0 +1,128 @@
+#include "cli/program.h"
+
+#include <malloc.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <functional>
+#include <iostream>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "cli/command_line.h"
+#include "cli/job_command.h"
+#include "cli/own_rank.h"
+#include "cli/text.h"
+#include "cluster/internal_commands.h"
+#include "compare/machine.h"
+#include "core/status_macros.h"
+#include "runtime/placement.h"
+#include "runtime/server.h"
+#include "worker/data/dataset.h"
+
+namespace gradsync {
+namespace {
+
+// gRPC and LibTorch allocate and free large buffers at every step. Left alone, glibc hands each
+// back to the kernel, and the next one faults its pages in again.
+void KeepFreedMemory() {
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  mallopt(M_MMAP_MAX, 0);
+}
+
+int TerminalColumns() {
+  const char* kind = std::getenv("TERM");
+  winsize size = {};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
+  if (kind != nullptr && std::string_view(kind) == "dumb") return 0;
+  return size.ws_col > 0 ? size.ws_col : kPageWidth;
+}
+
+absl::StatusOr<int64_t> CountTrainingSamples(const v1::Job& job) {
+  ASSIGN_OR_RETURN(const auto dataset,
+                   OpenDataset(job.data(), *FindModel(job.model()), job.seed()));
+  return dataset->size(Split::kTrain);
+}
+
+absl::Status Serve(const Request& request) {
+  const v1::Job& job = request.job;
+  if (job.coordinator().empty()) {
+    return absl::InvalidArgumentError("server needs --coordinator HOST:PORT, as given to rank 0");
+  }
+  return RunServer({
+      .coordinator = job.coordinator(),
+      .listen = request.listen,
+      .timeout = absl::Seconds(job.timeout().seconds()) + absl::Nanoseconds(job.timeout().nanos()),
+  });
+}
+
+// Returns only if it fails.
+absl::Status BecomeTorchProgram(char** argv) {
+  std::string path = TorchProgramPath();
+  argv[0] = path.data();
+  execv(path.c_str(), argv);
+  const int cause = errno;
+  return absl::ErrnoToStatus(cause, absl::StrCat("cannot start ", path));
+}
+
+absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv,
+                             const WorkloadFactory& make_workload) {
+  ASSIGN_OR_RETURN(const CommandLine line, ParseCommandLine(arguments));
+  if (const std::string* text = std::get_if<std::string>(&line)) {
+    std::cout << *text;
+    return kExitDone;
+  }
+  const Request& request = std::get<Request>(line);
+  if (request.command->command == kServer) {
+    RETURN_IF_ERROR(Serve(request));
+    return kExitDone;
+  }
+  ASSIGN_OR_RETURN(const std::optional<Placement> placement, DetectPlacement());
+  if (placement && request.command->command == kTrain && !request.dry_run && !make_workload) {
+    return BecomeTorchProgram(argv);
+  }
+  System system = {
+      .out = std::cout,
+      .err = std::cerr,
+      .terminal_columns = TerminalColumns(),
+      .environment = DescribeEnvironment(),
+      .memory_bytes = AvailableMemoryBytes(),
+      .placement = placement,
+      .make_launcher = Launcher::Create,
+      .count_training_samples = CountTrainingSamples,
+  };
+  if (placement) {
+    system.make_launcher = [&](const v1::Job&) {
+      return MakeOwnRankLauncher(*placement, make_workload,
+                                 std::bind_front(ReportFailedRank, request, system));
+    };
+  }
+  return RunJobCommand(request, system);
+}
+
+}  // namespace
+
+int Main(int argc, char** argv, const WorkloadFactory& make_workload) {
+  KeepFreedMemory();
+  // A peer or a reader that goes away is an error to report, not a reason to die.
+  std::signal(SIGPIPE, SIG_IGN);
+
+  const std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+  if (!arguments.empty() && arguments[0] == "internal") {
+    return RunInternalCommand(std::span(arguments).subspan(1), make_workload);
+  }
+  const absl::StatusOr<int> exit_status = Dispatch(arguments, argv, make_workload);
+  return exit_status.ok() ? *exit_status : Complain(exit_status.status(), std::cerr);
+}
+
+}  // namespace gradsync

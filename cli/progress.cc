@@ -1,0 +1,75 @@
+#include "cli/progress.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace gradsync {
+namespace {
+
+constexpr absl::Duration kTerminalPeriod = absl::Milliseconds(100);
+constexpr absl::Duration kPipePeriod = absl::Seconds(5);
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+std::string_view UnitOf(v1::Progress::Phase phase) {
+  if (phase == v1::Progress::PHASE_EVALUATING) return "test batch";
+  return phase == v1::Progress::PHASE_BENCH ? "size" : "step";
+}
+
+}  // namespace
+
+void ProgressPrinter::Begin(std::string_view id, int launch, int launches, absl::Time now) {
+  label_ = launches > 1 ? absl::StrFormat("[%d/%d] %s", launch + 1, launches, id) : id;
+  launch_ = launch;
+  launches_ = launches;
+  began_ = now;
+  if (launch == 0) first_began_ = now;
+  shown_phase_ = v1::Progress::PHASE_UNSPECIFIED;
+  Show("starting", now);
+}
+
+void ProgressPrinter::Update(const v1::Progress& progress, absl::Time now) {
+  const bool opens_phase = progress.phase() != shown_phase_;
+  const bool ends_phase = progress.done() == progress.total();
+  const absl::Duration period = terminal_columns_ > 0 ? kTerminalPeriod : kPipePeriod;
+  if (!opens_phase && !ends_phase && now - shown_ < period) return;
+  shown_phase_ = progress.phase();
+
+  std::string text =
+      absl::StrFormat("%s %d/%d", UnitOf(progress.phase()), progress.done(), progress.total());
+  if (progress.has_loss()) absl::StrAppendFormat(&text, ", loss %.4f", progress.loss());
+  if (progress.samples_per_second() > 0) {
+    absl::StrAppendFormat(&text, ", %.1f samples/s", progress.samples_per_second());
+  }
+  // A bench's sizes differ too much for the first to say how long the last will take.
+  if (progress.done() > 0 && progress.phase() != v1::Progress::PHASE_BENCH) {
+    const absl::Duration left = absl::Seconds(std::ceil(SecondsLeft(progress, now)));
+    if (left > absl::ZeroDuration())
+      absl::StrAppend(&text, ", ", absl::FormatDuration(left), " left");
+  }
+  Show(text, now);
+}
+
+void ProgressPrinter::Clear() {
+  if (terminal_columns_ > 0) out_ << kEraseLine << std::flush;
+}
+
+void ProgressPrinter::Show(std::string_view text, absl::Time now) {
+  shown_ = now;
+  const std::string line = absl::StrCat(label_, ": ", text);
+  // A line that wrapped could not be erased.
+  out_ << (terminal_columns_ > 0 ? absl::StrCat(kEraseLine, line.substr(0, terminal_columns_ - 1))
+                                 : line + "\n")
+       << std::flush;
+}
+
+double ProgressPrinter::SecondsLeft(const v1::Progress& progress, absl::Time now) const {
+  const double in_phase =
+      progress.seconds() / progress.done() * (progress.total() - progress.done());
+  const double per_launch = launch_ > 0 ? absl::ToDoubleSeconds(began_ - first_began_) / launch_
+                                        : absl::ToDoubleSeconds(now - began_) + in_phase;
+  return in_phase + per_launch * (launches_ - launch_ - 1);
+}
+
+}  // namespace gradsync

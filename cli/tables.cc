@@ -1,0 +1,162 @@
+#include "cli/tables.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "cli/text.h"
+
+namespace gradsync {
+namespace {
+
+using v1::Run;
+using Runs = std::vector<const Run*>;
+
+// A column in which every cell is empty is left out.
+struct Column {
+  std::string_view title;
+  std::string (*cell)(const Run&);
+};
+
+std::string Percent(double ratio) {
+  return ratio > 0 ? absl::StrFormat("%.1f%%", 100 * ratio) : "";
+}
+
+std::string Interval(const Run& run) {
+  if (run.efficiency_low() == run.efficiency_high()) return "";
+  return absl::StrFormat("%.1f-%.1f", 100 * run.efficiency_low(), 100 * run.efficiency_high());
+}
+
+std::string PerMachine(const Run& run) {
+  return run.hosts() > run.worker_hosts() ? Percent(run.efficiency_per_machine()) : "";
+}
+
+constexpr auto kStepColumns = std::to_array<Column>({
+    {"step", [](const Run& r) { return FormatSeconds(r.step_seconds()); }},
+    {"samples/s", [](const Run& r) { return absl::StrFormat("%.1f", r.samples_per_second()); }},
+    {"efficiency", [](const Run& r) { return Percent(r.efficiency()); }},
+    {"95% range", Interval},
+    {"/machine", PerMachine},
+    {"exposed", [](const Run& r) { return FormatSeconds(r.exposed_comm_seconds()); }},
+    {"sent", [](const Run& r) { return FormatBytes(r.bytes_sent_per_step()); }},
+});
+
+std::string Gigabytes(double bytes) { return absl::StrFormat("%.3f", bytes / 1e9); }
+
+constexpr auto kBenchColumns = std::to_array<Column>({
+    {"carried by", [](const Run& r) { return r.algorithm(); }},
+    {"time", [](const Run& r) { return FormatSeconds(r.seconds()); }},
+    {"algorithm GB/s", [](const Run& r) { return Gigabytes(r.algorithm_bytes_per_second()); }},
+    {"bus GB/s", [](const Run& r) { return Gigabytes(r.bus_bytes_per_second()); }},
+    {"wrong", [](const Run& r) { return absl::StrCat(r.wrong_elements()); }},
+});
+
+constexpr auto kPlanColumns = std::to_array<Column>({
+    {"mode", [](const Run& r) { return r.mode(); }},
+    {"workers", [](const Run& r) { return absl::StrCat(r.workers()); }},
+    {"servers", [](const Run& r) { return r.config().servers(); }},
+    {"algorithm", [](const Run& r) { return r.algorithm(); }},
+    {"steps",
+     [](const Run& r) { return r.config().steps() > 0 ? absl::StrCat(r.config().steps()) : ""; }},
+    {"launches", [](const Run& r) { return absl::StrCat(r.config().repeats()); }},
+});
+
+// Only runs in the state `shown` get cells.
+std::string Table(const Runs& runs, std::span<const Column> columns, std::string_view shown) {
+  std::vector<std::vector<std::string>> rows = {{"run"}};
+  for (const Run* run : runs) {
+    rows.push_back({run->id()});
+    if (run->status() != shown)
+      rows.back().push_back(run->status() == "failed" ? "failed" : "not run");
+  }
+  for (const Column& column : columns) {
+    const auto has_cell = [&](const Run* r) {
+      return r->status() == shown && !column.cell(*r).empty();
+    };
+    if (std::ranges::none_of(runs, has_cell)) continue;
+    rows[0].emplace_back(column.title);
+    for (size_t i = 0; i < runs.size(); ++i) {
+      if (runs[i]->status() == shown) rows[i + 1].push_back(column.cell(*runs[i]));
+    }
+  }
+  return AlignColumns(rows);
+}
+
+std::string Heading(const v1::Result& result) {
+  const Run& run = result.runs(0);
+  const v1::Job& job = run.config();
+  const std::string work =
+      result.command() == "bench"
+          ? "Push-pull of one float32 tensor"
+          : absl::StrFormat("%s on %s data, batch %d and %s per worker", job.model(), job.data(),
+                            job.batch_size(), Plural(job.threads(), "thread"));
+  return Wrap("", absl::StrFormat("%s, transport %s (%s)", work, run.transport(),
+                                  result.status() == "planned" ? "planned" : run.source()));
+}
+
+std::string TrainingSummary(const Run& run) {
+  std::string text;
+  if (!run.losses().empty()) {
+    absl::StrAppendFormat(&text, "Loss %.4f at the first step and %.4f at step %d.\n",
+                          run.losses(0), *run.losses().rbegin(), run.losses_size());
+  }
+  if (run.has_test_accuracy()) {
+    absl::StrAppendFormat(&text, "Test accuracy %.2f%% on %s.\n", 100 * run.test_accuracy(),
+                          Plural(run.test_samples(), "sample"));
+  }
+  return text;
+}
+
+// Says each failure and warning once, with the runs that it concerns.
+std::string Notes(const Runs& runs) {
+  struct Note {
+    std::string_view lead;
+    std::string_view message;
+    std::vector<std::string_view> ids;
+  };
+  std::vector<Note> notes;
+  const auto add = [&](std::string_view lead, std::string_view message, const Run& run) {
+    auto note = std::ranges::find(notes, message, &Note::message);
+    if (note == notes.end()) note = notes.insert(note, {lead, message});
+    note->ids.push_back(run.id());
+  };
+  for (const Run* run : runs) {
+    if (run->status() == "failed") add("failed: ", run->error(), *run);
+    for (const v1::Warning& warning : run->warnings()) add("warning: ", warning.message(), *run);
+  }
+  std::string text;
+  for (const Note& note : notes) {
+    text += Wrap(note.lead, absl::StrCat(absl::StrJoin(note.ids, ", "), ": ", note.message));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string FormatResult(const v1::Result& result) {
+  Runs runs;
+  if (result.has_baseline()) runs.push_back(&result.baseline());
+  for (const Run& run : result.runs()) runs.push_back(&run);
+
+  std::vector<std::string> paragraphs = {Heading(result)};
+  if (result.status() == "planned") {
+    paragraphs.push_back(Table(runs, kPlanColumns, "planned"));
+  } else if (result.command() == "bench") {
+    paragraphs.push_back(Table(runs, kBenchColumns, "ok"));
+  } else {
+    paragraphs.push_back(Table(runs, kStepColumns, "ok"));
+  }
+  if (result.command() == "train") paragraphs.push_back(TrainingSummary(result.runs(0)));
+  paragraphs.push_back(Notes(runs));
+  for (const v1::Verdict& verdict : result.verdicts())
+    paragraphs.push_back(Wrap("", verdict.reason()));
+  std::erase(paragraphs, "");
+  return absl::StrJoin(paragraphs, "\n");
+}
+
+}  // namespace gradsync
