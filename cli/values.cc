@@ -48,7 +48,7 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 Parsed ParsePath(std::string_view text, const fs::path& base) {
   std::error_code error;
-  const std::string path = fs::absolute(base / text, error).string();
+  std::string path = fs::absolute(base / text, error).string();
   if (error) return Refuse("cannot be resolved: ", error.message());
   if (!utf8_range::IsStructurallyValid(path)) return Refuse("is not a UTF-8 path");
   return path;

@@ -58,7 +58,7 @@ TEST(Statistics, PairingCancelsDrift) {
 }
 
 TEST(Statistics, IntervalsCoverTheTruth) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   std::lognormal_distribution<double> noise(0, 0.1);
   const auto sample = [&](int rounds, double seconds) {
     Rounds result(rounds, std::vector<double>(8));

@@ -37,8 +37,7 @@ class FakeLauncher : public Launcher {
     for (int rank = 0; rank < job.workers(); ++rank) {
       outcome.ranks.push_back(MakeRank(job, rank, script_.seconds(job, launch)));
     }
-    const absl::Status status =
-        script_.amend ? script_.amend(job, launch, outcome) : absl::OkStatus();
+    absl::Status status = script_.amend ? script_.amend(job, launch, outcome) : absl::OkStatus();
     if (!status.ok()) return status;
     return outcome;
   }
