@@ -39,11 +39,10 @@ class MpiCollective final : public Collective {
       call.input.assign(chunk.data.begin(), chunk.data.end());
       input = call.input.data();
     }
-    return MpiStatus(
-        MPI_Iallreduce(input, chunk.data.data(), count,
-                       bits ? MPI_UINT8_T : MpiTypeOf(chunk.header.type), bits ? MPI_BOR : MPI_SUM,
-                       communicator_->get(), &call.request),
-        "MPI_Iallreduce");
+    return MpiStatus(MPI_Iallreduce(input, chunk.data.data(), count,
+                                    bits ? MPI_UINT8_T : MpiTypeOf(chunk.header.type),
+                                    bits ? MPI_BOR : MPI_SUM, communicator_->get(), &call.request),
+                     "MPI_Iallreduce");
   }
 
   absl::StatusOr<std::vector<ChunkId>> Poll() override {

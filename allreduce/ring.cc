@@ -112,10 +112,10 @@ void Ring::FinishIfDone(ChunkId id) {
 }
 
 absl::Status Ring::Unexpected(int peer, const Envelope& envelope) const {
-  return WithChunk(
-      absl::InternalError(absl::StrFormat("rank %d sent rank %d a ring message (kind %d) out of turn",
-                                          peer, context_.rank, envelope.kind)),
-      envelope.chunk.id);
+  return WithChunk(absl::InternalError(
+                       absl::StrFormat("rank %d sent rank %d a ring message (kind %d) out of turn",
+                                       peer, context_.rank, envelope.kind)),
+                   envelope.chunk.id);
 }
 
 }  // namespace gradsync

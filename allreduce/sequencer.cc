@@ -43,8 +43,8 @@ absl::Status Sequencer::Receive(int peer, const Envelope& envelope) {
   if (envelope.kind == kReady && context_.rank == 0) return CountReady(peer, envelope.chunk);
   const auto chunk = active_.find(envelope.chunk.id);
   if (envelope.kind == kLaunch && chunk != active_.end()) return collective_->Launch(chunk->second);
-  return absl::InternalError(absl::StrFormat("rank %d sent rank %d a sequencer message out of turn",
-                                             peer, context_.rank));
+  return absl::InternalError(
+      absl::StrFormat("rank %d sent rank %d a sequencer message out of turn", peer, context_.rank));
 }
 
 absl::Status Sequencer::CountReady(int rank, const ChunkHeader& header) {

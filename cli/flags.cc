@@ -61,9 +61,9 @@ std::vector<Flag> MakeFlags() {
        "machine, else auto)"},
       {"timeout", kJobs | kServer, Duration(), "60s", "How long a peer may stay silent"},
       {"hostfile", kJobs, Path("FILE"), "", "Hosts to run on (default: this machine)"},
-      {"coordinator", kTrain | kBench | kServer, Address(1), "",
+      {"coordinator", kTrain | kBench | kServer, HostAndPort(1), "",
        "Where rank 0 listens, for processes started by hand"},
-      {"listen", kServer, Address(0), "",
+      {"listen", kServer, HostAndPort(0), "",
        "Where workers reach this shard (default: a free port on the way to the coordinator)",
        [](const std::string& value, Request& request) { request.listen = value; }},
 

@@ -52,6 +52,11 @@ absl::Status CheckPlanOfRank(const Plan& plan, const Placement& placement) {
         "list than --sizes, and no --repeats");
   }
   const v1::Job& job = plan.jobs[0];
+  if (DedicatedServers(job) > 0 && job.coordinator().empty()) {
+    return absl::InvalidArgumentError(
+        "dedicated servers need --coordinator HOST:PORT, an address of rank 0; start each with "
+        "'gradsync server' and the same flag");
+  }
   if (placement.has_mpi || placement.workers == 1) return absl::OkStatus();
   if (job.mode() == "allreduce") {
     return absl::InvalidArgumentError(

@@ -24,11 +24,13 @@
 #include "cli/own_rank.h"
 #include "cli/text.h"
 #include "cluster/internal_commands.h"
+#include "cluster/programs.h"
 #include "compare/machine.h"
 #include "core/status_macros.h"
 #include "runtime/placement.h"
 #include "runtime/server.h"
 #include "worker/data/dataset.h"
+#include "worker/job_options.h"
 
 namespace gradsync {
 namespace {
@@ -62,7 +64,7 @@ absl::Status Serve(const Request& request) {
   return RunServer({
       .coordinator = job.coordinator(),
       .listen = request.listen,
-      .timeout = absl::Seconds(job.timeout().seconds()) + absl::Nanoseconds(job.timeout().nanos()),
+      .timeout = OptionsOf(job).timeout,
   });
 }
 

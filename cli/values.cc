@@ -148,7 +148,7 @@ ValueType Duration() { return {"TIME", ParseDuration}; }
 
 ValueType TensorSize() { return {"SIZE", ParseSize}; }
 
-ValueType Address(int least_port) {
+ValueType HostAndPort(int least_port) {
   return {"HOST:PORT", [=](std::string_view text, const fs::path&) -> Parsed {
             const size_t colon = text.rfind(':');
             int port = 0;

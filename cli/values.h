@@ -33,7 +33,7 @@ ValueType CountOr(std::string_view word, uint64_t most);
 ValueType Real(double below);  // From 0.
 ValueType Duration();
 ValueType TensorSize();
-ValueType Address(int least_port);
+ValueType HostAndPort(int least_port);
 ValueType Path(std::string placeholder);
 ValueType FolderOr(std::string_view word);
 

@@ -39,7 +39,8 @@ absl::StatusOr<v1::HostFacts> FactsOfThisHost(const v1::Job& job) {
     if (!file) return absl::NotFoundError(absl::StrCat(path, " is missing"));
     programs << file.rdbuf();
   }
-  facts.set_programs_digest(absl::StrCat(XXH3_64bits(programs.view().data(), programs.view().size())));
+  facts.set_programs_digest(
+      absl::StrCat(XXH3_64bits(programs.view().data(), programs.view().size())));
   if (const ModelInfo* model = FindModel(job.model()); model != nullptr && !job.data().empty()) {
     ASSIGN_OR_RETURN(const auto dataset, OpenDataset(job.data(), *model, job.seed()));
     facts.set_data_fingerprint(dataset->fingerprint());
@@ -60,16 +61,16 @@ struct Inquiry {
 absl::StatusOr<Inquiry> Ask(const Host& host, v1::Job job) {
   if (host.server) job.clear_data();
   ASSIGN_OR_RETURN(auto output, OutputPipe::Open());
-  ASSIGN_OR_RETURN(
-      auto process,
-      Process::Start({.arguments = OnHost(host.name, {ProgramPath(), "internal", "inspect", ToWord(job)}),
-                      .output_fd = output->write_fd()}));
+  ASSIGN_OR_RETURN(auto process,
+                   Process::Start({.arguments = OnHost(host.name, {ProgramPath(), "internal",
+                                                                   "inspect", ToWord(job)}),
+                                   .output_fd = output->write_fd()}));
   return Inquiry{&host, std::move(output), std::move(process)};
 }
 
 absl::StatusOr<v1::HostFacts> AnswerTo(const Inquiry& inquiry, absl::Time deadline) {
   std::string text;
-  std::optional<ExitStatus> exit;
+  std::optional<ProcessExit> exit;
   while (!exit) {
     if (Now() > deadline) return absl::DeadlineExceededError("it did not answer in time");
     exit = inquiry.process->WaitFor(absl::Milliseconds(20));
@@ -92,8 +93,9 @@ absl::Status Compare(const v1::HostFacts& theirs, const v1::HostFacts& ours, boo
         absl::StrFormat("it has gradsync %s, but this is %s", theirs.version(), ours.version()));
   }
   if (theirs.programs_digest() != ours.programs_digest()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "it has another build of gradsync: copy %s and %s there", ProgramPath(), TorchProgramPath()));
+    return absl::FailedPreconditionError(
+        absl::StrFormat("it has another build of gradsync: copy %s and %s there", ProgramPath(),
+                        TorchProgramPath()));
   }
   if (needs_data && theirs.data_fingerprint() != ours.data_fingerprint()) {
     return absl::FailedPreconditionError(

@@ -38,7 +38,7 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
     return 0;
   }
   if (command == "supervise" && FromWord(arguments.back(), launch)) {
-    ASSIGN_OR_RETURN(const ExitStatus exit, Supervise(launch));
+    ASSIGN_OR_RETURN(const ProcessExit exit, Supervise(launch));
     return exit.ok() ? 0 : 1;
   }
   if (command == "server" && FromWord(arguments.back(), launch)) {

@@ -24,7 +24,7 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares) {
     const std::string& host = shares[i].host;
     slots[i] = absl::StrCat(IsThisHost(host) ? "localhost" : host, ":", shares[i].workers.size());
   }
-  Command command;
+  ProcessSpec command;
   command.arguments = {
       GRADSYNC_MPIRUN, "-n", absl::StrCat(launch.assignment().job().workers()),  //
       "--host", absl::StrJoin(slots, ","), "--map-by", "slot",

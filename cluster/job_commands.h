@@ -13,7 +13,7 @@ namespace gradsync {
 // Something that a launcher starts on its own machine.
 struct Starter {
   std::string name;  // For errors that come before the coordinator has heard of it.
-  Command command;
+  ProcessSpec command;
 };
 
 // The commands that start a job's processes, each under a supervisor: one mpirun where the workers

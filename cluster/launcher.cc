@@ -45,9 +45,10 @@ class HostLauncher final : public Launcher {
     };
     const Options options = OptionsOf(job);
     const std::string host = AddressFor(shares);
-    ASSIGN_OR_RETURN(const std::unique_ptr<Coordinator> coordinator,
-                     Coordinator::Start({IsHostName(host) ? "::" : host},
-                                        {job.workers(), options.servers, options.timeout}, on_report));
+    ASSIGN_OR_RETURN(
+        const std::unique_ptr<Coordinator> coordinator,
+        Coordinator::Start({IsHostName(host) ? "::" : host},
+                           {job.workers(), options.servers, options.timeout}, on_report));
     const Address address{host, coordinator->address().port};
     RETURN_IF_ERROR(RunToEnd(StartersOf(assignment, shares, address.ToString()), *coordinator));
 
@@ -68,8 +69,8 @@ class HostLauncher final : public Launcher {
 
  private:
   absl::StatusOr<std::vector<HostShare>> SharesOf(const v1::Job& job) const {
-    return LayOut(hosts_.empty() ? std::vector{Host{"localhost", job.workers()}} : hosts_,
-                  job.workers(), OptionsOf(job).servers);
+    const std::vector<Host> here = {{"localhost", job.workers()}};
+    return LayOut(hosts_.empty() ? here : hosts_, job.workers(), OptionsOf(job).servers);
   }
 
   // Where these hosts find this machine.

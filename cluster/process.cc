@@ -32,7 +32,7 @@ std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string
 }
 
 // Runs between fork and exec in a program with threads, so it may not allocate or lock.
-[[noreturn]] void BecomeChild(const Command& command, char* const* arguments,
+[[noreturn]] void BecomeChild(const ProcessSpec& command, char* const* arguments,
                               char* const* environment, pid_t parent, int error_fd) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, command.orphan_signal);
@@ -61,12 +61,12 @@ std::vector<char*> CStrings(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-std::string ExitStatus::ToString() const {
+std::string ProcessExit::ToString() const {
   return signal != 0 ? absl::StrFormat("was killed by signal %d (%s)", signal, strsignal(signal))
                      : absl::StrFormat("exited with status %d", code);
 }
 
-absl::StatusOr<std::unique_ptr<Process>> Process::Start(const Command& command) {
+absl::StatusOr<std::unique_ptr<Process>> Process::Start(const ProcessSpec& command) {
   const auto failure = [&](int error) {
     return absl::ErrnoToStatus(error, absl::StrCat("cannot start ", command.arguments.front()));
   };
@@ -99,7 +99,7 @@ void Process::Signal(int signal) {
   if (!exit_) kill(-pid_, signal);
 }
 
-std::optional<ExitStatus> Process::WaitFor(absl::Duration timeout) {
+std::optional<ProcessExit> Process::WaitFor(absl::Duration timeout) {
   for (const absl::Time deadline = Now() + timeout;; absl::SleepFor(absl::Milliseconds(2))) {
     MutexLock lock(mutex_);
     int status = 0;
@@ -113,9 +113,9 @@ std::optional<ExitStatus> Process::WaitFor(absl::Duration timeout) {
   }
 }
 
-ExitStatus Process::Wait() {
+ProcessExit Process::Wait() {
   while (true) {
-    if (const std::optional<ExitStatus> exit = WaitFor(absl::ZeroDuration())) return *exit;
+    if (const std::optional<ProcessExit> exit = WaitFor(absl::ZeroDuration())) return *exit;
     siginfo_t info;
     waitid(P_PID, pid_, &info, WEXITED | WNOWAIT);
   }

@@ -17,7 +17,7 @@
 
 namespace gradsync {
 
-struct Command {
+struct ProcessSpec {
   std::vector<std::string> arguments;              // The first is looked up on PATH.
   std::map<std::string, std::string> environment;  // Added to ours.
   std::vector<int> cpus;                           // To pin it to, if any.
@@ -29,7 +29,7 @@ struct Command {
 // The null-terminated list that exec takes. It points into `strings`.
 std::vector<char*> CStrings(const std::vector<std::string>& strings);
 
-struct ExitStatus {
+struct ProcessExit {
   int code = 0;
   int signal = 0;  // 0 if it exited by itself.
   int64_t peak_rss_bytes = 0;
@@ -42,7 +42,7 @@ struct ExitStatus {
 // reaches it only through us. Thread-safe.
 class Process {
  public:
-  static absl::StatusOr<std::unique_ptr<Process>> Start(const Command& command);
+  static absl::StatusOr<std::unique_ptr<Process>> Start(const ProcessSpec& command);
 
   // Kills the process if it still runs.
   ~Process();
@@ -53,15 +53,15 @@ class Process {
   void Signal(int signal);
 
   // Nothing if it still runs after `timeout`.
-  std::optional<ExitStatus> WaitFor(absl::Duration timeout);
-  ExitStatus Wait();
+  std::optional<ProcessExit> WaitFor(absl::Duration timeout);
+  ProcessExit Wait();
 
  private:
   explicit Process(pid_t pid) : pid_(pid) {}
 
   const pid_t pid_;
   Mutex mutex_;  // Keeps a signal from reaching a process that has reused the id.
-  std::optional<ExitStatus> exit_ ABSL_GUARDED_BY(mutex_);
+  std::optional<ProcessExit> exit_ ABSL_GUARDED_BY(mutex_);
 };
 
 // A pipe that collects what child processes print.

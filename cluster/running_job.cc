@@ -45,7 +45,7 @@ class RunningJob {
   absl::Status StartAll() {
     for (const Starter& starter : starters_) {
       RETURN_IF_ERROR(CheckNotCancelled());
-      Command command = starter.command;
+      ProcessSpec command = starter.command;
       command.output_fd = output_.write_fd();
       ASSIGN_OR_RETURN(auto process, Process::Start(command));
       processes_.push_back(std::move(process));
@@ -72,7 +72,7 @@ class RunningJob {
 
   absl::Status FirstExit(bool failed_only) {
     for (size_t i = 0; i < processes_.size(); ++i) {
-      const std::optional<ExitStatus> exit = processes_[i]->WaitFor(absl::ZeroDuration());
+      const std::optional<ProcessExit> exit = processes_[i]->WaitFor(absl::ZeroDuration());
       if (exit && !(failed_only && exit->ok())) {
         return absl::AbortedError(absl::StrCat(starters_[i].name, " ", exit->ToString()));
       }
@@ -100,7 +100,7 @@ class RunningJob {
 }  // namespace
 
 void CancelJobsOnSignal() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int signal) { stop_signal = signal; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);

@@ -34,37 +34,38 @@ absl::Status TakePlaceFromMpirun(v1::Launch& launch) {
   return absl::OkStatus();
 }
 
-Command ChildOf(const v1::Launch& launch) {
+ProcessSpec ChildOf(const v1::Launch& launch) {
   const v1::Job& job = launch.assignment().job();
-  const bool computes = !launch.server() && launch.assignment().task() != v1::Assignment::TASK_BENCH;
+  const bool computes =
+      !launch.server() && launch.assignment().task() != v1::Assignment::TASK_BENCH;
   const int threads = std::max(1, job.threads());
-  return {
-      // The index is there for people who read `ps`.
-      .arguments = {computes ? TorchProgramPath() : ProgramPath(), "internal",
-                    launch.server() ? "server" : "worker", absl::StrCat(launch.index()),
-                    ToWord(launch)},
-      .environment = {{kLauncherVariable, launch.coordinator()},
-                      {"RANK", absl::StrCat(launch.index())},
-                      {"WORLD_SIZE", absl::StrCat(job.workers())},
-                      {"OMP_NUM_THREADS", absl::StrCat(threads)}},
-      .cpus = CpusFor(AllowedCores(), launch.host_workers(), threads, launch.host_servers(),
-                      launch.index_on_host())};
+  return {// The index is there for people who read `ps`.
+          .arguments = {computes ? TorchProgramPath() : ProgramPath(), "internal",
+                        launch.server() ? "server" : "worker", absl::StrCat(launch.index()),
+                        ToWord(launch)},
+          .environment = {{kLauncherVariable, launch.coordinator()},
+                          {"RANK", absl::StrCat(launch.index())},
+                          {"WORLD_SIZE", absl::StrCat(job.workers())},
+                          {"OMP_NUM_THREADS", absl::StrCat(threads)}},
+          .cpus = CpusFor(AllowedCores(), launch.host_workers(), threads, launch.host_servers(),
+                          launch.index_on_host())};
 }
 
 }  // namespace
 
-absl::StatusOr<ExitStatus> Supervise(v1::Launch launch) {
+absl::StatusOr<ProcessExit> Supervise(v1::Launch launch) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (!launch.has_index()) RETURN_IF_ERROR(TakePlaceFromMpirun(launch));
   ASSIGN_OR_RETURN(const Address coordinator, ParseAddress(launch.coordinator()));
   ASSIGN_OR_RETURN(const std::unique_ptr<Process> child, Process::Start(ChildOf(launch)));
-  ASSIGN_OR_RETURN(const std::shared_ptr<Member> member,
-                   Member::Join({.coordinator = coordinator,
-                                 .server = launch.server(),
-                                 .index = launch.index(),
-                                 .supervised_pid = child->pid(),
-                                 .on_failure = [&](const absl::Status&) { child->Signal(SIGKILL); }}));
-  const ExitStatus exit = child->Wait();
+  ASSIGN_OR_RETURN(
+      const std::shared_ptr<Member> member,
+      Member::Join({.coordinator = coordinator,
+                    .server = launch.server(),
+                    .index = launch.index(),
+                    .supervised_pid = child->pid(),
+                    .on_failure = [&](const absl::Status&) { child->Signal(SIGKILL); }}));
+  const ProcessExit exit = child->Wait();
   v1::ToCoordinator message;
   message.mutable_exit()->set_code(exit.code);
   message.mutable_exit()->set_signal(exit.signal);

@@ -125,7 +125,8 @@ std::vector<v1::Exit> JobState::ServerExits() const {
 }
 
 absl::Status JobState::Admit(Connection from, const v1::Hello& hello) {
-  if (outcome_) return outcome_->ok() ? absl::FailedPreconditionError("the job is over") : *outcome_;
+  if (outcome_)
+    return outcome_->ok() ? absl::FailedPreconditionError("the job is over") : *outcome_;
   if (hello.version() != Version()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "this is gradsync %s, but the coordinator is gradsync %s", hello.version(), Version()));
@@ -136,8 +137,8 @@ absl::Status JobState::Admit(Connection from, const v1::Hello& hello) {
   while (!hello.has_index() && index < count && members_[first + index].joined) ++index;
   if (index < 0 || index >= count) {
     const char* role = hello.server() ? "dedicated server" : "worker";
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "the job has no place for %s %d: it has %d in all", role, index, count));
+    return absl::FailedPreconditionError(
+        absl::StrFormat("the job has no place for %s %d: it has %d in all", role, index, count));
   }
   Member& member = members_[first + index];
   if (member.joined && !hello.supervisor()) {
@@ -182,8 +183,8 @@ absl::Status JobState::CompareClaims(int rank) const {
   const auto [a, b] = std::mismatch(ours.begin(), ours.end(), theirs.begin(), theirs.end());
   if (a == ours.end() && b == theirs.end()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
-      "the ranks disagree: rank 0 has %s, but rank %d has %s", a == ours.end() ? "nothing more" : *a,
-      rank, b == theirs.end() ? "nothing more" : *b));
+      "the ranks disagree: rank 0 has %s, but rank %d has %s",
+      a == ours.end() ? "nothing more" : *a, rank, b == theirs.end() ? "nothing more" : *b));
 }
 
 void JobState::SendRosters() {
@@ -231,7 +232,8 @@ absl::Status JobState::DeathOf(int member) const {
   const std::optional<v1::Exit>& exit = members_[member].exit;
   std::string how = "died or lost its connection";
   if (exit && exit->signal() != 0) {
-    how = absl::StrFormat("was killed by signal %d (%s)", exit->signal(), strsignal(exit->signal()));
+    how =
+        absl::StrFormat("was killed by signal %d (%s)", exit->signal(), strsignal(exit->signal()));
   } else if (exit) {
     how = absl::StrFormat("exited with status %d before the job's end", exit->code());
   }

@@ -74,7 +74,8 @@ class GrpcMember final : public Member,
     MutexLock lock(listener_mutex_);
     listener_ = listener;
     if (listener_ == nullptr) return;
-    for (const v1::Departure& left : departures_) listener_->OnPeerLeft(left.rank(), left.operations());
+    for (const v1::Departure& left : departures_)
+      listener_->OnPeerLeft(left.rank(), left.operations());
     if (!told_failure_.ok()) listener_->OnJobFailed(told_failure_);
   }
 

@@ -90,8 +90,8 @@ Ticket Engine::Broadcast(std::string_view key, TensorView tensor, int root) {
 }
 
 Ticket Engine::PushPull(std::string_view key, TensorView tensor, Reduce reduce) {
-  return Submit(key,
-                {.tensor = std::move(tensor), .op = reduce == Reduce::kMean ? Op::kMean : Op::kSum});
+  return Submit(
+      key, {.tensor = std::move(tensor), .op = reduce == Reduce::kMean ? Op::kMean : Op::kSum});
 }
 
 Ticket Engine::Barrier() {
@@ -127,7 +127,7 @@ int64_t Engine::BytesSent(std::string_view key) const {
 std::string_view Engine::AlgorithmOf(std::string_view key) const {
   MutexLock lock(mutex_);
   const KeyPlace place = keys_.at(key);
-  const Plan& plan = groups_.at(place.group).plan();
+  const ChunkPlan& plan = groups_.at(place.group).plan();
   const std::vector<int>& chunks = plan.reduce_chunks[place.index];
   return chunks.empty() ? "none" : backend_->AlgorithmFor(plan.chunks[chunks.front()].bytes);
 }

@@ -33,7 +33,8 @@ void Combine(const uint8_t* HWY_RESTRICT addend, uint8_t* HWY_RESTRICT sum, size
     const auto a = whole ? hn::LoadU(raw, sum + i) : hn::LoadN(raw, sum + i, count);
     const auto b = whole ? hn::LoadU(raw, addend + i) : hn::LoadN(raw, addend + i, count);
     const auto result =
-        kOr ? hn::Or(a, b) : hn::BitCast(raw, hn::Add(hn::BitCast(typed, a), hn::BitCast(typed, b)));
+        kOr ? hn::Or(a, b)
+            : hn::BitCast(raw, hn::Add(hn::BitCast(typed, a), hn::BitCast(typed, b)));
     if (whole) {
       hn::StoreU(result, raw, sum + i);
     } else {

@@ -14,7 +14,7 @@ KeyGroup::KeyGroup(uint32_t id, std::vector<TensorSpec> specs, const ChunkPolicy
                    int workers)
     : id_(id),
       specs_(std::move(specs)),
-      plan_(MakePlan(specs_, policy, static_cast<int>(id % policy.owners))),
+      plan_(MakeChunkPlan(specs_, policy, static_cast<int>(id % policy.owners))),
       workers_(workers),
       keys_(specs_.size()),
       chunks_(plan_.chunks.size()) {}

@@ -31,7 +31,7 @@ class KeyGroup {
   KeyGroup(uint32_t id, std::vector<TensorSpec> specs, const ChunkPolicy& policy, int workers);
 
   const std::vector<TensorSpec>& specs() const { return specs_; }
-  const Plan& plan() const { return plan_; }
+  const ChunkPlan& plan() const { return plan_; }
 
   // Payload that has left this process for the group's finished chunks.
   int64_t bytes_sent() const { return bytes_sent_; }
@@ -67,7 +67,7 @@ class KeyGroup {
 
   const uint32_t id_;
   const std::vector<TensorSpec> specs_;
-  const Plan plan_;
+  const ChunkPlan plan_;
   const int workers_;
   std::vector<KeyState> keys_;
   std::vector<ChunkState> chunks_;

@@ -38,13 +38,13 @@ int64_t PieceBytes(int64_t bytes, const ChunkPolicy& policy) {
   return std::min(aligned, policy.chunk_bytes);
 }
 
-int AddChunk(Plan& plan, DataType type, Segment segment) {
+int AddChunk(ChunkPlan& plan, DataType type, Segment segment) {
   plan.chunks.push_back({.segments = {segment}, .type = type, .bytes = segment.bytes});
   return static_cast<int>(plan.chunks.size()) - 1;
 }
 
 // In order of urgency, so that any run of chunks is balanced and not only the whole.
-void AssignOwners(Plan& plan, int owners, int first_owner) {
+void AssignOwners(ChunkPlan& plan, int owners, int first_owner) {
   using Load = std::pair<int64_t, int>;  // Bytes so far, and the owner counted from the first.
   std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
   for (int i = 0; i < owners; ++i) lightest.emplace(0, i);
@@ -85,12 +85,13 @@ int64_t ElementsOf(const TensorSpec& spec) {
 
 int64_t BytesOf(const TensorSpec& spec) { return ElementsOf(spec) * SizeOf(spec.type); }
 
-Plan MakePlan(std::span<const TensorSpec> specs, const ChunkPolicy& policy, int first_owner) {
+ChunkPlan MakeChunkPlan(std::span<const TensorSpec> specs, const ChunkPolicy& policy,
+                        int first_owner) {
   std::vector<int> order(specs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater<>(), [&](int i) { return specs[i].urgency; });
 
-  Plan plan;
+  ChunkPlan plan;
   plan.reduce_chunks.resize(specs.size());
   // For each type, the chunk that small tensors join. It is as urgent as its first member.
   std::array<std::optional<int>, kDataTypes.size()> open;

@@ -33,7 +33,7 @@ struct PlannedChunk {
 };
 
 // The chunks of one group of keys.
-struct Plan {
+struct ChunkPlan {
   std::vector<PlannedChunk> chunks;  // The most urgent first.
   // For each tensor, the chunks that carry its PushPull and its Broadcast. They differ only for a
   // fused tensor, which has a chunk of its own to be broadcast in.
@@ -52,7 +52,8 @@ int64_t BytesOf(const TensorSpec& spec);
 // share of each large tensor and of the whole, to within one chunk. Ties go to `first_owner` and
 // those after it, which spreads many small groups too. A pure function, so ranks that agree on
 // the arguments agree on the plan.
-Plan MakePlan(std::span<const TensorSpec> specs, const ChunkPolicy& policy, int first_owner);
+ChunkPlan MakeChunkPlan(std::span<const TensorSpec> specs, const ChunkPolicy& policy,
+                        int first_owner);
 
 }  // namespace gradsync
 

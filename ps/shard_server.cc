@@ -44,9 +44,10 @@ class WorkerStream final : public grpc::ServerGenericBidiReactor {
         !absl::SimpleAtoi({rank->second.data(), rank->second.size()}, &rank_)) {
       return absl::InvalidArgumentError("the stream does not name its rank");
     }
-    return server_.Connect(rank_, [stream = self_](const ChunkHeader& header, const Buffer& result) {
-      stream->Send(header, result);
-    });
+    return server_.Connect(rank_,
+                           [stream = self_](const ChunkHeader& header, const Buffer& result) {
+                             stream->Send(header, result);
+                           });
   }
 
   void Send(const ChunkHeader& header, const Buffer& result) {

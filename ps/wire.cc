@@ -42,16 +42,18 @@ grpc::ByteBuffer EncodeChunk(const ChunkHeader& header, std::span<const std::byt
   end = CodedOutputStream::WriteVarint32ToArray(payload.size(), end);
 
   using Holder = std::shared_ptr<void>;
-  const std::array slices = {
-      grpc::Slice(prefix.data(), end - prefix.data()),
-      grpc::Slice(const_cast<std::byte*>(payload.data()), payload.size(),
-                  [](void* holder) { delete static_cast<Holder*>(holder); },
-                  new Holder(std::move(keep_alive)))};
+  const std::array slices = {grpc::Slice(prefix.data(), end - prefix.data()),
+                             grpc::Slice(
+                                 const_cast<std::byte*>(payload.data()), payload.size(),
+                                 [](void* holder) { delete static_cast<Holder*>(holder); },
+                                 new Holder(std::move(keep_alive)))};
   return {slices.data(), slices.size()};
 }
 
 absl::StatusOr<DecodedChunk> DecodeChunk(const grpc::ByteBuffer& message) {
-  const auto malformed = [] { return absl::InvalidArgumentError("a chunk's message is malformed"); };
+  const auto malformed = [] {
+    return absl::InvalidArgumentError("a chunk's message is malformed");
+  };
   DecodedChunk chunk;
   if (!message.Dump(&chunk.slices).ok()) return malformed();
 

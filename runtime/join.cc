@@ -33,7 +33,8 @@ absl::Status Validate(const Options& options) {
     return absl::InvalidArgumentError(
         "chunk_bytes must be a multiple of 8 up to 256 MiB, and window_bytes not negative");
   }
-  return options.coordinator.empty() ? absl::OkStatus() : ParseAddress(options.coordinator).status();
+  return options.coordinator.empty() ? absl::OkStatus()
+                                     : ParseAddress(options.coordinator).status();
 }
 
 // Where this process stands, once it is clear that it can find the others from there.
@@ -85,10 +86,10 @@ class Joiner {
       member_->Fail(backend.status());
       return member_->WaitForEnd();
     }
-    return Joined{member_,
-                  std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend),
-                                           member_),
-                  roster_.machine_cpus()};
+    return Joined{
+        member_,
+        std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend), member_),
+        roster_.machine_cpus()};
   }
 
  private:
@@ -193,8 +194,6 @@ class Joiner {
 };
 
 }  // namespace
-
-absl::Status CheckJoinable(const Options& options) { return Place(options).status(); }
 
 absl::StatusOr<Joined> JoinJob(const Options& options, JoinHooks hooks) {
   ASSIGN_OR_RETURN(const Placement placement, Place(options));

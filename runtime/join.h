@@ -26,9 +26,6 @@ struct Joined {
   int machine_cpus = 0;  // That the job may use on this machine.
 };
 
-// What is wrong with these options in this environment, as far as one process can tell alone.
-absl::Status CheckJoinable(const Options& options);
-
 // KVStore::Create, with what gradsync's own workers need beyond the public interface.
 absl::StatusOr<Joined> JoinJob(const Options& options, JoinHooks hooks);
 

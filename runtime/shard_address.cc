@@ -16,8 +16,7 @@ absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const Addre
   ASSIGN_OR_RETURN(const std::string route, LocalAddressToward(coordinator));
   // The coordinator's name may resolve to loopback on its own host alone. Then no address of ours
   // is known to work, and workers use that name as they do for the coordinator.
-  const bool by_name =
-      IsLoopback(route) && IsHostName(coordinator.host);
+  const bool by_name = IsLoopback(route) && IsHostName(coordinator.host);
   if (!listen) listen = {by_name ? "::" : route};
   ASSIGN_OR_RETURN(std::unique_ptr<ShardServer> shard, ShardServer::Start(workers, *listen));
   Address address = shard->address();

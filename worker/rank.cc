@@ -47,8 +47,6 @@ absl::StatusOr<v1::RankResult> Work(const v1::Assignment& assignment,
 
 }  // namespace
 
-absl::Status CheckRank(const v1::Job& job) { return CheckJoinable(OptionsOf(job)); }
-
 absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& make_workload,
                      const RankHooks& hooks) {
   ASSIGN_OR_RETURN(Joined joined,

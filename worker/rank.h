@@ -20,9 +20,6 @@ struct RankHooks {
   std::function<void(const absl::Status&)> on_failure;
 };
 
-// InvalidArgument if this process, as it was started, could not find the other ranks of `job`.
-absl::Status CheckRank(const v1::Job& job);
-
 // Does one worker's part of `assignment`, as the rank that the environment says this process is.
 // When it succeeds on the coordinator, every rank's result has been reported.
 absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& make_workload,

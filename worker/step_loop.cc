@@ -50,7 +50,8 @@ absl::StatusOr<StepLoop::Timing> StepLoop::Step(double learning_rate) {
   ASSIGN_OR_RETURN(const double loss, Backward());
   RETURN_IF_ERROR(CollectLoss());
   *loss_ = loss;
-  pending_loss_ = store_.PushPull(kLossKey, ViewOf(std::span(loss_.get(), 1), loss_), Reduce::kMean);
+  pending_loss_ =
+      store_.PushPull(kLossKey, ViewOf(std::span(loss_.get(), 1), loss_), Reduce::kMean);
   if (overlap_ != Overlap::kFull) RETURN_IF_ERROR(UpdateAll());
   return Timing{SecondsSince(start), exposed_seconds_};
 }
@@ -84,7 +85,8 @@ absl::Status StepLoop::UpdateIfPending(int stage) {
 }
 
 absl::Status StepLoop::UpdateAll() {
-  for (int stage = 0; stage < std::ssize(pending_); ++stage) RETURN_IF_ERROR(UpdateIfPending(stage));
+  for (int stage = 0; stage < std::ssize(pending_); ++stage)
+    RETURN_IF_ERROR(UpdateIfPending(stage));
   return absl::OkStatus();
 }
 

@@ -16,7 +16,8 @@ namespace gradsync {
 
 using ProgressSink = std::function<void(const v1::Progress&)>;
 
-inline v1::Progress ProgressOf(v1::Progress::Phase phase, int64_t done, int64_t total, absl::Time start) {
+inline v1::Progress ProgressOf(v1::Progress::Phase phase, int64_t done, int64_t total,
+                               absl::Time start) {
   v1::Progress progress;
   progress.set_phase(phase);
   progress.set_done(done);

@@ -68,7 +68,8 @@ absl::Status Evaluate(Workload& workload, KVStore& store, const ProgressSink& re
   ASSIGN_OR_RETURN(const Evaluation own, workload.Evaluate([&](int64_t done, int64_t total) {
     report(ProgressOf(v1::Progress::PHASE_EVALUATING, done, total, start));
   }));
-  const auto counts = std::make_shared<std::array<int64_t, 2>>(std::array{own.correct, own.samples});
+  const auto counts =
+      std::make_shared<std::array<int64_t, 2>>(std::array{own.correct, own.samples});
   RETURN_IF_ERROR(ReduceOnce({{{"(evaluation)", {2}, DataType::kInt64}, ViewOf(*counts, counts)}},
                              Reduce::kSum, store));
   const auto [correct, samples] = *counts;

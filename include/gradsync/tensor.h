@@ -52,10 +52,11 @@ struct TensorView {
 template <std::ranges::contiguous_range Range>
   requires std::ranges::borrowed_range<Range>
 TensorView ViewOf(Range&& values, std::shared_ptr<void> owner = nullptr) {
-  return {.data = std::ranges::data(values),
-          .elements = static_cast<int64_t>(std::ranges::size(values)),
-          .type = DataTypeOf<std::ranges::range_value_t<Range>>(),
-          .owner = std::move(owner)};
+  TensorView view{.data = std::ranges::data(values),
+                  .elements = static_cast<int64_t>(std::ranges::size(values)),
+                  .type = DataTypeOf<std::ranges::range_value_t<Range>>()};
+  view.owner = std::move(owner);
+  return view;
 }
 
 }  // namespace gradsync

@@ -1,0 +1,1 @@
+gradsync_test(allreduce_test SOURCES protocols_test.cc DEPS gradsync_allreduce)

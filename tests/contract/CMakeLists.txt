@@ -1,0 +1,43 @@
+# One suite, linked with a harness for each backend.
+add_library(contract_suite OBJECT failure_suite.cc results_suite.cc)
+target_compile_options(contract_suite PRIVATE -O0)
+target_link_libraries(contract_suite PUBLIC gradsync_core GTest::gmock)
+
+gradsync_test_program(contract_memory SOURCES memory_harness.cc
+  DEPS contract_suite gradsync_allreduce)
+add_test(NAME Contract.RingOverMemory COMMAND contract_memory --gtest_brief=1)
+if(GRADSYNC_SANITIZER STREQUAL "thread")
+  return()
+endif()
+
+gradsync_test_program(contract_ps SOURCES ps_harness.cc DEPS contract_suite gradsync_runtime)
+add_test(NAME Contract.Ps COMMAND contract_ps --gtest_brief=1)
+
+gradsync_test_program(contract_mpi SOURCES mpi_harness.cc DEPS contract_suite gradsync_runtime)
+
+function(add_mpi_test name algorithm transport ranks filter)
+  add_test(NAME ${name}
+    COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none
+            ${ARGN} -n ${ranks} $<TARGET_FILE:contract_mpi> --gtest_brief=1 --gtest_filter=${filter})
+  # Open MPI does not free what it allocates.
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "ALGORITHM=${algorithm};TRANSPORT=${transport};LSAN_OPTIONS=detect_leaks=0")
+endfunction()
+
+# `auto` uses both algorithms from 6 ranks up.
+foreach(job ring,auto,2 ring,tcp,3 ring,auto,5 mpi,tcp,2 mpi,auto,3 mpi,auto,4 auto,auto,7)
+  string(REPLACE "," ";" arguments ${job})
+  string(REPLACE "," "." name ${job})
+  add_mpi_test(Contract.Mpi.${name} ${arguments} -Failure.*)
+endforeach()
+
+set(suite ${CMAKE_CURRENT_SOURCE_DIR}/failure_suite.cc)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suite})
+file(STRINGS ${suite} failures REGEX "^TEST")
+list(TRANSFORM failures REPLACE "TEST.Failure, ([A-Za-z]+).*" "\\1")
+foreach(failure IN LISTS failures)
+  foreach(algorithm ring mpi)
+    add_mpi_test(Failure.Mpi.${algorithm}.${failure} ${algorithm} auto 3 Failure.${failure}
+      --prtemca prte_allowed_exit_without_sync 1)
+  endforeach()
+endforeach()

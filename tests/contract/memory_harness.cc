@@ -1,0 +1,120 @@
+// The ring between threads, with neither gRPC nor MPI.
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "allreduce/allreduce_backend.h"
+#include "core/engine.h"
+#include "tests/contract/harness.h"
+#include "transport/memory_network.h"
+
+namespace gradsync {
+namespace {
+
+// What the ranks' links share. A thread of its own tells them news, as a coordinator would.
+struct Meeting {
+  explicit Meeting(int workers) : claims(workers), listeners(workers) {}
+
+  Mutex mutex;
+  CondVar changed;
+  std::vector<std::string> claims;
+  int claimed = 0;
+  int agreements = 0;
+  absl::Status agreed;
+  int left = 0;
+  std::optional<absl::Status> end;
+
+  std::vector<JobLink::Listener*> listeners;  // The messenger's.
+  ProgressThread messenger;
+};
+
+class MemoryLink final : public JobLink {
+ public:
+  MemoryLink(Meeting& meeting, int rank) : meeting_(meeting), rank_(rank) {}
+
+  void SetListener(Listener* listener) override {
+    meeting_.messenger.Call([&] { meeting_.listeners[rank_] = listener; });
+  }
+
+  absl::Status Agree(const std::vector<std::string>& claims) override {
+    MutexLock lock(meeting_.mutex);
+    const int agreement = meeting_.agreements;
+    meeting_.claims[rank_] = absl::StrJoin(claims, ", ");
+    if (++meeting_.claimed == std::ssize(meeting_.claims)) Settle();
+    while (meeting_.agreements == agreement && !meeting_.end) meeting_.changed.Wait(meeting_.mutex);
+    return meeting_.agreements == agreement ? *meeting_.end : meeting_.agreed;
+  }
+
+  void Fail(const absl::Status& status) override {
+    MutexLock lock(meeting_.mutex);
+    if (meeting_.end) return;
+    meeting_.end = status;
+    meeting_.changed.NotifyAll();
+    Tell([status](Listener& listener) { listener.OnJobFailed(status); });
+  }
+
+  void Suspect(const absl::Status& status) override { Fail(status); }
+
+  absl::Status Leave(int64_t operations) override {
+    Tell([rank = rank_, operations](Listener& listener) { listener.OnPeerLeft(rank, operations); });
+    MutexLock lock(meeting_.mutex);
+    if (++meeting_.left == std::ssize(meeting_.claims) && !meeting_.end) meeting_.end.emplace();
+    meeting_.changed.NotifyAll();
+    while (!meeting_.end) meeting_.changed.Wait(meeting_.mutex);
+    return *meeting_.end;
+  }
+
+ private:
+  void Settle() {
+    const std::vector<std::string>& claims = meeting_.claims;
+    const auto odd = std::ranges::find_if(claims, [&](const auto& c) { return c != claims[0]; });
+    meeting_.agreed =
+        odd == claims.end()
+            ? absl::OkStatus()
+            : absl::InvalidArgumentError(absl::StrCat("rank 0 has ", claims[0], "; rank ",
+                                                      odd - claims.begin(), " has ", *odd));
+    meeting_.claimed = 0;
+    ++meeting_.agreements;
+    meeting_.changed.NotifyAll();
+  }
+
+  void Tell(std::function<void(Listener&)> news) {
+    meeting_.messenger.Post([&meeting = meeting_, news = std::move(news)] {
+      for (Listener* listener : meeting.listeners) {
+        if (listener != nullptr) news(*listener);
+      }
+    });
+  }
+
+  Meeting& meeting_;
+  const int rank_;
+};
+
+}  // namespace
+
+void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+  const int workers = std::max(2, wish.workers);
+  const Options options{.algorithm = Algorithm::kRing,
+                        .chunk_bytes = wish.chunk_bytes,
+                        .window_bytes = wish.window_bytes};
+  Meeting meeting(workers);
+  MemoryNetwork network(workers);
+  std::vector<std::jthread> ranks;
+  ranks.reserve(workers);
+  for (int rank = 0; rank < workers; ++rank) {
+    ranks.emplace_back([&, rank] {
+      const auto thread = std::make_shared<ProgressThread>();
+      Engine store(rank, workers,
+                   MakeAllreduceBackend(options, {rank, workers, thread, network.Connect(rank)}),
+                   std::make_shared<MemoryLink>(meeting, rank));
+      body(store);
+    });
+  }
+}
+
+}  // namespace gradsync

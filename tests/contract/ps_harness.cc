@@ -1,0 +1,43 @@
+// Workers and dedicated servers as threads, which talk real gRPC.
+
+#include <thread>
+#include <vector>
+
+#include "control/coordinator.h"
+#include "runtime/join.h"
+#include "runtime/server.h"
+#include "tests/contract/harness.h"
+#include "tests/status_matchers.h"
+
+namespace gradsync {
+
+void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+  // As a launcher would.
+  const auto coordinator =
+      Coordinator::Start({std::string(kLoopback)}, {wish.workers, wish.servers}, nullptr);
+  ASSERT_OK(coordinator.status());
+  const std::string address = (*coordinator)->address().ToString();
+  setenv(kLauncherVariable, address.c_str(), /*replace=*/1);
+
+  std::vector<std::jthread> processes;
+  processes.reserve(wish.workers + wish.servers);
+  for (int server = 0; server < wish.servers; ++server) {
+    processes.emplace_back([&] { EXPECT_OK(RunServer({.coordinator = address})); });
+  }
+  for (int rank = 0; rank < wish.workers; ++rank) {
+    processes.emplace_back([&, rank] {
+      const auto store =
+          KVStore::Create({.mode = Mode::kPs,
+                           .servers = wish.servers,
+                           .transport = wish.workers % 2 == 0 ? Transport::kAuto : Transport::kTcp,
+                           .rank = rank,
+                           .workers = wish.workers,
+                           .chunk_bytes = wish.chunk_bytes,
+                           .window_bytes = wish.window_bytes});
+      ASSERT_OK(store.status());
+      body(**store);
+    });
+  }
+}
+
+}  // namespace gradsync

@@ -1,0 +1,1 @@
+gradsync_test(control_test SOURCES job_state_test.cc DEPS gradsync_control)

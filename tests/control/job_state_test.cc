@@ -1,0 +1,155 @@
+#include "control/job_state.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "control/address.h"
+#include "core/version.h"
+#include "tests/status_matchers.h"
+
+namespace gradsync {
+namespace {
+
+// Two workers and a server. Connections 0 and 1 are the workers', 2 the server's, and 10 more
+// their supervisors'.
+class Job : public testing::Test, private JobState::Output {
+ protected:
+  void Say(JobState::Connection from, const std::string& text) {
+    v1::ToCoordinator message;
+    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message));
+    state.Receive(from, message);
+  }
+
+  void Hello(JobState::Connection from, const std::string& fields) {
+    Say(from, absl::StrFormat("hello { version: '%s' host: 'h%d' pid: 7 %s }", Version(), from % 10,
+                              fields));
+  }
+
+  void JoinAll() {
+    Hello(0, "index: 0 cpus: 0");
+    Hello(1, "index: 1 cpus: 1 cpus: 2");
+    Hello(2, "server: true cpus: 0");
+    Hello(10, "index: 0 supervisor: true");
+    Hello(11, "index: 1 supervisor: true");
+  }
+
+  void Pass(int seconds, const std::vector<JobState::Connection>& alive) {
+    for (int i = 0; i < 10 * seconds; ++i) {
+      for (const JobState::Connection from : alive) Say(from, "");
+      state.Advance(absl::Milliseconds(100));
+    }
+  }
+
+  absl::Status Outcome() { return state.outcome().value_or(absl::UnknownError("still running")); }
+
+  std::map<JobState::Connection, v1::FromCoordinator> last;
+  std::map<JobState::Connection, absl::Status> refusals;
+  JobState state{{.workers = 2, .servers = 1, .timeout = absl::Seconds(20)}, *this};
+
+ private:
+  void Send(JobState::Connection to, const v1::FromCoordinator& message) override {
+    if (message.kind_case() != v1::FromCoordinator::KIND_NOT_SET) last[to] = message;
+  }
+  void Refuse(JobState::Connection connection, const absl::Status& reason) override {
+    refusals[connection] = reason;
+  }
+};
+
+TEST_F(Job, EndsWellOnceAllWorkersLeave) {
+  JoinAll();
+  Pass(100, {0, 1, 2});
+  Say(1, "leave { operations: 5 }");
+  EXPECT_EQ(last[0].peer_left().operations(), 5);
+  EXPECT_THAT(Outcome(), FailsWith("still running"));
+  Say(0, "leave {}");
+  state.Closed(0);
+  Pass(1, {});
+  EXPECT_OK(Outcome());
+  EXPECT_TRUE(last[2].has_end());
+}
+
+TEST_F(Job, RosterSaysWhoHasACpuToItself) {
+  JoinAll();
+  Say(0, "ready {}");
+  Say(1, "ready {}");
+  EXPECT_FALSE(last[0].has_roster());
+  Say(2, "ready { shard { tcp: 'h2:1' } }");
+  EXPECT_EQ(last[0].roster().shards(0).tcp(), "h2:1");
+  EXPECT_EQ(last[0].roster().machine_cpus(), 3);
+  EXPECT_FALSE(last[0].roster().own_cpu());
+  EXPECT_TRUE(last[1].roster().own_cpu());
+}
+
+TEST_F(Job, RefusesStrangersAndGoesOn) {
+  JoinAll();
+  Hello(3, "index: 1");
+  Hello(4, "index: 2");
+  Hello(5, "server: true");
+  Say(6, "hello { version: '0.0.0' index: 0 }");
+  EXPECT_THAT(refusals[3], FailsWith("worker 1 on h1 (pid 7) has already joined"));
+  EXPECT_THAT(refusals[4], FailsWith("no place for worker 2"));
+  EXPECT_THAT(refusals[5], FailsWith("no place for dedicated server 1"));
+  EXPECT_THAT(refusals[6], FailsWith("this is gradsync 0.0.0"));
+  state.Closed(3);
+  Pass(5, {0, 1, 2});
+  EXPECT_THAT(Outcome(), FailsWith("still running"));
+}
+
+TEST_F(Job, BlamesTheKilledProcessEvenIfItsPeerIsHeardFirst) {
+  JoinAll();
+  Say(0, "trouble { status { code: 14 message: 'stream broke' } maybe_echo: true }");
+  state.Closed(0);
+  Say(10, "exit { code: 1 }");
+  Say(11, "exit { signal: 9 }");
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) was killed by signal 9"));
+}
+
+TEST_F(Job, BlamesALostStreamRatherThanItsEcho) {
+  JoinAll();
+  Say(0, "trouble { status { code: 14 message: 'stream broke' } maybe_echo: true }");
+  state.Closed(2);
+  Pass(1, {0, 1});
+  EXPECT_THAT(Outcome(), FailsWith("server 0 on h2 (pid 7) died or lost its connection"));
+}
+
+TEST_F(Job, AnEchoOfNothingIsTheCause) {
+  JoinAll();
+  Say(0, "trouble { status { code: 14 message: 'stream broke' } maybe_echo: true }");
+  Pass(2, {0, 1, 2});
+  EXPECT_THAT(Outcome(), FailsWith("worker 0 on h0 (pid 7) failed: stream broke"));
+}
+
+TEST_F(Job, NamesTheSilentProcess) {
+  JoinAll();
+  Pass(21, {0, 2, 11});
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) has been silent for 20s"));
+}
+
+TEST_F(Job, NamesThoseWhoNeverJoin) {
+  Hello(0, "index: 0");
+  Pass(21, {0});
+  EXPECT_THAT(Outcome(), FailsWith("worker 1, server 0 did not join within 20s"));
+}
+
+TEST_F(Job, NobodyWaitsInInitForARankThatLeft) {
+  JoinAll();
+  Say(0, "claims { claims: 'w' }");
+  Say(1, "leave {}");
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) left the job while rank 0 waits"));
+}
+
+TEST(Address, ReadsWhatItWrites) {
+  for (const char* text : {"node1:7000", "[::1]:0"})
+    EXPECT_EQ(ParseAddress(text)->ToString(), text);
+  for (const char* text : {"node1", ":1", "::1:80", "a:65536", "a:b"}) {
+    EXPECT_THAT(ParseAddress(text).status(), FailsWith("HOST:PORT"));
+  }
+}
+
+}  // namespace
+
+}  // namespace gradsync

@@ -1,0 +1,44 @@
+#include "core/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+namespace gradsync {
+namespace {
+
+using Ids = std::vector<ChunkId>;
+
+Ids TakeAll(Scheduler& scheduler) {
+  Ids ids;
+  while (const auto id = scheduler.Next()) ids.push_back(*id);
+  return ids;
+}
+
+TEST(Scheduler, SendsTheMostUrgentUpToTheWindowAndMoreOnCredit) {
+  Scheduler scheduler(20);
+  for (const uint32_t index : {3, 1, 2, 0}) scheduler.Enqueue({0, index}, 10);
+  EXPECT_EQ(TakeAll(scheduler), (Ids{{0, 0}, {0, 1}}));
+  EXPECT_FALSE(scheduler.Credit({0, 2}));
+  EXPECT_TRUE(scheduler.Credit({0, 1}));
+  EXPECT_EQ(TakeAll(scheduler), (Ids{{0, 2}}));
+}
+
+TEST(Scheduler, LessUrgentChunksInFlightHoldNothingBack) {
+  Scheduler scheduler(10);
+  scheduler.Enqueue({0, 9}, 10);
+  EXPECT_EQ(TakeAll(scheduler), (Ids{{0, 9}}));
+  scheduler.Enqueue({0, 1}, 10);
+  scheduler.Enqueue({0, 2}, 10);
+  EXPECT_EQ(TakeAll(scheduler), (Ids{{0, 1}}));
+}
+
+TEST(Scheduler, EachGroupMayHaveOneChunkInFlightWhateverItsSize) {
+  Scheduler scheduler(1);
+  for (const ChunkId id : Ids{{0, 0}, {0, 1}, {1, 0}, {1, 1}}) scheduler.Enqueue(id, 10);
+  EXPECT_EQ(TakeAll(scheduler), (Ids{{0, 0}, {1, 0}}));
+}
+
+}  // namespace
+
+}  // namespace gradsync

@@ -1,0 +1,100 @@
+#include <csignal>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "tests/end_to_end/program.h"
+
+namespace gradsync {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+// Generous, since a loaded machine must not fail a test.
+constexpr absl::Duration kTimeToEnd = absl::Seconds(20);
+
+class Fault : public testing::TestWithParam<std::string> {
+ protected:
+  static std::string Endless(const std::string& flags = "") {
+    return absl::StrCat("gradsync train --model mlp --workers 3 --steps 100000000 --mode ",
+                        GetParam(), " ", flags);
+  }
+
+  static void Strike(Program& job, const std::string& victim, int signal,
+                     const std::string& report) {
+    const pid_t pid = job.AwaitDescendant("internal " + victim);
+    ASSERT_NE(pid, 0);
+    kill(pid, signal);
+    EXPECT_EQ(job.Wait(kTimeToEnd), 1);
+    EXPECT_THAT(job.err(), ContainsRegex(absl::StrCat(victim, " on .+ .pid ", pid, ". ", report)));
+    EXPECT_THAT(job.Leftovers(), IsEmpty());
+  }
+};
+
+TEST_P(Fault, AWorkerKilledMidStepIsNamed) {
+  Program job(Endless());
+  ASSERT_TRUE(job.AwaitMessage("samples/s"));
+  Strike(job, "worker 1", SIGKILL, "was killed by signal 9");
+}
+
+TEST_P(Fault, AWorkerKilledAtItsStartIsNamed) {
+  Program job(Endless());
+  Strike(job, "worker 2", SIGKILL, "was killed by signal 9");
+}
+
+TEST_P(Fault, AFrozenWorkerIsNamedAndRemoved) {
+  Program job(Endless("--timeout 3s"));
+  ASSERT_TRUE(job.AwaitMessage("samples/s"));
+  Strike(job, "worker 0", SIGSTOP, "has been silent for 3s");
+}
+
+TEST_P(Fault, AKilledLauncherLeavesNothing) {
+  Program job(Endless());
+  ASSERT_TRUE(job.AwaitMessage("samples/s"));
+  kill(job.pid(), SIGKILL);
+  EXPECT_THAT(job.Leftovers(kTimeToEnd), IsEmpty());
+}
+
+TEST_P(Fault, CtrlCStopsEverything) {
+  Program job(Endless());
+  ASSERT_TRUE(job.AwaitMessage("samples/s"));
+  kill(job.pid(), SIGINT);
+  EXPECT_EQ(job.Wait(kTimeToEnd), 75);
+  EXPECT_THAT(job.Leftovers(), IsEmpty());
+}
+
+INSTANTIATE_TEST_SUITE_P(Modes, Fault, testing::Values("ps", "allreduce"),
+                         [](const auto& mode) { return mode.param; });
+
+TEST(ServerFault, OneFailedConfigurationDoesNotLoseTheOthers) {
+  Program compare(
+      "gradsync compare --model mlp --workers 2 --servers 1 --repeats 1 --steps 300 --json");
+  const pid_t server = compare.AwaitDescendant("internal server 0");
+  ASSERT_NE(server, 0);
+  kill(server, SIGKILL);
+  const v1::Result result = compare.Result(/*status=*/1);
+  ASSERT_EQ(result.runs_size(), 2);
+  EXPECT_THAT(result.runs(0).error(), ContainsRegex("server 0 on .* was killed by signal 9"));
+  EXPECT_GT(result.runs(1).efficiency(), 0);
+  EXPECT_THAT(compare.Leftovers(), IsEmpty());
+}
+
+TEST(HandStartedFault, TheOtherRanksNameTheOneThatDied) {
+  const std::string rank =
+      " WORLD_SIZE=3 gradsync train --model mlp --steps 100000000 --mode ps --coordinator " +
+      FreeAddress();
+  Program first("RANK=0" + rank);
+  Program second("RANK=1" + rank);
+  Program third("RANK=2" + rank);
+  ASSERT_TRUE(first.AwaitMessage("samples/s"));
+  kill(third.pid(), SIGKILL);
+  for (Program* survivor : {&first, &second}) {
+    EXPECT_EQ(survivor->Wait(kTimeToEnd), 1);
+    EXPECT_THAT(survivor->err(), HasSubstr("worker 2 on "));
+  }
+}
+
+}  // namespace
+
+}  // namespace gradsync

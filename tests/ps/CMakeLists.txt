@@ -1,0 +1,1 @@
+gradsync_test(ps_test SOURCES ps_test.cc DEPS gradsync_ps)

@@ -1,0 +1,94 @@
+#include <string>
+#include <vector>
+
+#include "proto/ps.pb.h"
+#include "ps/shard.h"
+#include "ps/shard_server.h"
+#include "ps/wire.h"
+#include "tests/status_matchers.h"
+
+namespace gradsync {
+namespace {
+
+constexpr ChunkHeader kHeader{{3, 70'000}, 9, DataType::kInt32, Op::kMean, 5, 400};
+
+std::string Flatten(const grpc::ByteBuffer& buffer) {
+  grpc::Slice slice;
+  EXPECT_TRUE(buffer.DumpToSingleSlice(&slice).ok());
+  return {slice.begin(), slice.end()};
+}
+
+absl::StatusOr<DecodedChunk> DecodeInPieces(const std::string& bytes, size_t piece) {
+  std::vector<grpc::Slice> slices;
+  for (size_t i = 0; i < bytes.size(); i += piece) slices.emplace_back(bytes.substr(i, piece));
+  return DecodeChunk({slices.data(), slices.size()});
+}
+
+TEST(Wire, PointsAtThePayloadAndKeepsItAlive) {
+  const auto payload = std::make_shared<std::vector<std::byte>>(400);
+  {
+    const auto chunk = DecodeChunk(EncodeChunk(kHeader, *payload, payload));
+    ASSERT_OK(chunk.status());
+    EXPECT_EQ(chunk->payload[0].data(), payload->data());
+    EXPECT_EQ(payload.use_count(), 2);
+  }
+  EXPECT_EQ(payload.use_count(), 1);
+}
+
+TEST(Wire, IsTheMessageOfTheSchemaHoweverItIsSliced) {
+  std::string payload(400, 'x');
+  payload.front() = 'a';
+  const std::string bytes =
+      Flatten(EncodeChunk(kHeader, std::as_bytes(std::span(payload)), nullptr));
+  v1::PsChunk proto;
+  ASSERT_TRUE(proto.ParseFromString(bytes));
+  EXPECT_EQ(proto.header().index(), 70'000U);
+  EXPECT_EQ(proto.payload(), payload);
+  for (const size_t piece : {1, 7, 1000}) {
+    const auto chunk = DecodeInPieces(proto.SerializeAsString(), piece);
+    ASSERT_OK(chunk.status());
+    EXPECT_TRUE(chunk->header == kHeader);
+    std::string gathered(400, '\0');
+    Gather(chunk->payload, std::as_writable_bytes(std::span(gathered)));
+    EXPECT_EQ(gathered, payload);
+  }
+}
+
+TEST(Wire, RefusesWhatIsCutPaddedOrOfNoKnownType) {
+  const std::vector<std::byte> payload(400);
+  const std::string bytes = Flatten(EncodeChunk(kHeader, payload, nullptr));
+  for (size_t length = 0; length < bytes.size(); ++length) {
+    EXPECT_FALSE(DecodeInPieces(bytes.substr(0, length), 50).ok());
+  }
+  EXPECT_FALSE(DecodeInPieces(bytes + "x", 50).ok());
+  ChunkHeader header = kHeader;
+  header.type = static_cast<DataType>(99);
+  EXPECT_THAT(DecodeChunk(EncodeChunk(header, payload, nullptr)).status(),
+              FailsWith("unknown type"));
+  EXPECT_THAT(DecodeChunk(EncodeChunk(kHeader, std::span(payload).first(7), nullptr)).status(),
+              FailsWith("cannot have 7 bytes"));
+}
+
+TEST(Shard, RefusesASecondCopyOrAnotherSize) {
+  Shard shard(3, BufferPool());
+  const std::vector<std::byte> bytes(800);
+  const auto add = [&](int rank, int64_t size) {
+    ChunkHeader header = kHeader;
+    header.bytes = size;
+    const std::span<const std::byte> payload = std::span(bytes).first(size);
+    return shard.Add(rank, header, {&payload, 1}).status();
+  };
+  EXPECT_OK(add(0, 400));
+  EXPECT_THAT(add(0, 400), FailsWith("rank 0 sent it twice"));
+  EXPECT_THAT(add(1, 800), FailsWith("but rank 1 for a mean of 800 bytes"));
+}
+
+TEST(ShardServer, NeverSharesAPort) {
+  const auto first = ShardServer::Start(1, {std::string(kLoopback)});
+  ASSERT_OK(first.status());
+  EXPECT_THAT(ShardServer::Start(1, (*first)->address()).status(), FailsWith("port is in use"));
+}
+
+}  // namespace
+
+}  // namespace gradsync

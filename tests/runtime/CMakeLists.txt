@@ -1,0 +1,1 @@
+gradsync_test(runtime_test SOURCES runtime_test.cc DEPS gradsync_runtime)

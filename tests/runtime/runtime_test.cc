@@ -1,0 +1,70 @@
+#include <map>
+#include <string>
+#include <vector>
+
+#include "gradsync/kv_store.h"
+#include "runtime/placement.h"
+#include "tests/status_matchers.h"
+
+namespace gradsync {
+namespace {
+
+absl::StatusOr<std::optional<Placement>> Detect(const std::map<std::string, std::string>& set) {
+  return DetectPlacement([&](const char* name) {
+    const auto found = set.find(name);
+    return found == set.end() ? nullptr : found->second.c_str();
+  });
+}
+
+TEST(Placement, MpirunOutranksTheVariablesItInherits) {
+  const Placement placement = **Detect({{"OMPI_COMM_WORLD_RANK", "1"},
+                                        {"OMPI_COMM_WORLD_SIZE", "4"},
+                                        {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"},
+                                        {"RANK", "0"},
+                                        {"WORLD_SIZE", "9"}});
+  EXPECT_EQ(placement.rank, 1);
+  EXPECT_EQ(placement.workers, 4);
+  EXPECT_TRUE(placement.has_mpi);
+  EXPECT_FALSE(placement.single_host);
+}
+
+TEST(Placement, SrunIsALauncherButABatchScriptOrSallocIsNot) {
+  std::map<std::string, std::string> set = {{"SLURM_PROCID", "2"}, {"SLURM_STEP_NUM_TASKS", "3"}};
+  EXPECT_FALSE(Detect(set)->has_value());
+  set["SLURM_STEP_ID"] = "4294967290";
+  EXPECT_FALSE(Detect(set)->has_value());
+  set["SLURM_STEP_ID"] = "0";
+  EXPECT_EQ((*Detect(set))->rank, 2);
+  EXPECT_FALSE((*Detect(set))->has_mpi);
+  set["PMIX_RANK"] = "2";
+  EXPECT_TRUE((*Detect(set))->has_mpi);
+}
+
+TEST(Placement, RefusesHalfAPairOrARankOutOfRange) {
+  EXPECT_THAT(Detect({{"RANK", "1"}}).status(), FailsWith("WORLD_SIZE is unset"));
+  EXPECT_THAT(Detect({{"RANK", "2"}, {"WORLD_SIZE", "2"}}).status(), FailsWith("RANK is 2"));
+}
+
+TEST(Create, WithNoLauncherIsAJobOfOne) {
+  const auto store = KVStore::Create({});
+  ASSERT_OK(store.status());
+  EXPECT_EQ((*store)->workers(), 1);
+  ASSERT_OK((*store)->Init({{"w", {2}}}));
+  std::vector<float> values = {1, 2};
+  EXPECT_OK((*store)->PushPull("w", ViewOf(values), Reduce::kMean).Wait());
+  EXPECT_THAT(values, testing::ElementsAre(1, 2));
+  EXPECT_THAT((*store)->PushPull("typo", ViewOf(values), Reduce::kMean).Wait(),
+              FailsWith("key 'typo' on rank 0 was never given to Init"));
+}
+
+TEST(Create, SaysWhatRanksLackToFindEachOther) {
+  const auto error = [](const Options& options) { return KVStore::Create(options).status(); };
+  EXPECT_THAT(error({.rank = 0, .workers = 2}), FailsWith("start them with mpirun"));
+  EXPECT_THAT(error({.mode = Mode::kPs, .rank = 0, .workers = 2}), FailsWith("need a coordinator"));
+  EXPECT_THAT(error({.rank = 2, .workers = 2}), FailsWith("no rank 2"));
+  EXPECT_THAT(error({.chunk_bytes = 12}), FailsWith("multiple of 8"));
+}
+
+}  // namespace
+
+}  // namespace gradsync
