@@ -46,17 +46,7 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares) {
   return {"mpirun", command};
 }
 
-}  // namespace
-
-std::vector<Starter> StartersOf(const v1::Assignment& assignment,
-                                const std::vector<HostShare>& shares,
-                                const std::string& coordinator) {
-  v1::Launch launch;
-  *launch.mutable_assignment() = assignment;
-  launch.set_coordinator(coordinator);
-  if (assignment.job().mode() == "allreduce" && assignment.job().workers() > 1) {
-    return {Mpirun(launch, shares)};
-  }
+std::vector<Starter> OneForEachProcess(v1::Launch launch, const std::vector<HostShare>& shares) {
   std::vector<Starter> starters;
   for (const HostShare& share : shares) {
     launch.set_host_workers(static_cast<int>(share.workers.size()));
@@ -71,6 +61,24 @@ std::vector<Starter> StartersOf(const v1::Assignment& assignment,
                             {.arguments = OnHost(share.host, Supervised(launch))}});
       }
     }
+  }
+  return starters;
+}
+
+}  // namespace
+
+std::vector<Starter> StartersOf(const v1::Assignment& assignment,
+                                const std::vector<HostShare>& shares,
+                                const std::string& coordinator) {
+  v1::Launch launch;
+  *launch.mutable_assignment() = assignment;
+  launch.set_coordinator(coordinator);
+  const bool needs_mpi = assignment.job().mode() == "allreduce" && assignment.job().workers() > 1;
+  std::vector<Starter> starters =
+      needs_mpi ? std::vector{Mpirun(launch, shares)} : OneForEachProcess(launch, shares);
+  // Loading UCX, which Open MPI links, spins for 0.4 s to hook the allocator. Only RDMA needs that.
+  if (!needs_mpi || shares.size() == 1 || assignment.job().transport() == "tcp") {
+    for (Starter& starter : starters) starter.command.environment["UCX_MEM_EVENTS"] = "no";
   }
   return starters;
 }
