@@ -13,8 +13,6 @@ Options OptionsOf(const v1::Job& job) {
       .coordinator = job.coordinator(),
       .timeout = absl::Seconds(job.timeout().seconds()) + absl::Nanoseconds(job.timeout().nanos())};
   if (!absl::SimpleAtoi(job.servers(), &options.servers)) options.servers = 0;
-  if (auto* c = getenv("XC")) options.chunk_bytes = atol(c) << 10;   // TUNE
-  if (auto* c = getenv("XW")) options.window_bytes = atol(c) << 10;  // TUNE
   return options;
 }
 
