@@ -16,20 +16,24 @@ namespace {
 struct AlgorithmInfo {
   Algorithm algorithm;
   std::string_view name;
-  int64_t chunk_bytes;
-  int64_t window_bytes;
+  Pacing pacing;
   std::unique_ptr<Protocol> (*make)(ProtocolContext context, AllreduceWiring& wiring);
 };
 
 // An algorithm's place here is its channel on the wire.
 constexpr auto kAlgorithms = std::to_array<AlgorithmInfo>({
-    // A chunk and the partial sum that is added to it fit a core's L2 cache together.
-    {Algorithm::kRing, "ring", 256 << 10, 2 << 20,
+    // Smaller chunks cost more messages, and larger ones leave the cache before they are added.
+    // The window covers the wait for credit; any more only stands in an urgent chunk's way.
+    {Algorithm::kRing,
+     "ring",
+     {1 << 20, 2 << 20},
      [](ProtocolContext context, AllreduceWiring&) -> std::unique_ptr<Protocol> {
        return std::make_unique<Ring>(std::move(context));
      }},
     // The library cuts each chunk again, and each costs a round trip to the sequencer.
-    {Algorithm::kMpi, "mpi", 2 << 20, 8 << 20,
+    {Algorithm::kMpi,
+     "mpi",
+     {4 << 20, 16 << 20},
      [](ProtocolContext context, AllreduceWiring& wiring) -> std::unique_ptr<Protocol> {
        return std::make_unique<Sequencer>(std::move(context), std::move(wiring.collective));
      }},
@@ -47,14 +51,15 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
     for (uint32_t channel = 0; channel < kAlgorithms.size(); ++channel) {
       const AlgorithmInfo& info = kAlgorithms[channel];
       if (options_.algorithm != Algorithm::kAuto && options_.algorithm != info.algorithm) continue;
-      protocols_[channel] = info.make(
-          {.rank = wiring_.rank,
-           .workers = wiring_.workers,
-           .channel = channel,
-           .window_bytes = options_.window_bytes > 0 ? options_.window_bytes : info.window_bytes,
-           .sender = wiring_.messenger.get(),
-           .on_done = [this](ChunkId id, int64_t bytes_sent) { OnDone(id, bytes_sent); }},
-          wiring_);
+      protocols_[channel] =
+          info.make({.rank = wiring_.rank,
+                     .workers = wiring_.workers,
+                     .channel = channel,
+                     .window_bytes = info.pacing.For(options_, wiring_.shrink).window_bytes,
+                     .sender = wiring_.messenger.get(),
+                     .on_done = [this](ChunkId id, int64_t bytes_sent) { OnDone(id, bytes_sent); },
+                     .on_moving = [this](ChunkId id) { listener_->OnChunkMoving(id); }},
+                    wiring_);
     }
   }
 
@@ -68,8 +73,8 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
   }
 
   ChunkPolicy policy() const override {
-    const int64_t usual = kAlgorithms[ChannelFor(kMaxChunkBytes)].chunk_bytes;
-    return {options_.chunk_bytes > 0 ? options_.chunk_bytes : usual, wiring_.workers};
+    const Pacing& pacing = kAlgorithms[ChannelFor(kMaxChunkBytes)].pacing;
+    return {pacing.For(options_, wiring_.shrink).chunk_bytes, wiring_.workers};
   }
 
   std::string_view AlgorithmFor(int64_t chunk_bytes) const override {
@@ -101,7 +106,7 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
  private:
   uint32_t ChannelFor(int64_t chunk_bytes) const {
     return ChannelOf(options_.algorithm == Algorithm::kAuto
-                         ? ChooseAlgorithm(chunk_bytes, wiring_.workers)
+                         ? ChooseAlgorithm(chunk_bytes * wiring_.shrink, wiring_.workers)
                          : options_.algorithm);
   }
 

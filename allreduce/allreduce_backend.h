@@ -19,6 +19,7 @@ struct AllreduceWiring {
   std::shared_ptr<ProgressThread> thread;
   std::unique_ptr<Messenger> messenger;
   std::unique_ptr<Collective> collective;  // May be null if the algorithm is the ring.
+  int shrink = 1;
 };
 
 // What `auto` picks for a chunk.

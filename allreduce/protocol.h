@@ -18,9 +18,9 @@ struct ProtocolContext {
   uint32_t channel = 0;  // For its envelopes.
   int64_t window_bytes = 0;
   Sender* sender = nullptr;
-  // Takes each chunk that holds its result, with the payload bytes that were sent for it. It must
-  // not call the protocol.
+  // As Backend::Listener's methods, except that they must not call the protocol.
   std::function<void(ChunkId, int64_t bytes_sent)> on_done;
+  std::function<void(ChunkId)> on_moving = [](ChunkId) {};
 };
 
 // One rank's side of an allreduce algorithm: a state machine without threads or clocks.

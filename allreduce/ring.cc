@@ -94,6 +94,7 @@ void Ring::PassOn(Active& active, Stage stage) {
 void Ring::SendWhatFits() {
   while (const std::optional<ChunkId> id = scheduler_.Next()) {
     const Active& active = active_.at(*id);
+    context_.on_moving(*id);
     const Kind kind = active.stage == Stage::kHasResult ? kResult : kPartial;
     context_.sender->Send(next_, {active.chunk.header, context_.channel, kind}, active.chunk.data);
   }

@@ -42,9 +42,14 @@ absl::StatusOr<std::span<std::byte>> Sequencer::Place(int peer, const Envelope&)
 absl::Status Sequencer::Receive(int peer, const Envelope& envelope) {
   if (envelope.kind == kReady && context_.rank == 0) return CountReady(peer, envelope.chunk);
   const auto chunk = active_.find(envelope.chunk.id);
-  if (envelope.kind == kLaunch && chunk != active_.end()) return collective_->Launch(chunk->second);
+  if (envelope.kind == kLaunch && chunk != active_.end()) return Launch(chunk->second);
   return absl::InternalError(
       absl::StrFormat("rank %d sent rank %d a sequencer message out of turn", peer, context_.rank));
+}
+
+absl::Status Sequencer::Launch(const Chunk& chunk) {
+  context_.on_moving(chunk.header.id);
+  return collective_->Launch(chunk);
 }
 
 absl::Status Sequencer::CountReady(int rank, const ChunkHeader& header) {
@@ -62,7 +67,7 @@ absl::Status Sequencer::LaunchWhatFits() {
     for (int peer = 1; peer < context_.workers; ++peer) {
       context_.sender->Send(peer, {chunk.header, context_.channel, kLaunch}, {});
     }
-    RETURN_IF_ERROR(collective_->Launch(chunk));
+    RETURN_IF_ERROR(Launch(chunk));
   }
   return absl::OkStatus();
 }

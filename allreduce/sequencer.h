@@ -43,6 +43,8 @@ class Sequencer final : public Protocol {
     int ranks = 0;
   };
 
+  absl::Status Launch(const Chunk& chunk);
+
   // On rank 0.
   absl::Status CountReady(int rank, const ChunkHeader& header);
   absl::Status LaunchWhatFits();

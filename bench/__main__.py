@@ -3,15 +3,15 @@
 import argparse
 import sys
 
-from bench import one_host
+from bench import lab, one_host
 from bench.case import Row, run_case
 from bench.processes import MeasurementError
 
-CASES = {case.name: case for module in [one_host] for case in module.CASES}
+CASES = {case.name: case for module in [one_host, lab] for case in module.CASES}
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {case.name:<12}{case.summary}" for case in CASES.values())
+    listing = "\n".join(f"  {case.name:<14}{case.summary}" for case in CASES.values())
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description="Measures gradsync beside its peers. Run it on an otherwise idle machine.",

@@ -40,6 +40,10 @@ def step_seconds(job: Sequence[str]) -> Figures:
     return [float(run["step_seconds"])]
 
 
+def ddp_step_seconds(lab: launch.Lab | None = None) -> Figures:
+    return launch.ddp(lab, BATCH_SIZE, STEPS, LEARNING_RATE, MOMENTUM)
+
+
 def extra_bytes(job: Sequence[str]) -> Figures:
     """How far a worker's and a server's peaks rise above their idle ones.
 
@@ -72,7 +76,8 @@ def speed_row(
 
 def judge_allreduce(medians: Mapping[str, Figures]) -> Iterator[Row]:
     gigabytes = ALLREDUCE_BYTES / 1e9
-    for peer, ratio in [("MPI, stock malloc", 1.5), ("MPI", 1.5), ("Gloo", 2.5)]:
+    # With malloc tuned MPI runs near the speed of memory, and we ask only to keep up.
+    for peer, ratio in [("MPI", 1.5), ("MPI, malloc tuned", 1.0), ("Gloo", 2.5)]:
         yield speed_row(f"beside {peer}", gigabytes, "GB", medians["ours"], medians[peer], ratio)
 
 
@@ -114,17 +119,15 @@ CASES = [
         "256 MiB between 2 ranks, beside MPI_Allreduce and PyTorch's Gloo",
         {
             "ours": partial(push_pull_seconds, ALLREDUCE, [ALLREDUCE_BYTES]),
-            "MPI, stock malloc": partial(
-                launch.mpi_allreduce, [ALLREDUCE_BYTES], stock_malloc=True
-            ),
-            "MPI": partial(launch.mpi_allreduce, [ALLREDUCE_BYTES]),
+            "MPI": partial(launch.mpi_allreduce, [ALLREDUCE_BYTES], stock_malloc=True),
+            "MPI, malloc tuned": partial(launch.mpi_allreduce, [ALLREDUCE_BYTES]),
             "Gloo": partial(launch.gloo_allreduce, ALLREDUCE_BYTES),
         },
         judge_allreduce,
     ),
     Case(
         "sizes",
-        "allreduce of 64 KiB to 256 MiB between 2 ranks, beside MPI_Allreduce",
+        "allreduce of 64 KiB to 256 MiB between 2 ranks, beside MPI_Allreduce with malloc tuned",
         {
             "ours": partial(push_pull_seconds, ALLREDUCE, SWEEP_BYTES),
             "MPI": partial(launch.mpi_allreduce, SWEEP_BYTES),
@@ -146,7 +149,7 @@ CASES = [
         {
             "allreduce": partial(step_seconds, ALLREDUCE),
             "ps": partial(step_seconds, COLOCATED_PS),
-            "DDP": partial(launch.ddp, BATCH_SIZE, STEPS, LEARNING_RATE, MOMENTUM),
+            "DDP": ddp_step_seconds,
         },
         judge_training,
     ),

@@ -16,7 +16,9 @@
 #include "compare/plan.h"
 #include "core/status_macros.h"
 #include "google/protobuf/text_format.h"
+#include "runtime/option_names.h"
 #include "worker/model_catalog.h"
+#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
@@ -24,6 +26,7 @@ namespace {
 using google::protobuf::FieldDescriptor;
 
 constexpr unsigned kTraining = kCompare | kTrain;
+constexpr unsigned kComputing = kTraining | kProfile;
 constexpr unsigned kSweeping = kCompare | kBench;
 constexpr unsigned kJobs = kCompare | kTrain | kBench;
 
@@ -46,10 +49,10 @@ std::vector<Flag> MakeFlags() {
       {"mode", kTrain, mode, "allreduce", "How gradients are summed"},
       {"mode", kSweeping, mode, "ps,allreduce", "How gradients are summed"},
       {"workers", kTrain, processes, "",
-       "Worker processes (default: as many as get cores of their own)"},
+       "Worker processes (default: as many as get cores of their own; in replay, 8)"},
       {"workers", kSweeping, processes, "",
-       "Worker processes (default: 2, and the most that cores and memory allow)"},
-      {"threads", kTraining, processes, "1", "Compute threads in each worker"},
+       "Worker processes (default: 2, and the most that cores and memory allow; in replay, 8)"},
+      {"threads", kComputing, processes, "1", "Compute threads in each worker"},
       {"servers", kJobs, CountOr("colocated", kMostProcesses), "colocated",
        "ps: dedicated shards, or one inside each worker"},
       {"algorithm", kJobs, OneOf({"auto", "ring", "mpi"}), "auto",
@@ -59,7 +62,8 @@ std::vector<Flag> MakeFlags() {
       {"transport", kJobs, OneOf({"auto", "tcp"}), "",
        "Each mode's fastest path within a host, or TCP for both (default: tcp for a compare on one "
        "machine, else auto)"},
-      {"timeout", kJobs | kServer, Duration(), "60s", "How long a peer may stay silent"},
+      {"timeout", kJobs | kServer, Duration(kShortestTimeout), "60s",
+       "How long a peer may stay silent"},
       {"hostfile", kJobs, Path("FILE"), "", "Hosts to run on (default: this machine)"},
       {"coordinator", kTrain | kBench | kServer, HostAndPort(1), "",
        "Where rank 0 listens, for processes started by hand"},
@@ -67,24 +71,39 @@ std::vector<Flag> MakeFlags() {
        "Where workers reach this shard (default: a free port on the way to the coordinator)",
        [](const std::string& value, Request& request) { request.listen = value; }},
 
-      {"model", kTraining, ModelName(), "vgg16-cifar", "What to train"},
-      {"data", kTraining, FolderOr("synthetic"), "synthetic",
+      {"link", kJobs, Rate(), "",
+       "Run in the lab, with each process on a host whose link has this rate, such as 10gbit"},
+      {"shrink", kJobs, Count(1, 4096), "",
+       "Lab: divide tensors, chunks and rates by this (default: in replay, what this machine "
+       "needs; else 1)"},
+      {"profile", kTraining, PathOr("FILE", ShippedProfileNames()), "",
+       "Replay this timeline instead of computing"},
+      {"step-time", kTraining, Duration(absl::Milliseconds(1)), "",
+       "Stretch the profile so that a step computes for this long"},
+
+      {"model", kComputing, ModelName(), "vgg16-cifar", "What to train"},
+      {"data", kComputing, PathOr("DIR", {"synthetic"}), "synthetic",
        "A folder of IDX files, CIFAR binaries, or images in class subfolders"},
-      {"batch-size", kTraining, Count(1, kMillion), "32", "Samples per worker and step"},
+      {"batch-size", kComputing, Count(1, kMillion), "32", "Samples per worker and step"},
+      {"global-batch-size", kTraining, Count(1, kMillion), "",
+       "Samples per step in all, instead of --batch-size: strong scaling"},
+      {"steps", kProfile, Count(1, 100), "7",
+       "Steps in all, with the 2 or fewer that timing leaves out"},
       {"steps", kTrain, Count(1, kMostSteps), "100", "Steps in all"},
       {"steps", kCompare, Count(1, kMostSteps), "8",
        "Steps of each launch, with the 2 or fewer that timing leaves out"},
       {"steps", kBench, Count(0, kMostSteps), "0", "Timed push-pulls per size; 0 chooses by size"},
       {"epochs", kTraining, Count(1, kMillion), "",
        "Passes over the training set, instead of --steps"},
-      {"repeats", kCompare, Count(1, 1000), "4", "Launches of each configuration"},
+      {"repeats", kCompare, Count(1, 1000), "",
+       "Launches of each configuration (default: 4; in replay, 1)"},
       {"repeats", kBench, Count(1, 1000), "1", "Launches of each configuration"},
       {"seed", kTraining, Count(0, std::numeric_limits<uint64_t>::max()), "0",
        "Decides the first weights and the order of samples"},
       {"sizes", kBench, TensorSize(), "4KiB,64KiB,1MiB,16MiB,256MiB",
        "Bytes of one float32 tensor"},
 
-      {"optimizer", kTraining, OneOf({"sgd", "adam"}), "sgd", "How weights are updated"},
+      {"optimizer", kComputing, OneOf({"sgd", "adam"}), "sgd", "How weights are updated"},
       {"lr", kTraining, Real(kUnbounded), "0.01", "Learning rate, never scaled by workers"},
       {"momentum", kTraining, Real(1), "0.9", "SGD's momentum"},
       {"weight-decay", kTraining, Real(kUnbounded), "0", "L2 penalty"},
@@ -94,12 +113,15 @@ std::vector<Flag> MakeFlags() {
        "Steps over which the learning rate rises"},
 
       {"out", kJobs, Path("DIR"), "", "Write result.json under this folder"},
-      {"json", kJobs, Switch(), "", "Print the result document instead of a table",
+      {"out", kProfile, Path("DIR"), ".", "Write profile.json under this folder"},
+      {"trace", kTraining, Path("FILE"), "",
+       "Write a timeline of all ranks' layers, chunks and waits, for Perfetto"},
+      {"json", kJobs | kProfile, Switch(), "", "Print the document instead of a table",
        [](const std::string& value, Request& request) { request.json = value == "true"; }},
       {"dry-run", kJobs, Switch(), "", "Print the plan, and start nothing",
        [](const std::string& value, Request& request) { request.dry_run = value == "true"; }},
       // Whoever reads the file has used this one by the time that a request is made.
-      {"config", kJobs | kServer, Path("FILE"), "",
+      {"config", kJobs | kServer | kProfile, Path("FILE"), "",
        "Read flags from a YAML or JSON file; the command line overrides it",
        [](const std::string&, Request&) {}},
   };
@@ -169,13 +191,58 @@ absl::Status Apply(const Setting& setting, Request& request) {
 
 using Settings = std::map<std::string_view, Setting>;
 
+// Flags that answer the same question. Either replaces the other's default, or its value from a
+// file, and the command line may not have both.
+constexpr auto kAlternatives = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"steps", "epochs"},
+    {"batch-size", "global-batch-size"},
+    {"link", "hostfile"},
+    {"profile", "model"},
+    {"profile", "data"},
+});
+
 void AddTo(Settings& settings, std::span<const Setting> more) {
-  // Each says how long to train, so one replaces the other.
   for (const Setting& setting : more) {
-    if (setting.flag->name == "steps") settings.erase("epochs");
-    if (setting.flag->name == "epochs") settings.erase("steps");
+    for (const auto& [one, other] : kAlternatives) {
+      if (setting.flag->name == one) settings.erase(other);
+      if (setting.flag->name == other) settings.erase(one);
+    }
   }
   for (const Setting& setting : more) settings.insert_or_assign(setting.flag->name, setting);
+}
+
+// A recorded job has a value for these, so only the command line is held to this.
+absl::Status CheckGivenWithReplay(std::span<const Setting> given) {
+  for (const Setting& setting : given) {
+    for (const std::string_view name :
+         {"threads", "batch-size", "seed", "optimizer", "lr", "momentum", "weight-decay",
+          "lr-schedule", "warmup-steps"}) {
+      if (setting.flag->name != name) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          setting.origin, " has no meaning with --profile, which computes nothing; leave it out"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLabAndReplay(const v1::Job& job, const CommandInfo& command) {
+  const bool replays = !job.profile().empty();
+  const bool in_lab = !job.link().empty() || !job.sweep().link().empty();
+  const auto rules = std::to_array<std::pair<bool, std::string_view>>({
+      {in_lab && !job.hostfile().empty(), "give either --link or --hostfile, not both"},
+      {job.has_step_time() && !replays, "--step-time stretches a profile; give --profile too"},
+      {replays && !(job.model() + job.data()).empty(), "--profile replaces --model and --data"},
+      {replays && job.epochs() > 0, "a profile has no data to take --epochs over; give --steps"},
+      {replays && job.has_global_batch_size(),
+       "--global-batch-size needs real compute, as a profile has the times of one batch size"},
+      {job.shrink() > 1 && !in_lab, "--shrink divides the rate of --link; give that too"},
+      {job.shrink() > 1 && !replays && command.command != kBench,
+       "--shrink must be 1 with real compute, whose tensors cannot be divided; give --profile"},
+  });
+  for (const auto& [broken, message] : rules) {
+    if (broken) return absl::InvalidArgumentError(message);
+  }
+  return absl::OkStatus();
 }
 
 // A job has train's defaults even where its command lacks the flag, so that it is whole.
@@ -242,15 +309,30 @@ absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const 
   const auto is_given = [&](std::string_view name) {
     return std::ranges::any_of(given, [&](const Setting& s) { return s.flag->name == name; });
   };
-  if (is_given("steps") && is_given("epochs")) {
-    return absl::InvalidArgumentError("give either --steps or --epochs, not both");
+  for (const auto& [one, other] : kAlternatives) {
+    if (!is_given(one) || !is_given(other)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("give either --%s or --%s, not both", one, other));
   }
   Settings settings = Defaults(command);
   AddTo(settings, from_file);
   AddTo(settings, given);
+  if (settings.contains("profile")) {
+    RETURN_IF_ERROR(CheckGivenWithReplay(given));
+  } else {
+    // The command line may have turned a file's replay back into training.
+    for (const auto& [name, setting] : Defaults(command)) {
+      if (name == "model" || name == "data") settings.try_emplace(name, setting);
+    }
+  }
 
   Request request = {.command = &command};
   for (const auto& [name, setting] : settings) RETURN_IF_ERROR(Apply(setting, request));
+  RETURN_IF_ERROR(CheckLabAndReplay(request.job, command));
+  // Real compute drifts from launch to launch, and sleeps do not.
+  if (command.command == kCompare && !settings.contains("repeats")) {
+    request.job.set_repeats(settings.contains("profile") ? 1 : 4);
+  }
   RETURN_IF_ERROR(CheckModes(given, request.job));
   // --mode may switch a file that was written for the other mode.
   if (!is_given("mode")) RETURN_IF_ERROR(CheckModes(from_file, request.job));

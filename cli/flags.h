@@ -15,7 +15,7 @@
 namespace gradsync {
 
 // One bit each, so that a flag can name several.
-enum Command : unsigned { kCompare = 1, kTrain = 2, kBench = 4, kServer = 8 };
+enum Command : unsigned { kCompare = 1, kTrain = 2, kBench = 4, kServer = 8, kProfile = 16 };
 
 struct CommandInfo {
   Command command;
@@ -31,6 +31,8 @@ inline constexpr auto kCommands = std::to_array<CommandInfo>({
     {kTrain, "train", v1::Assignment::TASK_TRAIN, false, "Train one configuration"},
     {kBench, "bench", v1::Assignment::TASK_BENCH, true,
      "Time push-pull alone, and check every element"},
+    {kProfile, "profile", v1::Assignment::TASK_PROFILE, false,
+     "Record a model's timeline, for --profile to replay"},
     {kServer, "server", v1::Assignment::TASK_UNSPECIFIED, false,
      "Run one dedicated shard of a job whose workers were started by hand"},
 });

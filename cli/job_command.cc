@@ -13,6 +13,7 @@
 #include "compare/sweep.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
+#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
@@ -30,9 +31,10 @@ absl::StatusOr<v1::Job> AdoptPlacement(const Request& request, const Placement& 
         "compare starts its own processes for each configuration, but this one is a rank of "
         "mpirun, srun, or RANK and WORLD_SIZE; run it on its own, with --hostfile for other hosts");
   }
-  if (!job.hostfile().empty()) {
-    return absl::InvalidArgumentError(
-        "--hostfile has no meaning for a rank that a launcher has already placed; leave it out");
+  if (!job.hostfile().empty() || !job.link().empty() || !job.sweep().link().empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        job.hostfile().empty() ? "--link" : "--hostfile",
+        " has no meaning for a rank that a launcher has already placed; leave it out"));
   }
   if (job.workers() != 0) job.mutable_sweep()->add_workers(job.workers());
   for (int workers : job.sweep().workers()) {
@@ -88,10 +90,15 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
         "--coordinator is for ranks started by hand: set RANK (from 0) and WORLD_SIZE for each, "
         "or leave it out and gradsync starts them");
   }
-  if (!job.out().empty() && Reports(system)) RETURN_IF_ERROR(CheckResultFolder(job.out()));
+  if (Reports(system)) {
+    if (!job.out().empty()) RETURN_IF_ERROR(CheckNewFile("--out", ResultPath(job.out())));
+    if (!job.trace().empty()) RETURN_IF_ERROR(CheckNewFile("--trace", job.trace()));
+  }
 
-  Resources resources;
-  if (request.command->task != v1::Assignment::TASK_BENCH) {
+  Resources resources{.cores = std::max(1, system.environment.cores())};
+  if (!job.profile().empty()) {
+    ASSIGN_OR_RETURN(resources.profile, LoadProfile(job));
+  } else if (request.command->task != v1::Assignment::TASK_BENCH) {
     ASSIGN_OR_RETURN(resources.training_samples, system.count_training_samples(job));
   }
   ASSIGN_OR_RETURN(std::unique_ptr<Launcher> launcher, system.make_launcher(job));
@@ -117,6 +124,8 @@ class Reporter : public SweepObserver {
 
   void OnProgress(const v1::Progress& progress) override { progress_.Update(progress, Now()); }
 
+  void OnTrace(TracedRun run) override { traces_.push_back(std::move(run)); }
+
   void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
     // A full disk must not cost the measurements; the last save reports it.
     Save(so_far).IgnoreError();
@@ -126,7 +135,16 @@ class Reporter : public SweepObserver {
   // Leaves the terminal free for what follows.
   absl::Status Save(const v1::Result& result) {
     progress_.Clear();
-    return folder_.empty() ? absl::OkStatus() : SaveResult(result, folder_);
+    if (folder_.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string json, ToJson(result));
+    return SaveFile(ResultPath(folder_), json);
+  }
+
+  absl::Status SaveTraces(const std::string& path) {
+    if (traces_.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(SaveFile(path, FormatTrace(traces_)));
+    Say(absl::StrCat("wrote ", path, ", which Perfetto opens"), err_);
+    return absl::OkStatus();
   }
 
  private:
@@ -134,6 +152,7 @@ class Reporter : public SweepObserver {
   const std::string folder_;
   ProgressPrinter progress_;
   std::string id_;
+  std::vector<TracedRun> traces_;
 };
 
 absl::Status Print(const v1::Result& result, bool json, std::ostream& out) {
@@ -166,6 +185,7 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, const 
   result = RunSweep(prepared.plan, system.environment, *prepared.launcher, reporter);
   absl::Status delivered = reporter.Save(result);
   delivered.Update(Print(result, request.json, system.out));
+  delivered.Update(reporter.SaveTraces(request.job.trace()));
   if (!delivered.ok()) return Complain(delivered, system.err);
   if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
   if (result.status() == "stopped") {

@@ -30,9 +30,9 @@ class OwnRankLauncher : public Launcher {
     Outcome outcome;
     RankHooks hooks;
     hooks.on_report = [&](const v1::Report& report) {
+      if (report.has_result()) return outcome.ranks.push_back(report.result());
       const MutexLock lock(output_);
-      if (report.has_progress()) on_progress(report.progress());
-      if (report.has_result()) outcome.ranks.push_back(report.result());
+      on_progress(report.progress());
     };
     hooks.on_failure = [&](const absl::Status& failure) {
       const MutexLock lock(output_);

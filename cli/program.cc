@@ -22,6 +22,7 @@
 #include "cli/command_line.h"
 #include "cli/job_command.h"
 #include "cli/own_rank.h"
+#include "cli/profile_command.h"
 #include "cli/text.h"
 #include "cluster/internal_commands.h"
 #include "cluster/programs.h"
@@ -90,7 +91,8 @@ absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv
     return kExitDone;
   }
   ASSIGN_OR_RETURN(const std::optional<Placement> placement, DetectPlacement());
-  if (placement && request.command->command == kTrain && !request.dry_run && !make_workload) {
+  const bool computes = request.command->command == kTrain && request.job.profile().empty();
+  if (placement && computes && !request.dry_run && !make_workload) {
     return BecomeTorchProgram(argv);
   }
   System system = {
@@ -103,6 +105,10 @@ absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv
       .make_launcher = Launcher::Create,
       .count_training_samples = CountTrainingSamples,
   };
+  if (request.command->command == kProfile) {
+    RETURN_IF_ERROR(RunProfileCommand(request, system));
+    return kExitDone;
+  }
   if (placement) {
     system.make_launcher = [&](const v1::Job&) {
       return MakeOwnRankLauncher(*placement, make_workload,

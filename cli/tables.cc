@@ -10,6 +10,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/text.h"
+#include "compare/units.h"
+#include "worker/job_options.h"
 
 namespace gradsync {
 namespace {
@@ -41,7 +43,9 @@ constexpr auto kStepColumns = std::to_array<Column>({
     {"samples/s", [](const Run& r) { return absl::StrFormat("%.1f", r.samples_per_second()); }},
     {"efficiency", [](const Run& r) { return Percent(r.efficiency()); }},
     {"95% range", Interval},
+    {"bound", [](const Run& r) { return Percent(r.efficiency_bound()); }},
     {"/machine", PerMachine},
+    {"compute", [](const Run& r) { return FormatSeconds(r.compute_seconds()); }},
     {"exposed", [](const Run& r) { return FormatSeconds(r.exposed_comm_seconds()); }},
     {"sent", [](const Run& r) { return FormatBytes(r.bytes_sent_per_step()); }},
 });
@@ -53,6 +57,7 @@ constexpr auto kBenchColumns = std::to_array<Column>({
     {"time", [](const Run& r) { return FormatSeconds(r.seconds()); }},
     {"algorithm GB/s", [](const Run& r) { return Gigabytes(r.algorithm_bytes_per_second()); }},
     {"bus GB/s", [](const Run& r) { return Gigabytes(r.bus_bytes_per_second()); }},
+    {"of bound", [](const Run& r) { return Percent(r.bound_seconds() / r.seconds()); }},
     {"wrong", [](const Run& r) { return absl::StrCat(r.wrong_elements()); }},
 });
 
@@ -61,6 +66,8 @@ constexpr auto kPlanColumns = std::to_array<Column>({
     {"workers", [](const Run& r) { return absl::StrCat(r.workers()); }},
     {"servers", [](const Run& r) { return r.config().servers(); }},
     {"algorithm", [](const Run& r) { return r.algorithm(); }},
+    {"link", [](const Run& r) { return r.link(); }},
+    {"shrink", [](const Run& r) { return r.shrink() > 1 ? absl::StrCat(r.shrink()) : ""; }},
     {"steps",
      [](const Run& r) { return r.config().steps() > 0 ? absl::StrCat(r.config().steps()) : ""; }},
     {"launches", [](const Run& r) { return absl::StrCat(r.config().repeats()); }},
@@ -87,15 +94,39 @@ std::string Table(const Runs& runs, std::span<const Column> columns, std::string
   return AlignColumns(rows);
 }
 
+std::string DescribeSteps(const v1::Job& job) {
+  if (!job.profile().empty()) {
+    const std::string pace =
+        job.has_step_time()
+            ? absl::StrCat(" at ", absl::FormatDuration(FromProto(job.step_time())), " a step")
+            : "";
+    return absl::StrFormat("Profile %s%s, batch %d per worker", job.profile(), pace,
+                           job.batch_size());
+  }
+  const std::string batch = job.has_global_batch_size()
+                                ? absl::StrCat(job.global_batch_size(), " in all")
+                                : absl::StrCat(job.batch_size());
+  return absl::StrFormat("%s on %s data, batch %s and %s per worker", job.model(), job.data(),
+                         batch, Plural(job.threads(), "thread"));
+}
+
+std::string DescribeNetwork(const v1::Result& result) {
+  if (result.runs(0).link().empty()) return "transport " + result.runs(0).transport();
+  std::vector<std::string> links;
+  for (const Run& run : result.runs()) {
+    const std::string link = run.shrink() > 1
+                                 ? absl::StrCat(run.link(), " shrunk ", run.shrink(), " times")
+                                 : run.link();
+    if (std::ranges::count(links, link) == 0) links.push_back(link);
+  }
+  return "lab links of " + absl::StrJoin(links, ", ");
+}
+
 std::string Heading(const v1::Result& result) {
   const Run& run = result.runs(0);
-  const v1::Job& job = run.config();
   const std::string work =
-      result.command() == "bench"
-          ? "Push-pull of one float32 tensor"
-          : absl::StrFormat("%s on %s data, batch %d and %s per worker", job.model(), job.data(),
-                            job.batch_size(), Plural(job.threads(), "thread"));
-  return Wrap("", absl::StrFormat("%s, transport %s (%s)", work, run.transport(),
+      result.command() == "bench" ? "Push-pull of one float32 tensor" : DescribeSteps(run.config());
+  return Wrap("", absl::StrFormat("%s, %s (%s)", work, DescribeNetwork(result),
                                   result.status() == "planned" ? "planned" : run.source()));
 }
 
@@ -104,6 +135,11 @@ std::string TrainingSummary(const Run& run) {
   if (!run.losses().empty()) {
     absl::StrAppendFormat(&text, "Loss %.4f at the first step and %.4f at step %d.\n",
                           run.losses(0), *run.losses().rbegin(), run.losses_size());
+  }
+  if (!run.link().empty() && !run.bottleneck().empty()) {
+    text +=
+        Wrap("", absl::StrCat("The links allow no step under ", FormatSeconds(run.bound_seconds()),
+                              ". Here, ", run.bottleneck(), "."));
   }
   if (run.has_test_accuracy()) {
     absl::StrAppendFormat(&text, "Test accuracy %.2f%% on %s.\n", 100 * run.test_accuracy(),

@@ -15,6 +15,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
+#include "cluster/rate.h"
 #include "utf8_validity.h"
 
 namespace gradsync {
@@ -81,14 +82,15 @@ Parsed ParseSize(std::string_view text, const fs::path& /*base*/) {
   return absl::StrCat(bytes);
 }
 
-Parsed ParseDuration(std::string_view text, const fs::path& /*base*/) {
+Parsed ParseDuration(std::string_view text, absl::Duration least) {
   if (double number = 0; absl::SimpleAtod(text, &number) && number > 0 && std::isfinite(number)) {
     return Refuse("has no unit; did you mean ", text, "s?");
   }
   absl::Duration duration;
-  if (!absl::ParseDuration(absl::AsciiStrToLower(text), &duration) ||
-      duration < absl::Milliseconds(1) || duration > absl::Hours(1000)) {
-    return Refuse("is not a time from 1ms to 1000h; write it like 500ms, 10s or 2m");
+  if (!absl::ParseDuration(absl::AsciiStrToLower(text), &duration) || duration < least ||
+      duration > absl::Hours(1000)) {
+    return Refuse("is not a time from ", absl::FormatDuration(least),
+                  " to 1000h; write it like 500ms, 10s or 2m");
   }
   const timespec parts = absl::ToTimespec(duration);
   return absl::StrCat("{seconds: ", parts.tv_sec, " nanos: ", parts.tv_nsec, "}");
@@ -144,7 +146,17 @@ ValueType Real(double below) {
           }};
 }
 
-ValueType Duration() { return {"TIME", ParseDuration}; }
+ValueType Duration(absl::Duration least) {
+  return {"TIME",
+          [=](std::string_view text, const fs::path&) { return ParseDuration(text, least); }};
+}
+
+ValueType Rate() {
+  return {"RATE", [](std::string_view text, const fs::path&) -> Parsed {
+            const absl::StatusOr<double> rate = ParseRate(text);
+            return rate.ok() ? Parsed(FormatRate(*rate)) : rate.status();
+          }};
+}
 
 ValueType TensorSize() { return {"SIZE", ParseSize}; }
 
@@ -164,12 +176,14 @@ ValueType HostAndPort(int least_port) {
 
 ValueType Path(std::string placeholder) { return {std::move(placeholder), ParsePath}; }
 
-ValueType FolderOr(std::string_view word) {
-  return {absl::StrCat("DIR|", word), [=](std::string_view text, const fs::path& base) -> Parsed {
-            if (absl::EqualsIgnoreCase(text, word)) return std::string(word);
-            if (std::error_code error;
-                !fs::exists(base / text, error) && Nearest(text, {&word, 1})) {
-              return Refuse("does not exist; did you mean ", word, "?");
+ValueType PathOr(std::string_view placeholder, std::vector<std::string_view> words) {
+  std::string choices = absl::StrCat(placeholder, "|", absl::StrJoin(words, "|"));
+  return {std::move(choices),
+          [words = std::move(words)](std::string_view text, const fs::path& base) -> Parsed {
+            std::string word = absl::AsciiStrToLower(text);
+            if (std::ranges::count(words, word) > 0) return word;
+            if (std::error_code error; !fs::exists(base / text, error) && Nearest(text, words)) {
+              return Refuse("does not exist; ", Suggest(text, words));
             }
             return ParsePath(text, base);
           }};

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace gradsync {
 
@@ -31,11 +32,13 @@ ValueType OneOf(std::vector<std::string_view> choices);
 ValueType Count(uint64_t least, uint64_t most);
 ValueType CountOr(std::string_view word, uint64_t most);
 ValueType Real(double below);  // From 0.
-ValueType Duration();
+ValueType Duration(absl::Duration least);
+ValueType Rate();
 ValueType TensorSize();
 ValueType HostAndPort(int least_port);
 ValueType Path(std::string placeholder);
-ValueType FolderOr(std::string_view word);
+// One of `words`, or else a path.
+ValueType PathOr(std::string_view placeholder, std::vector<std::string_view> words);
 
 // The choice that `text` is most likely a slip for, if any is close.
 std::optional<std::string_view> Nearest(std::string_view text,

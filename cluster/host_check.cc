@@ -20,6 +20,7 @@
 #include "core/status_macros.h"
 #include "core/version.h"
 #include "worker/data/dataset.h"
+#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
@@ -45,6 +46,11 @@ absl::StatusOr<v1::HostFacts> FactsOfThisHost(const v1::Job& job) {
     ASSIGN_OR_RETURN(const auto dataset, OpenDataset(job.data(), *model, job.seed()));
     facts.set_data_fingerprint(dataset->fingerprint());
   }
+  if (!job.profile().empty()) {
+    ASSIGN_OR_RETURN(const v1::Profile profile, LoadProfile(job));
+    const std::string bytes = profile.SerializeAsString();
+    facts.set_data_fingerprint(absl::StrCat(XXH3_64bits(bytes.data(), bytes.size())));
+  }
   if (const char* connection = std::getenv("SSH_CONNECTION")) {
     const std::string_view words = connection;
     facts.set_launcher_address(words.substr(0, words.find(' ')));
@@ -59,7 +65,10 @@ struct Inquiry {
 };
 
 absl::StatusOr<Inquiry> Ask(const Host& host, v1::Job job) {
-  if (host.server) job.clear_data();
+  if (host.server) {
+    job.clear_data();
+    job.clear_profile();
+  }
   ASSIGN_OR_RETURN(auto output, OutputPipe::Open());
   ASSIGN_OR_RETURN(auto process,
                    Process::Start({.arguments = OnHost(host.name, {ProgramPath(), "internal",
@@ -99,7 +108,7 @@ absl::Status Compare(const v1::HostFacts& theirs, const v1::HostFacts& ours, boo
   }
   if (needs_data && theirs.data_fingerprint() != ours.data_fingerprint()) {
     return absl::FailedPreconditionError(
-        absl::StrCat("its data in ", job.data(), " differs from this machine's"));
+        absl::StrCat("its ", job.data(), job.profile(), " differs from this machine's"));
   }
   return absl::OkStatus();
 }

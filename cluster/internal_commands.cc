@@ -6,9 +6,11 @@
 #include <iostream>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cluster/host_check.h"
+#include "cluster/lab_network.h"
 #include "cluster/process.h"
 #include "cluster/programs.h"
 #include "cluster/remote.h"
@@ -21,8 +23,10 @@ namespace gradsync {
 namespace {
 
 // What mpirun calls in place of ssh: a host, then the words of a shell command.
-absl::Status BecomeAgent(const std::string& host, std::span<const std::string> words) {
-  const std::vector<std::string> command = OnHost(host, {"sh", "-c", absl::StrJoin(words, " ")});
+absl::Status BecomeAgent(pid_t lab_keeper, const std::string& host,
+                         std::span<const std::string> words) {
+  const std::vector<std::string> command =
+      OnHost(host, {"sh", "-c", absl::StrJoin(words, " ")}, lab_keeper);
   execvp(command.front().c_str(), CStrings(command).data());
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot start ", command.front()));
 }
@@ -32,7 +36,16 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
   const std::string command = arguments.size() >= 2 ? arguments.front() : "";
   v1::Job job;
   v1::Launch launch;
-  if (command == "agent") return BecomeAgent(arguments[1], arguments.subspan(2));
+  if (int number = 0; arguments.size() >= 3 && absl::SimpleAtoi(arguments[1], &number)) {
+    const std::span rest = arguments.subspan(3);
+    if (int64_t rate = 0; command == "lab" && absl::SimpleAtoi(arguments[2], &rate)) {
+      return KeepLab(/*hosts=*/number, /*bytes_per_second=*/rate);
+    }
+    if (command == "enter" && !rest.empty()) {
+      return EnterLab(/*keeper=*/number, arguments[2], {rest.begin(), rest.end()});
+    }
+    if (command == "agent") return BecomeAgent(/*lab_keeper=*/number, arguments[2], rest);
+  }
   if (command == "inspect" && FromWord(arguments.back(), job)) {
     RETURN_IF_ERROR(PrintHostFacts(job));
     return 0;

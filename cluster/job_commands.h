@@ -17,10 +17,11 @@ struct Starter {
 };
 
 // The commands that start a job's processes, each under a supervisor: one mpirun where the workers
-// need MPI, and otherwise one command for each process.
+// need MPI, and otherwise one command for each process or remote host. `lab_keeper` is 0 outside
+// the lab.
 std::vector<Starter> StartersOf(const v1::Assignment& assignment,
                                 const std::vector<HostShare>& shares,
-                                const std::string& coordinator);
+                                const std::string& coordinator, pid_t lab_keeper);
 
 }  // namespace gradsync
 

@@ -1,15 +1,19 @@
 #include "cluster/launcher.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "cluster/cores.h"
 #include "cluster/host_check.h"
 #include "cluster/hostfile.h"
 #include "cluster/job_commands.h"
+#include "cluster/lab.h"
 #include "cluster/layout.h"
+#include "cluster/rate.h"
 #include "cluster/remote.h"
 #include "cluster/running_job.h"
 #include "control/coordinator.h"
@@ -43,14 +47,23 @@ class HostLauncher final : public Launcher {
         outcome.ranks[rank] = report.result();
       }
     };
+    std::unique_ptr<Lab> lab;
+    Address address{AddressFor(shares)};
+    Address listen{IsHostName(address.host) ? "::" : address.host};
+    if (!job.link().empty()) {
+      ASSIGN_OR_RETURN(const double bits_per_second, ParseRate(job.link()));
+      ASSIGN_OR_RETURN(lab, Lab::Start(static_cast<int>(shares.size()),
+                                       std::llround(bits_per_second / 8 / ShrinkOf(job))));
+      address = Lab::ControlFromInside();
+      listen = lab->ControlFromOutside();
+    }
     const Options options = OptionsOf(job);
-    const std::string host = AddressFor(shares);
     ASSIGN_OR_RETURN(
         const std::unique_ptr<Coordinator> coordinator,
-        Coordinator::Start({IsHostName(host) ? "::" : host},
-                           {job.workers(), options.servers, options.timeout}, on_report));
-    const Address address{host, coordinator->address().port};
-    RETURN_IF_ERROR(RunToEnd(StartersOf(assignment, shares, address.ToString()), *coordinator));
+        Coordinator::Start(listen, {job.workers(), options.servers, options.timeout}, on_report));
+    address.port = coordinator->address().port;
+    RETURN_IF_ERROR(RunToEnd(
+        StartersOf(assignment, shares, address.ToString(), lab ? lab->keeper() : 0), *coordinator));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());
@@ -69,8 +82,19 @@ class HostLauncher final : public Launcher {
 
  private:
   absl::StatusOr<std::vector<HostShare>> SharesOf(const v1::Job& job) const {
-    const std::vector<Host> here = {{"localhost", job.workers()}};
-    return LayOut(hosts_.empty() ? here : hosts_, job.workers(), OptionsOf(job).servers);
+    const int servers = OptionsOf(job).servers;
+    std::vector<Host> hosts = hosts_;
+    if (!job.link().empty()) {
+      hosts = Lab::HostsFor(job.workers(), servers);
+      if (hosts.size() > Lab::kMostHosts) {
+        return absl::InvalidArgumentError(
+            absl::StrFormat("%d workers and %d servers need %d hosts, but the lab has room for %d",
+                            job.workers(), servers, hosts.size(), Lab::kMostHosts));
+      }
+    } else if (hosts.empty()) {
+      hosts.push_back({"localhost", job.workers()});
+    }
+    return LayOut(hosts, job.workers(), servers);
   }
 
   // Where these hosts find this machine.
@@ -96,6 +120,9 @@ absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job) {
   std::vector<Host> hosts;
   if (!job.hostfile().empty()) {
     ASSIGN_OR_RETURN(hosts, ReadHostfile(job.hostfile()));
+  }
+  if (!job.link().empty() || !job.sweep().link().empty()) {
+    RETURN_IF_ERROR(Lab::Start(/*hosts=*/1, /*bytes_per_second=*/1'000'000).status());
   }
   ASSIGN_OR_RETURN(auto remote_facts, CheckHosts(hosts, job));
   CancelJobsOnSignal();

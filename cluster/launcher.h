@@ -21,13 +21,14 @@ struct Outcome {
   std::vector<int64_t> server_peak_rss_bytes;
 };
 
-// Starts jobs on this machine or on the hosts of a hostfile, and sees them to their end.
+// Starts jobs on this machine, in its lab or on the hosts of a hostfile, and sees them to their
+// end.
 class Launcher {
  public:
   using ProgressCallback = std::function<void(const v1::Progress&)>;
 
   // Reads the job's hostfile, if it has one, and checks every host's program, version and data.
-  // What the user must mend is InvalidArgument.
+  // If the job has links, checks that a lab can start. What the user must mend is InvalidArgument.
   static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job);
 
   virtual ~Launcher() = default;

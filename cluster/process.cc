@@ -36,7 +36,8 @@ std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string
                               char* const* environment, pid_t parent, int error_fd) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, command.orphan_signal);
-  if (getppid() != parent) _exit(1);
+  // A parent outside our PID namespace shows as 0.
+  if (getppid() != parent && getppid() != 0) _exit(1);
   if (!command.cpus.empty()) {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);

@@ -5,6 +5,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace gradsync {
 
@@ -12,6 +13,10 @@ namespace gradsync {
 // LibTorch workloads, and takes the same command line.
 std::string ProgramPath();
 std::string TorchProgramPath();
+
+// For the environment of a program that will not use RDMA. Without it, UCX, which Open MPI links,
+// spins for 0.4 s as it loads, to hook the allocator.
+inline constexpr std::pair<const char*, const char*> kWithoutRdma = {"UCX_MEM_EVENTS", "no"};
 
 // A message as one word that survives shells and mpirun.
 std::string ToWord(const google::protobuf::MessageLite& message);

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <optional>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
@@ -59,7 +60,7 @@ class RunningJob {
     absl::Time blame_at = absl::InfiniteFuture();
     while (true) {
       if (const auto end = coordinator_.WaitForEnd(absl::Milliseconds(50))) return *end;
-      std::cerr << output_.Read(absl::ZeroDuration());
+      PassOnOutput();
       if (const absl::Status status = CheckNotCancelled(); !status.ok()) coordinator_.Fail(status);
       if (early_exit.ok()) {
         early_exit = FirstExit(/*failed_only=*/false);
@@ -67,6 +68,16 @@ class RunningJob {
         if (!early_exit.ok()) blame_at = Now() + absl::Seconds(1);
       }
       if (Now() > blame_at) coordinator_.Fail(early_exit);
+    }
+  }
+
+  void PassOnOutput() {
+    unfinished_line_ += output_.Read(absl::ZeroDuration());
+    for (size_t end = 0; (end = unfinished_line_.find('\n')) != std::string::npos;) {
+      const std::string line = unfinished_line_.substr(0, end + 1);
+      unfinished_line_.erase(0, end + 1);
+      // mpirun and its child both set the child's group, and it warns when the child was first.
+      if (!absl::StrContains(line, "plm:ssh: Warning: setpgid")) std::cerr << line;
     }
   }
 
@@ -95,6 +106,7 @@ class RunningJob {
   Coordinator& coordinator_;
   OutputPipe& output_;
   std::vector<std::unique_ptr<Process>> processes_;
+  std::string unfinished_line_;
 };
 
 }  // namespace

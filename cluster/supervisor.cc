@@ -13,6 +13,8 @@
 #include "control/member.h"
 #include "core/status_macros.h"
 #include "runtime/join.h"
+#include "worker/job_options.h"
+#include "worker/rank.h"
 
 namespace gradsync {
 namespace {
@@ -34,11 +36,20 @@ absl::Status TakePlaceFromMpirun(v1::Launch& launch) {
   return absl::OkStatus();
 }
 
+std::vector<int> CpusOf(const v1::Launch& launch) {
+  const v1::Job& job = launch.assignment().job();
+  if (job.link().empty()) {
+    return CpusFor(AllowedCores(), launch.host_workers(), job.threads(), launch.host_servers(),
+                   launch.index_on_host());
+  }
+  // The lab's hosts share this machine's cores.
+  return CpusFor(AllowedCores(), job.workers(), job.threads(), OptionsOf(job).servers,
+                 launch.index() + (launch.server() ? job.workers() : 0));
+}
+
 ProcessSpec ChildOf(const v1::Launch& launch) {
   const v1::Job& job = launch.assignment().job();
-  const bool computes =
-      !launch.server() && launch.assignment().task() != v1::Assignment::TASK_BENCH;
-  const int threads = std::max(1, job.threads());
+  const bool computes = !launch.server() && NeedsModels(launch.assignment());
   return {// The index is there for people who read `ps`.
           .arguments = {computes ? TorchProgramPath() : ProgramPath(), "internal",
                         launch.server() ? "server" : "worker", absl::StrCat(launch.index()),
@@ -46,9 +57,8 @@ ProcessSpec ChildOf(const v1::Launch& launch) {
           .environment = {{kLauncherVariable, launch.coordinator()},
                           {"RANK", absl::StrCat(launch.index())},
                           {"WORLD_SIZE", absl::StrCat(job.workers())},
-                          {"OMP_NUM_THREADS", absl::StrCat(threads)}},
-          .cpus = CpusFor(AllowedCores(), launch.host_workers(), threads, launch.host_servers(),
-                          launch.index_on_host())};
+                          {"OMP_NUM_THREADS", absl::StrCat(job.threads())}},
+          .cpus = CpusOf(launch)};
 }
 
 }  // namespace

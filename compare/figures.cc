@@ -12,64 +12,32 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "compare/bottleneck.h"
+#include "compare/bounds.h"
 #include "compare/plan.h"
+#include "compare/warnings.h"
 #include "utf8_validity.h"
+#include "worker/job_options.h"
 
 namespace gradsync {
 namespace {
 
-// The first steps allocate memory and open connections.
-constexpr int kWarmUpSteps = 2;
-
-// A short series keeps at least half of its steps.
 std::span<const double> Timed(const google::protobuf::RepeatedField<double>& series) {
-  const int warm_up = std::min(kWarmUpSteps, series.size() / 2);
-  return std::span(series.data(), series.size()).subspan(warm_up);
+  return std::span(series.data(), series.size()).subspan(WarmUpSteps(series.size()));
 }
 
-std::optional<std::string> Oversubscription(const v1::Job& job, const Outcome& outcome) {
-  std::map<std::string_view, int> host_threads;
-  for (const v1::RankResult& rank : outcome.ranks) host_threads[rank.host()] += job.threads();
-  for (const v1::RankResult& rank : outcome.ranks) {
-    if (const int threads = host_threads[rank.host()]; threads > rank.host_cores()) {
-      return absl::StrFormat("%d compute threads shared %d %s on %s", threads, rank.host_cores(),
-                             rank.host_cores() == 1 ? "core" : "cores", rank.host());
-    }
-  }
-  return std::nullopt;
+// Keeps the largest over ranks and launches, at full scale.
+void AddTraffic(int64_t payload_bytes, int64_t wire_bytes, const v1::CpuLoad& cpu, v1::Run& run) {
+  run.set_bytes_sent_per_step(std::max(run.bytes_sent_per_step(), payload_bytes * run.shrink()));
+  run.set_wire_bytes_per_step(std::max(run.wire_bytes_per_step(), wire_bytes * run.shrink()));
+  run.set_cpu_load(std::max(run.cpu_load(), cpu.mean()));
 }
 
-std::optional<std::string> Divergence(const v1::Job& /*job*/, const Outcome& outcome) {
-  const auto& losses = outcome.ranks[0].losses();
-  const auto first = std::ranges::find_if(losses, [](double loss) { return !std::isfinite(loss); });
-  if (first == losses.end()) return std::nullopt;
-  return absl::StrFormat("the loss was not finite at step %d; try a lower --lr",
-                         first - losses.begin() + 1);
-}
-
-struct WarningRule {
-  std::string_view code;
-  bool distorts;
-  std::optional<std::string> (*check)(const v1::Job&, const Outcome&);  // Gives the message.
-};
-
-constexpr auto kWarningRules = std::to_array<WarningRule>({
-    {"oversubscribed", true, Oversubscription},
-    {"diverged", false, Divergence},
-});
-
-void AddWarnings(const Trial& trial, v1::Run& run) {
-  for (const WarningRule& rule : kWarningRules) {
-    for (const Outcome& outcome : trial.outcomes) {
-      const std::optional<std::string> message = rule.check(trial.job, outcome);
-      if (!message.has_value()) continue;
-      v1::Warning& warning = *run.add_warnings();
-      warning.set_code(rule.code);
-      warning.set_message(*message);
-      warning.set_distorts(rule.distorts);
-      break;
-    }
-  }
+void AddBound(const Trial& trial, double bytes, v1::Run& run) {
+  if (trial.job.link().empty()) return;
+  run.set_busiest_link_bytes(std::llround(BusiestLinkBytes(trial.job, bytes)));
+  run.set_bound_seconds(trial.profile != nullptr ? ShortestStepSeconds(trial.job, *trial.profile)
+                                                 : LinkSeconds(trial.job, bytes));
 }
 
 void Fail(std::string_view error, v1::Run& run) {
@@ -96,7 +64,7 @@ void AddSizeFigures(const Trial& trial, int size, v1::Run& run) {
     for (const v1::RankResult& rank : outcome.ranks) {
       const v1::SizeResult& result = rank.sizes(size);
       run.set_wrong_elements(run.wrong_elements() + result.wrong_elements());
-      run.set_bytes_sent_per_step(std::max(run.bytes_sent_per_step(), result.bytes_sent()));
+      AddTraffic(result.bytes_sent(), result.wire_bytes(), result.cpu(), run);
       run.set_algorithm(result.algorithm());
     }
   }
@@ -106,12 +74,17 @@ void AddSizeFigures(const Trial& trial, int size, v1::Run& run) {
     run.set_algorithm_bytes_per_second(bandwidth);
     run.set_bus_bytes_per_second(bandwidth * 2 * (run.workers() - 1) / run.workers());
   }
+  AddBound(trial, run.bytes(), run);
+  AddWarnings(trial, size, run);
   if (run.wrong_elements() > 0) {
     Fail(absl::StrCat(run.wrong_elements(), " elements came back wrong"), run);
   }
 }
 
 }  // namespace
+
+// A short launch keeps at least half of its steps.
+int64_t WarmUpSteps(int64_t steps) { return std::min<int64_t>(2, steps / 2); }
 
 absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome) {
   const v1::Job& job = assignment.job();
@@ -133,7 +106,9 @@ v1::Run DescribeRun(const Trial& trial) {
   run.set_id(trial.id);
   run.set_status(trial.outcomes.empty() ? "planned" : "ok");
   if (!trial.failure.ok()) Fail(trial.failure.message(), run);
-  run.set_source("measured");
+  run.set_source(job.profile().empty() ? "measured" : "replayed");
+  run.set_link(job.link());
+  run.set_shrink(ShrinkOf(job));
   run.set_transport(job.transport());
   run.set_mode(job.mode());
   run.set_workers(job.workers());
@@ -143,8 +118,9 @@ v1::Run DescribeRun(const Trial& trial) {
   run.set_overlap(job.overlap());
   run.set_repeats(trial.outcomes.size());
   *run.mutable_config() = job;
-  // The folder now holds a result, so a configuration that named it could not be run again.
+  // These now exist, so a configuration that named them could not be run again.
   run.mutable_config()->clear_out();
+  run.mutable_config()->clear_trace();
   for (const Outcome& outcome : trial.outcomes) {
     run.set_worker_hosts(outcome.worker_hosts);
     run.set_hosts(outcome.hosts);
@@ -155,7 +131,6 @@ v1::Run DescribeRun(const Trial& trial) {
       run.set_server_peak_rss_bytes(std::max(run.server_peak_rss_bytes(), bytes));
     }
   }
-  AddWarnings(trial, run);
   return run;
 }
 
@@ -172,13 +147,18 @@ Measurement MeasureSteps(const Trial& trial) {
     rounds.emplace_back(steps.begin(), steps.end());
     for (const v1::RankResult& rank : outcome.ranks) {
       exposed_seconds.push_back(Mean(Timed(rank.exposed_comm_seconds())));
-      run.set_bytes_sent_per_step(std::max(run.bytes_sent_per_step(), rank.bytes_sent_per_step()));
+      AddTraffic(rank.bytes_sent_per_step(), rank.wire_bytes_per_step(), rank.cpu(), run);
+      run.set_late_seconds(std::max(run.late_seconds(), rank.late_seconds()));
       run.set_parameters(rank.parameters());
     }
   }
   run.set_step_seconds(StepSeconds(rounds));
   run.set_samples_per_second(trial.job.batch_size() / run.step_seconds() * run.workers());
-  run.set_exposed_comm_seconds(Mean(exposed_seconds));
+  run.set_exposed_comm_seconds(std::min(Mean(exposed_seconds), run.step_seconds()));
+  run.set_compute_seconds(run.step_seconds() - run.exposed_comm_seconds());
+  AddBound(trial, sizeof(float) * run.parameters(), run);
+  AddWarnings(trial, /*size=*/-1, run);
+  run.set_bottleneck(ExplainBottleneck(run));
   return {std::move(run), std::move(rounds)};
 }
 
@@ -201,8 +181,13 @@ void AddEfficiency(const Measurement& baseline, Measurement& measurement) {
   const size_t pairs = std::min(baseline.rounds.size(), measurement.rounds.size());
   run.set_baseline_samples_per_second(baseline.run.config().batch_size() /
                                       StepSeconds(std::span(baseline.rounds).first(pairs)));
-  // With the same batch on each worker, efficiency is a ratio of step times.
-  const Ratio efficiency = Speedup(measurement.rounds, baseline.rounds);
+  // 1 in weak scaling, where each worker has the baseline's batch; 1/workers in strong scaling.
+  const double share = 1.0 * run.config().batch_size() / baseline.run.config().batch_size();
+  const Ratio efficiency = Speedup(measurement.rounds, baseline.rounds).Times(share);
+  if (!run.link().empty()) {
+    const double ideal_seconds = run.config().batch_size() / run.baseline_samples_per_second();
+    run.set_efficiency_bound(ideal_seconds / std::max(ideal_seconds, run.bound_seconds()));
+  }
   run.set_efficiency(efficiency.value);
   run.set_efficiency_low(efficiency.low);
   run.set_efficiency_high(efficiency.high);

@@ -8,6 +8,7 @@
 #include "cluster/launcher.h"
 #include "compare/statistics.h"
 #include "proto/job.pb.h"
+#include "proto/profile.pb.h"
 #include "proto/result.pb.h"
 
 // Turns what the ranks reported into the figures that docs/figures.md defines.
@@ -20,6 +21,7 @@ struct Trial {
   v1::Job job;
   std::vector<Outcome> outcomes;  // One for each round, until a launch fails.
   absl::Status failure;
+  const v1::Profile* profile = nullptr;  // If it replays one.
 };
 
 // A run, with the samples that comparisons need. Only a run that is "ok" has rounds.
@@ -27,6 +29,9 @@ struct Measurement {
   v1::Run run;
   Rounds rounds;
 };
+
+// How many of a launch's first steps no timing includes: they allocate memory and open connections.
+int64_t WarmUpSteps(int64_t steps);
 
 // Fails if an outcome lacks what the task was to report. The functions below rely on that check.
 absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome);

@@ -8,8 +8,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cluster/rate.h"
 #include "core/status_macros.h"
 #include "worker/model_catalog.h"
+#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
@@ -32,10 +34,18 @@ constexpr auto kAxes = std::to_array<Axis>({
     {.field = "servers", .mode = "ps", .unnamed = "colocated", .prefix = "-", .suffix = "s"},
     {.field = "algorithm", .mode = "allreduce", .unnamed = "auto", .prefix = "-"},
     {.field = "overlap", .unnamed = "full", .prefix = "-ov-"},
+    {.field = "link", .prefix = "-"},
 });
 
 // Beyond this, workers that share one machine measure its memory bus.
 constexpr int kMostDefaultLocalWorkers = 16;
+// Replay needs no core for each worker.
+constexpr int kDefaultReplayWorkers = 8;
+
+// The traffic that one core carries in the lab with time to spare, sender and receiver together.
+constexpr double kLabBytesPerCoreSecond = 160e6;
+// Beyond this, chunks are so small that headers count.
+constexpr int kMostAutomaticShrink = 128;
 
 const FieldDescriptor* JobField(const Axis& axis) {
   return v1::Job::descriptor()->FindFieldByName(axis.field);
@@ -74,7 +84,9 @@ std::vector<v1::Job> Expand(const v1::Job& job) {
     }
   }
   // Keeps the runs that one verdict compares side by side.
-  std::ranges::stable_sort(jobs, {}, &v1::Job::workers);
+  std::ranges::stable_sort(jobs, {}, [&](const v1::Job& each) {
+    return std::pair(std::ranges::find(job.sweep().link(), each.link()), each.workers());
+  });
   return jobs;
 }
 
@@ -89,6 +101,7 @@ int64_t WorkerMemoryBytes(const v1::Job& job) {
 // The two ends of the scaling curve. A launch of the default model takes about 7 s, so a third
 // count would take the default comparison past 3 minutes.
 std::vector<int> DefaultWorkerCounts(const v1::Job& job, const Resources& resources) {
+  if (resources.profile.has_value()) return {kDefaultReplayWorkers};
   int64_t most = resources.capacity;
   if (resources.memory_bytes.has_value()) {
     most = std::min<int64_t>(
@@ -104,6 +117,33 @@ v1::Job Baseline(v1::Job job) {
   job.clear_servers();
   job.set_workers(1);
   return job;
+}
+
+// The least power of two at which this machine carries the replay's traffic and holds its tensors.
+int AutomaticShrink(const v1::Job& job, const Resources& resources) {
+  if (job.link().empty() || !resources.profile.has_value()) return 1;
+  const double bytes_per_second = job.workers() * ParseRate(job.link()).value() / 8;
+  // A worker has two buffers for each gradient.
+  const double bytes = 2.0 * job.workers() * sizeof(float) * ParametersOf(*resources.profile);
+  int shrink = 1;
+  while (shrink < kMostAutomaticShrink &&
+         (bytes_per_second / shrink > resources.cores * kLabBytesPerCoreSecond ||
+          bytes / shrink > resources.memory_bytes.value_or(0) / 2.0)) {
+    shrink *= 2;
+  }
+  return shrink;
+}
+
+absl::Status ShareOutBatch(v1::Job& job) {
+  if (!job.has_global_batch_size()) return absl::OkStatus();
+  const int global = job.global_batch_size();
+  if (global % job.workers() != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--global-batch-size %d cannot be shared equally by %d workers; try %d",
+                        global, job.workers(), (global / job.workers() + 1) * job.workers()));
+  }
+  job.set_batch_size(global / job.workers());
+  return absl::OkStatus();
 }
 
 absl::Status FitToData(int64_t training_samples, v1::Job& job) {
@@ -138,9 +178,12 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
   if (job.transport().empty()) {
     filled.set_transport(comparing && job.hostfile().empty() ? "tcp" : "auto");
   }
+  // The lab's hosts have nothing else between them.
+  if (!job.link().empty() || !job.sweep().link().empty()) filled.set_transport("tcp");
+  if (resources.profile.has_value()) filled.set_batch_size(resources.profile->batch_size());
   if (job.workers() == 0 && job.sweep().workers().empty()) {
     if (task == v1::Assignment::TASK_TRAIN) {
-      filled.set_workers(resources.capacity);
+      filled.set_workers(resources.profile ? kDefaultReplayWorkers : resources.capacity);
     } else {
       for (int count : DefaultWorkerCounts(job, resources)) {
         filled.mutable_sweep()->add_workers(count);
@@ -148,13 +191,14 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
     }
   }
 
-  Plan plan = {task, Expand(filled), comparing, filled.repeats()};
+  Plan plan = {task, Expand(filled), comparing, filled.repeats(), resources.profile};
   if (comparing) plan.jobs.insert(plan.jobs.begin(), Baseline(plan.jobs.front()));
-  if (task != v1::Assignment::TASK_BENCH) {
-    // The most workers first, so that an error's advice holds for the whole sweep.
-    for (auto each = plan.jobs.rbegin(); each != plan.jobs.rend(); ++each) {
-      RETURN_IF_ERROR(FitToData(resources.training_samples, *each));
-    }
+  // The most workers first, so that an error's advice holds for the whole sweep.
+  for (auto each = plan.jobs.rbegin(); each != plan.jobs.rend(); ++each) {
+    if (!each->has_shrink()) each->set_shrink(AutomaticShrink(*each, resources));
+    if (task == v1::Assignment::TASK_BENCH || resources.profile.has_value()) continue;
+    RETURN_IF_ERROR(ShareOutBatch(*each));
+    RETURN_IF_ERROR(FitToData(resources.training_samples, *each));
   }
   return plan;
 }
@@ -189,7 +233,10 @@ std::string RunId(const v1::Job& job) {
 }
 
 std::string RunId(const Plan& plan, int index) {
-  return plan.has_baseline && index == 0 ? "baseline" : RunId(plan.jobs[index]);
+  if (plan.has_baseline && index == 0) return "baseline";
+  v1::Job job = plan.jobs[index];
+  if (plan.jobs.front().link() == plan.jobs.back().link()) job.clear_link();
+  return RunId(job);
 }
 
 int DedicatedServers(const v1::Job& job) {

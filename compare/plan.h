@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/job.pb.h"
+#include "proto/profile.pb.h"
 
 namespace gradsync {
 
@@ -16,7 +17,9 @@ namespace gradsync {
 struct Resources {
   int capacity = 1;                     // Workers that get cores of their own.
   std::optional<int64_t> memory_bytes;  // Known when all workers share this machine.
-  int64_t training_samples = 0;         // Not needed by a bench.
+  int64_t training_samples = 0;         // Not needed by a bench or a replay.
+  int cores = 1;                        // Of this machine.
+  std::optional<v1::Profile> profile;   // The job's, as it is to be replayed.
 };
 
 // Everything that one command runs.
@@ -25,10 +28,11 @@ struct Plan {
   std::vector<v1::Job> jobs;  // Resolved, one for each configuration.
   bool has_baseline = false;  // If so, it is the first job.
   int repeats = 1;
+  std::optional<v1::Profile> profile;
 };
 
 // Resolves every combination of the choices in the job's sweep. The job has its constant defaults;
-// those that depend on the machine or the data (workers, transport, steps from epochs) are filled
+// those that depend on the machine or the data (workers, transport, shrink, steps) are filled
 // here. What the user must mend is InvalidArgument.
 absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
                               const Resources& resources);
@@ -43,7 +47,7 @@ std::string_view ModeOfField(std::string_view field);
 // Names a configuration by its choices, leaving out the default ones: "ps-8w-2s".
 std::string RunId(const v1::Job& job);
 
-// The id of the plan's job at `index`.
+// The id of the plan's job at `index`, which names its link only if the plan has several.
 std::string RunId(const Plan& plan, int index);
 
 // Zero under allreduce, and where the shards are colocated.

@@ -27,28 +27,28 @@ bool WriteDurably(const std::string& path, const std::string& text) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ToJson(const v1::Result& result) {
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document) {
   google::protobuf::json::PrintOptions options;
   options.add_whitespace = true;
   options.always_print_fields_with_no_presence = true;
   options.preserve_proto_field_names = true;
   options.unquote_int64_if_possible = true;
   std::string json;
-  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(result, &json, options));
+  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(document, &json, options));
   return json;
 }
 
 std::string ResultPath(const std::string& folder) { return fs::path(folder) / "result.json"; }
 
-absl::Status CheckResultFolder(const std::string& folder) {
+std::string ProfilePath(const std::string& folder) { return fs::path(folder) / "profile.json"; }
+
+absl::Status CheckNewFile(std::string_view flag, const std::string& path) {
   const auto refuse = [&](const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat("--out ", folder, why...));
+    return absl::InvalidArgumentError(absl::StrCat(flag, ": ", path, why...));
   };
   std::error_code error;
-  if (fs::exists(ResultPath(folder), error)) {
-    return refuse(" already holds a result; name another folder, or remove its result.json");
-  }
-  fs::path existing = fs::absolute(folder, error);
+  if (fs::exists(path, error)) return refuse(" already exists; name another, or remove it");
+  fs::path existing = fs::absolute(path, error);
   while (existing.has_relative_path() && !fs::exists(existing, error)) {
     existing = existing.parent_path();
   }
@@ -62,13 +62,11 @@ absl::Status CheckResultFolder(const std::string& folder) {
   return absl::OkStatus();
 }
 
-absl::Status SaveResult(const v1::Result& result, const std::string& folder) {
-  ASSIGN_OR_RETURN(const std::string json, ToJson(result));
-  const std::string path = ResultPath(folder);
+absl::Status SaveFile(const std::string& path, const std::string& text) {
   const std::string draft = absl::StrCat(path, ".", getpid());
   std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error && (!WriteDurably(draft, json) || std::rename(draft.c_str(), path.c_str()) != 0)) {
+  fs::create_directories(fs::path(path).parent_path(), error);
+  if (!error && (!WriteDurably(draft, text) || std::rename(draft.c_str(), path.c_str()) != 0)) {
     error.assign(errno, std::generic_category());
     unlink(draft.c_str());
   }

@@ -1,26 +1,29 @@
 #ifndef GRADSYNC_COMPARE_RESULT_FILE_H_
 #define GRADSYNC_COMPARE_RESULT_FILE_H_
 
+#include <google/protobuf/message.h>
+
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "proto/result.pb.h"
 
 namespace gradsync {
 
-absl::StatusOr<std::string> ToJson(const v1::Result& result);
+// For a result or a profile.
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document);
 
-// Where the document lies under an --out folder.
+// Where each document lies under an --out folder.
 std::string ResultPath(const std::string& folder);
+std::string ProfilePath(const std::string& folder);
 
-// InvalidArgument if the folder already holds a result, or could not be created or written to.
-// Changes nothing.
-absl::Status CheckResultFolder(const std::string& folder);
+// InvalidArgument, after the name of `flag`, if there is already something at `path` or a file
+// could not be made there. Changes nothing.
+absl::Status CheckNewFile(std::string_view flag, const std::string& path);
 
-// Creates the folder if need be, and replaces its document atomically: whenever this process is
-// killed, a reader finds a whole one.
-absl::Status SaveResult(const v1::Result& result, const std::string& folder);
+// Creates the folder if need be, and replaces the file atomically: whenever this process is killed,
+// a reader finds a whole one.
+absl::Status SaveFile(const std::string& path, const std::string& text);
 
 }  // namespace gradsync
 

@@ -17,7 +17,11 @@ constexpr int kFormat = 1;
 
 std::vector<Trial> MakeTrials(const Plan& plan) {
   std::vector<Trial> trials(plan.jobs.size());
-  for (int i = 0; i < std::ssize(trials); ++i) trials[i] = {RunId(plan, i), plan.jobs[i]};
+  for (int i = 0; i < std::ssize(trials); ++i) {
+    trials[i] = {.id = RunId(plan, i),
+                 .job = plan.jobs[i],
+                 .profile = plan.profile.has_value() ? &*plan.profile : nullptr};
+  }
   return trials;
 }
 
@@ -68,9 +72,14 @@ absl::Status Launch(v1::Assignment::Task task, Launcher& launcher, SweepObserver
   v1::Assignment assignment;
   assignment.set_task(task);
   *assignment.mutable_job() = trial.job;
+  if (!trial.outcomes.empty()) assignment.mutable_job()->clear_trace();
   const auto on_progress = [&](const v1::Progress& progress) { observer.OnProgress(progress); };
   ASSIGN_OR_RETURN(Outcome outcome, launcher.Run(assignment, on_progress));
   RETURN_IF_ERROR(CheckOutcome(assignment, outcome));
+  if (!assignment.job().trace().empty()) {
+    observer.OnTrace({trial.id, trial.job.shrink(), outcome.ranks});
+    for (v1::RankResult& rank : outcome.ranks) rank.clear_trace();
+  }
   trial.outcomes.push_back(std::move(outcome));
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "cluster/launcher.h"
 #include "compare/plan.h"
+#include "compare/trace_file.h"
 #include "proto/report.pb.h"
 #include "proto/result.pb.h"
 
@@ -19,6 +20,8 @@ class SweepObserver {
   // `launch` counts from 0. `launches` falls when a failed configuration's repeats are dropped.
   virtual void OnLaunch(const std::string& id, int launch, int launches) = 0;
   virtual void OnProgress(const v1::Progress& progress) = 0;
+  // For each configuration's first launch, if the job asks for a trace.
+  virtual void OnTrace(TracedRun /*run*/) {}
   // `so_far` is a whole document, with the status "running".
   virtual void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) = 0;
 };

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "compare/units.h"
 
 namespace gradsync {
 namespace {
@@ -20,7 +21,9 @@ constexpr double kTieIntervalRatio = 1.05;
 using Group = std::vector<const Measurement*>;
 
 // Runs that one verdict may compare.
-bool AreRivals(const v1::Run& a, const v1::Run& b) { return a.workers() == b.workers(); }
+bool AreRivals(const v1::Run& a, const v1::Run& b) {
+  return a.workers() == b.workers() && a.link() == b.link();
+}
 
 const v1::Warning* FindDistortion(const v1::Run& run) {
   const auto found = std::ranges::find_if(run.warnings(), &v1::Warning::distorts);
@@ -91,6 +94,56 @@ Decision Decide(const Contest& contest) {
                                     follower.id(), " by ", gap, "; more --repeats narrow that")};
 }
 
+// The PS runs with dedicated servers that can be set against allreduce's best, split by whether
+// they match it: the one that does with the fewest servers, and the one with the most below that.
+struct ServerCounts {
+  const v1::Run* enough = nullptr;
+  const v1::Run* too_few = nullptr;
+};
+
+ServerCounts CountServers(const Group& group, const Contest& speed) {
+  if (speed.follower == nullptr) return {};
+  const Measurement& allreduce =
+      *(speed.leader->run.mode() == "ps" ? speed.follower : speed.leader);
+  if (FindDistortion(allreduce.run) != nullptr) return {};
+  Group dedicated = group;
+  std::erase_if(dedicated, [](const Measurement* m) {
+    return m->run.status() != "ok" || m->run.servers() == 0 || FindDistortion(m->run) != nullptr;
+  });
+  std::ranges::stable_sort(dedicated, {}, [](const Measurement* m) {
+    return std::pair(m->run.servers(), m->run.step_seconds());
+  });
+  ServerCounts counts;
+  for (const Measurement* m : dedicated) {
+    if (Speedup(allreduce.rounds, m->rounds).value <= kTieRatio) {
+      counts.enough = &m->run;
+      break;
+    }
+    if (!counts.too_few || counts.too_few->servers() < m->run.servers()) counts.too_few = &m->run;
+  }
+  return counts;
+}
+
+std::string DescribeServerCounts(const ServerCounts& counts) {
+  std::string text;
+  if (counts.enough != nullptr) {
+    text = absl::StrCat(" The fewest dedicated servers that match allreduce, of those tried: ",
+                        counts.enough->servers(), ".");
+  }
+  if (counts.too_few != nullptr) {
+    absl::StrAppend(&text, " With ", Plural(counts.too_few->servers(), "server"),
+                    ", ps falls short; ", counts.too_few->bottleneck(), ".");
+  }
+  return text;
+}
+
+// Of the slower of the two runs, since that is what decided the contest.
+std::string DescribeBottleneck(const Contest& speed) {
+  const Measurement* slower = speed.follower != nullptr ? speed.follower : speed.leader;
+  if (slower == nullptr || slower->run.bottleneck().empty()) return "";
+  return absl::StrCat(" For ", slower->run.id(), ", ", slower->run.bottleneck(), ".");
+}
+
 std::optional<std::string> PerMachineRemark(const Group& /*group*/, const v1::Verdict& verdict) {
   if (verdict.cheapest() == verdict.fastest() || verdict.cheapest() == "undecided") {
     return std::nullopt;
@@ -102,7 +155,9 @@ std::optional<std::string> PerMachineRemark(const Group& /*group*/, const v1::Ve
 std::optional<std::string> LoopbackRemark(const Group& group, const v1::Verdict& /*verdict*/) {
   // A run that failed at once has no hosts.
   const auto hosts = [](const Measurement* m) { return m->run.hosts(); };
-  if (hosts(std::ranges::max(group, {}, hosts)) != 1) return std::nullopt;
+  if (hosts(std::ranges::max(group, {}, hosts)) != 1 || !group[0]->run.link().empty()) {
+    return std::nullopt;
+  }
   return "This was measured over loopback, which tells nothing about a network.";
 }
 
@@ -126,9 +181,15 @@ v1::Verdict JudgeGroup(const Group& group) {
     verdict.set_margin_low(speed.lead.low - 1);
     verdict.set_margin_high(speed.lead.high - 1);
   }
-  verdict.set_reason(absl::StrFormat("With %d %s, %s.", verdict.workers(),
-                                     verdict.workers() == 1 ? "worker" : "workers",
-                                     fastest.reason));
+  verdict.set_link(group[0]->run.link());
+  ServerCounts counts = CountServers(group, speed);
+  if (counts.enough != nullptr) verdict.set_fewest_servers(counts.enough->servers());
+  // The bottleneck of the slower run is given once.
+  if (speed.follower != nullptr && counts.too_few == &speed.follower->run) counts.too_few = nullptr;
+  verdict.set_reason(absl::StrCat("With ", Plural(verdict.workers(), "worker"),
+                                  verdict.link().empty() ? "" : " on ", verdict.link(), ", ",
+                                  fastest.reason, ".", DescribeBottleneck(speed),
+                                  DescribeServerCounts(counts)));
   for (const auto& remark : kRemarks) {
     if (const std::optional<std::string> sentence = remark(group, verdict)) {
       absl::StrAppend(verdict.mutable_reason(), " ", *sentence);

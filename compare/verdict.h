@@ -9,7 +9,8 @@
 
 namespace gradsync {
 
-// One verdict for each worker count, in the order of `measurements`, between each mode's best run.
+// One verdict for each worker count and link, in the order of `measurements`, between each mode's
+// best run.
 std::vector<v1::Verdict> Judge(std::span<const Measurement> measurements);
 
 }  // namespace gradsync

@@ -1,9 +1,11 @@
 #include "control/address.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <sched.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,12 +19,38 @@
 
 namespace gradsync {
 
+namespace {
+
+struct Interface {
+  std::string name;
+  std::string address;
+};
+
+std::vector<Interface> Ipv4Interfaces() {
+  std::vector<Interface> interfaces;
+  ifaddrs* all = nullptr;
+  if (getifaddrs(&all) != 0) return interfaces;
+  for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET) continue;
+    std::array<char, INET_ADDRSTRLEN> text{};
+    const auto* address = reinterpret_cast<const sockaddr_in*>(each->ifa_addr);
+    interfaces.push_back(
+        {each->ifa_name, inet_ntop(AF_INET, &address->sin_addr, text.data(), text.size())});
+  }
+  freeifaddrs(all);
+  return interfaces;
+}
+
+}  // namespace
+
 std::string Address::ToString() const {
+  if (host.starts_with(kUnixPrefix)) return host;
   return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
                                       : absl::StrCat(host, ":", port);
 }
 
 absl::StatusOr<Address> ParseAddress(std::string_view text) {
+  if (text.starts_with(absl::StrCat(kUnixPrefix, "/"))) return Address{std::string(text)};
   const size_t colon = text.rfind(':');
   std::string_view host = text.substr(0, colon);
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
@@ -67,6 +95,33 @@ absl::StatusOr<std::string> LocalAddressToward(const Address& peer) {
     }
   }
   return absl::UnavailableError(absl::StrCat("this host has no route to '", peer.host, "'"));
+}
+
+absl::StatusOr<std::string> AddressOfInterface(std::string_view name) {
+  for (const Interface& interface : Ipv4Interfaces()) {
+    if (interface.name == name) return interface.address;
+  }
+  return absl::NotFoundError(absl::StrCat("interface ", name, " has no IPv4 address"));
+}
+
+std::string InterfaceWith(const std::string& address) {
+  for (const Interface& interface : Ipv4Interfaces()) {
+    if (interface.address == address) return interface.name;
+  }
+  return "";
+}
+
+std::string NetworkId() {
+  struct stat network{};
+  stat("/proc/self/ns/net", &network);
+  return absl::StrCat(MachineId(), "/", network.st_ino);
+}
+
+int VisiblePid() {
+  std::array<char, 16> link{};
+  int pid = 0;
+  const bool known = readlink("/proc/self", link.data(), link.size() - 1) > 0;
+  return known && absl::SimpleAtoi(link.data(), &pid) ? pid : getpid();
 }
 
 std::string HostName() {

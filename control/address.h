@@ -11,14 +11,16 @@ namespace gradsync {
 
 inline constexpr std::string_view kLoopback = "127.0.0.1";
 
+inline constexpr std::string_view kUnixPrefix = "unix:";
+
 struct Address {
-  std::string host;  // A name, or an IP address without brackets.
+  std::string host;  // A name, an IP address without brackets, or kUnixPrefix and a path.
   int port = 0;      // To listen on, 0 lets the system choose.
 
   std::string ToString() const;
 };
 
-// Reads HOST:PORT or [IPV6]:PORT.
+// Reads HOST:PORT, [IPV6]:PORT or unix:/PATH.
 absl::StatusOr<Address> ParseAddress(std::string_view text);
 
 // False for an IP address and for "localhost". A host's name often resolves to loopback on that
@@ -28,7 +30,19 @@ bool IsHostName(const std::string& host);
 // The IP address of ours that leads to `peer`. Sends nothing.
 absl::StatusOr<std::string> LocalAddressToward(const Address& peer);
 
+// The IPv4 address of one of our interfaces.
+absl::StatusOr<std::string> AddressOfInterface(std::string_view name);
+
+// The interface that has this IPv4 address; empty if none has.
+std::string InterfaceWith(const std::string& address);
+
+// Equal for processes that can reach each other's abstract Unix sockets.
+std::string NetworkId();
+
 std::string HostName();
+
+// This process's id as /proc and `ps` show it, which in the lab is not what getpid gives.
+int VisiblePid();
 
 // Equal for processes under one running kernel.
 std::string MachineId();

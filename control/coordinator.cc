@@ -26,6 +26,7 @@ class GrpcCoordinator final : public Coordinator,
     Fail(absl::AbortedError("the coordinator shut down"));
     Drain(0);
     ticker_.reset();
+    progress_ticker_.reset();
     ShutDown(*server_);
   }
 
@@ -37,6 +38,7 @@ class GrpcCoordinator final : public Coordinator,
     ticker_.emplace([this](absl::Duration elapsed) {
       Change([&](JobState& state) { state.Advance(elapsed); });
     });
+    if (on_report_) progress_ticker_.emplace([this](absl::Duration) { ForwardProgress(); });
     return absl::OkStatus();
   }
 
@@ -146,7 +148,20 @@ class GrpcCoordinator final : public Coordinator,
 
   void Forward(const v1::Report& report) {
     MutexLock lock(report_mutex_);
-    if (on_report_) on_report_(report);
+    if (report.has_progress()) {
+      progress_ = report;
+    } else if (on_report_) {
+      on_report_(report);
+    }
+  }
+
+  void ForwardProgress() {
+    std::optional<v1::Report> latest;
+    {
+      MutexLock lock(report_mutex_);
+      latest.swap(progress_);
+    }
+    if (latest) on_report_(*latest);
   }
 
   // The state calls these from within Change.
@@ -159,8 +174,8 @@ class GrpcCoordinator final : public Coordinator,
     streams_.at(connection)->End(reason);
   }
 
-  // Apart from the state's, so that a slow reader of reports delays no heartbeat.
   Mutex report_mutex_;
+  std::optional<v1::Report> progress_ ABSL_GUARDED_BY(report_mutex_);
   const ReportCallback on_report_;
 
   Mutex mutex_;
@@ -172,6 +187,7 @@ class GrpcCoordinator final : public Coordinator,
   Address address_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<Ticker> ticker_;
+  std::optional<Ticker> progress_ticker_;
 };
 
 }  // namespace

@@ -102,7 +102,8 @@ void JobState::Advance(absl::Duration elapsed) {
     return End(first_death_ ? DeathOf(*first_death_) : first_echo_);
   }
   for (int index = 0; Member& member : members_) {
-    if (member.connection && (member.silence += elapsed) > shape_.timeout) {
+    if (member.connection) member.silence += elapsed;
+    if (member.silence > shape_.timeout) {
       return End(absl::DeadlineExceededError(absl::StrCat(NameOf(index), " has been silent for ",
                                                           absl::FormatDuration(shape_.timeout),
                                                           ": it is frozen or cut off")));

@@ -1,7 +1,5 @@
 #include "control/member.h"
 
-#include <unistd.h>
-
 #include <deque>
 #include <utility>
 #include <vector>
@@ -25,7 +23,7 @@ v1::ToCoordinator HelloFrom(const MemberOptions& options) {
   hello.set_server(options.server);
   if (options.index) hello.set_index(*options.index);
   hello.set_supervisor(options.supervised_pid.has_value());
-  hello.set_pid(options.supervised_pid.value_or(getpid()));
+  hello.set_pid(options.supervised_pid.value_or(VisiblePid()));
   hello.set_host(HostName());
   hello.set_machine(MachineId());
   for (const int cpu : AllowedCpus()) hello.add_cpus(cpu);
@@ -149,11 +147,13 @@ class GrpcMember final : public Member,
     absl::Status silent;
     {
       MutexLock lock(mutex_);
-      if ((since_heartbeat_ += elapsed) >= HeartbeatPeriod(timeout_) && outbox_.empty()) {
+      since_heartbeat_ += elapsed;
+      silence_ += elapsed;
+      if (since_heartbeat_ >= HeartbeatPeriod(timeout_) && outbox_.empty()) {
         since_heartbeat_ = absl::ZeroDuration();
         Write({});
       }
-      if ((silence_ += elapsed) <= timeout_) return;
+      if (silence_ <= timeout_) return;
       silent = absl::DeadlineExceededError(
           absl::StrCat("the coordinator at ", options_.coordinator.ToString(),
                        welcome_ ? " has been silent for " : " did not answer within ",

@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_CORE_BACKEND_H_
 #define GRADSYNC_CORE_BACKEND_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -10,8 +11,24 @@
 #include "core/chunk.h"
 #include "core/completion.h"
 #include "core/plan.h"
+#include "gradsync/options.h"
 
 namespace gradsync {
+
+// How a backend cuts and paces its traffic.
+struct Pacing {
+  int64_t chunk_bytes = 0;
+  int64_t window_bytes = 0;
+
+  // These, the backend's own, unless the options have others; then divided by the lab's `shrink`.
+  Pacing For(const Options& options, int shrink) const {
+    const auto pick = [&](int64_t given, int64_t own) {
+      return (given > 0 ? given : own) / shrink;
+    };
+    return {std::max<int64_t>(8, pick(options.chunk_bytes, chunk_bytes) / 8 * 8),
+            pick(options.window_bytes, window_bytes)};
+  }
+};
 
 // Brings the workers' copies of each chunk to its owner, combines them, and hands the result back.
 // Thread-safe. Once destroyed, it calls no listener and writes to no chunk.
@@ -20,6 +37,8 @@ class Backend {
   // Called on any thread, with no lock of the backend held: a listener may call Start.
   class Listener {
    public:
+    // The chunk has left this rank's queue, for the first or a later hop.
+    virtual void OnChunkMoving(ChunkId id) = 0;
     // The chunk holds its result, for which `bytes_sent` of payload left this process.
     virtual void OnChunkDone(ChunkId id, int64_t bytes_sent) = 0;
     virtual void OnBackendError(const absl::Status& status) = 0;

@@ -132,12 +132,21 @@ std::string_view Engine::AlgorithmOf(std::string_view key) const {
   return chunks.empty() ? "none" : backend_->AlgorithmFor(plan.chunks[chunks.front()].bytes);
 }
 
+void Engine::OnChunkMoving(ChunkId id) {
+  if (observer_) observer_->OnChunkMoving(id);
+}
+
 void Engine::OnChunkDone(ChunkId id, int64_t bytes_sent) {
   std::vector<Operation> ended;
   {
     MutexLock lock(mutex_);
     if (!failure_.ok()) return;
-    ended = groups_.at(id.group).Finish(static_cast<int>(id.index), bytes_sent);
+    KeyGroup& group = groups_.at(id.group);
+    ended = group.Finish(static_cast<int>(id.index), bytes_sent);
+    if (observer_) {
+      const PlannedChunk& chunk = group.plan().chunks[id.index];
+      observer_->OnChunkDone(id, group.specs()[chunk.segments.front().tensor].name, chunk.bytes);
+    }
   }
   for (Operation& operation : ended) {
     operation.tensor.owner.reset();

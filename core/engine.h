@@ -18,6 +18,15 @@
 
 namespace gradsync {
 
+// Follows chunks, on any thread. It must not call the store.
+class ChunkObserver {
+ public:
+  virtual ~ChunkObserver() = default;
+  virtual void OnChunkMoving(ChunkId id) = 0;
+  // `key` is the chunk's most urgent.
+  virtual void OnChunkDone(ChunkId id, std::string_view key, int64_t bytes) = 0;
+};
+
 // The one KVStore: keys, tickets and failure, over any backend.
 class Engine final : public KVStore, private Backend::Listener, private JobLink::Listener {
  public:
@@ -31,6 +40,9 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   Ticket Broadcast(std::string_view key, TensorView tensor, int root) override;
   Ticket PushPull(std::string_view key, TensorView tensor, Reduce reduce) override;
   Ticket Barrier() override;
+
+  // Call it before the first operation.
+  void Observe(std::shared_ptr<ChunkObserver> observer) { observer_ = std::move(observer); }
 
   // Fails the job with an error of this rank's.
   void Fail(const absl::Status& status);
@@ -54,6 +66,7 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
     int64_t operations;
   };
 
+  void OnChunkMoving(ChunkId id) override;
   void OnChunkDone(ChunkId id, int64_t bytes_sent) override;
   void OnBackendError(const absl::Status& status) override;
   void OnJobFailed(const absl::Status& status) override;
@@ -71,6 +84,7 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   const std::shared_ptr<JobLink> job_;
   std::unique_ptr<Backend> backend_;
   const std::shared_ptr<WaitObserver> wait_observer_;
+  std::shared_ptr<ChunkObserver> observer_;
 
   // Makes a group's number follow the order of the agreements.
   Mutex init_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);

@@ -22,16 +22,27 @@ constexpr int64_t kCacheLineBytes = 64;
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+// The time in which a pipeline fills and drains is lost, so a group is cut into at least this many
+// chunks for each owner, as long as they keep an eighth of the backend's size.
+constexpr int64_t kChunksPerOwner = 16;
+
+int64_t GroupChunkBytes(std::span<const TensorSpec> specs, const ChunkPolicy& policy) {
+  int64_t bytes = 0;
+  for (const TensorSpec& spec : specs) bytes += BytesOf(spec);
+  return std::clamp(bytes / (policy.owners * kChunksPerOwner), policy.chunk_bytes / 8,
+                    policy.chunk_bytes);
+}
+
 // Below this a message costs more than copying its payload, so tensors are fused, and no tensor
 // is cut finer.
 int64_t SmallBytes(const ChunkPolicy& policy) {
-  return std::clamp<int64_t>(policy.chunk_bytes / 4, 1, 64 << 10);
+  return std::max<int64_t>(1, policy.chunk_bytes / 16);
 }
 
 // The size of a tensor's pieces: equal, and a multiple of the owners in number, so that all links
 // carry the same.
-int64_t PieceBytes(int64_t bytes, const ChunkPolicy& policy) {
-  const int64_t fewest = DivideUp(bytes, policy.chunk_bytes);
+int64_t PieceBytes(int64_t bytes, int64_t chunk_bytes, const ChunkPolicy& policy) {
+  const int64_t fewest = DivideUp(bytes, chunk_bytes);
   const int64_t most = std::max(fewest, bytes / SmallBytes(policy));
   const int64_t pieces = std::min(DivideUp(fewest, policy.owners) * policy.owners, most);
   const int64_t aligned = DivideUp(DivideUp(bytes, pieces), kCacheLineBytes) * kCacheLineBytes;
@@ -91,6 +102,7 @@ ChunkPlan MakeChunkPlan(std::span<const TensorSpec> specs, const ChunkPolicy& po
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater<>(), [&](int i) { return specs[i].urgency; });
 
+  const int64_t chunk_bytes = GroupChunkBytes(specs, policy);
   ChunkPlan plan;
   plan.reduce_chunks.resize(specs.size());
   // For each type, the chunk that small tensors join. It is as urgent as its first member.
@@ -100,13 +112,13 @@ ChunkPlan MakeChunkPlan(std::span<const TensorSpec> specs, const ChunkPolicy& po
     const int64_t bytes = BytesOf(specs[tensor]);
     std::vector<int>& chunks = plan.reduce_chunks[tensor];
     if (bytes >= SmallBytes(policy)) {
-      const int64_t piece = PieceBytes(bytes, policy);
+      const int64_t piece = PieceBytes(bytes, chunk_bytes, policy);
       for (int64_t offset = 0; offset < bytes; offset += piece) {
         chunks.push_back(AddChunk(plan, type, {tensor, offset, std::min(piece, bytes - offset)}));
       }
     } else if (bytes > 0) {
       std::optional<int>& index = open[static_cast<int>(type)];
-      if (index && plan.chunks[*index].bytes + bytes <= policy.chunk_bytes) {
+      if (index && plan.chunks[*index].bytes + bytes <= chunk_bytes) {
         plan.chunks[*index].segments.push_back({tensor, 0, bytes});
         plan.chunks[*index].bytes += bytes;
       } else {

@@ -69,6 +69,7 @@ void Lane::Pump() {
       sending_ = true;
       chunk = chunks_.at(*id);
     }
+    listener_.OnChunkMoving(chunk.header.id);
     Send(chunk);
   }
 }

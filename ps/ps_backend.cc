@@ -10,10 +10,9 @@
 namespace gradsync {
 namespace {
 
-// gRPC costs tens of microseconds a message, which a chunk of this size hides.
-constexpr int64_t kChunkBytes = 1 << 20;
-// For all shards together.
-constexpr int64_t kWindowBytes = 8 << 20;
+// gRPC costs tens of microseconds a message, which a chunk of this size hides. The window is for
+// all shards together.
+constexpr Pacing kPacing = {1 << 20, 8 << 20};
 
 // The lane to the shard inside this worker: a function call each way.
 class LocalLane final : public Lane {
@@ -45,9 +44,7 @@ class LocalLane final : public Lane {
 class PsBackend final : public Backend {
  public:
   PsBackend(const Options& options, PsWiring wiring)
-      : chunk_bytes_(options.chunk_bytes > 0 ? options.chunk_bytes : kChunkBytes),
-        window_bytes_(options.window_bytes > 0 ? options.window_bytes : kWindowBytes),
-        wiring_(std::move(wiring)) {}
+      : pacing_(kPacing.For(options, wiring.shrink)), wiring_(std::move(wiring)) {}
 
   ~PsBackend() override {
     Abort();
@@ -55,12 +52,12 @@ class PsBackend final : public Backend {
     wiring_.own_shard.reset();
   }
 
-  ChunkPolicy policy() const override { return {chunk_bytes_, shards()}; }
+  ChunkPolicy policy() const override { return {pacing_.chunk_bytes, shards()}; }
 
   std::string_view AlgorithmFor(int64_t) const override { return "ps"; }
 
   void Attach(Listener& listener) override {
-    const int64_t window_bytes = window_bytes_ / shards();
+    const int64_t window_bytes = pacing_.window_bytes / shards();
     for (int shard = 0; shard < shards(); ++shard) {
       const std::string& target = wiring_.targets[shard];
       lanes_.push_back(wiring_.own_shard != nullptr && shard == wiring_.rank
@@ -88,8 +85,7 @@ class PsBackend final : public Backend {
  private:
   int shards() const { return static_cast<int>(wiring_.targets.size()); }
 
-  const int64_t chunk_bytes_;
-  const int64_t window_bytes_;
+  const Pacing pacing_;
   PsWiring wiring_;
   std::vector<std::unique_ptr<Lane>> lanes_;
 };

@@ -18,6 +18,7 @@ struct PsWiring {
   std::vector<std::string> targets;  // For gRPC, one for each shard.
   // With colocated shards, the one inside this worker: shard number `rank`.
   std::unique_ptr<ShardServer> own_shard;
+  int shrink = 1;
 };
 
 std::unique_ptr<Backend> MakePsBackend(const Options& options, PsWiring wiring);

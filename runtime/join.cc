@@ -25,7 +25,7 @@ absl::Status Validate(const Options& options) {
   if (options.servers < 0 || (options.mode != Mode::kPs && options.servers > 0)) {
     return absl::InvalidArgumentError("servers must be 0, or a count in PS mode");
   }
-  if (options.timeout < absl::Milliseconds(500)) {
+  if (options.timeout < kShortestTimeout) {
     return absl::InvalidArgumentError("the timeout must be at least 500ms");
   }
   if (options.chunk_bytes < 0 || options.chunk_bytes > kMaxChunkBytes ||
@@ -67,16 +67,16 @@ absl::StatusOr<Placement> Place(const Options& options) {
 // Brings one worker from nothing to a backend.
 class Joiner {
  public:
-  Joiner(const Options& options, Placement placement) : options_(options), placement_(placement) {}
+  Joiner(const Options& options, JoinExtras extras, Placement placement)
+      : options_(options), extras_(std::move(extras)), placement_(placement) {}
 
-  absl::StatusOr<Joined> Join(JoinHooks hooks) {
+  absl::StatusOr<Joined> Join() {
     if (placement_.has_mpi) {
-      ConfigureMpi(options_.transport == Transport::kTcp, placement_.single_host);
+      ConfigureMpi(options_.transport == Transport::kTcp, placement_.single_host, JobInterface());
     }
-    MemberOptions member{.timeout = options_.timeout,
-                         .index = placement_.rank,
-                         .on_failure = std::move(hooks.on_failure)};
-    RETURN_IF_ERROR(FindCoordinator(std::move(hooks.on_report), member));
+    MemberOptions member{
+        .timeout = options_.timeout, .index = placement_.rank, .on_failure = extras_.on_failure};
+    RETURN_IF_ERROR(FindCoordinator(member));
     coordinator_ = member.coordinator;
     ASSIGN_OR_RETURN(member_, Member::Join(std::move(member)));
 
@@ -93,7 +93,20 @@ class Joiner {
   }
 
  private:
-  absl::Status FindCoordinator(Coordinator::ReportCallback on_report, MemberOptions& member) {
+  // The interface that shards would listen on, if that is known yet. Left to try all of them, Open
+  // MPI hangs on addresses that every host has, such as Docker's.
+  std::string JobInterface() const {
+    if (const char* named = std::getenv(kInterfaceVariable)) return named;
+    if (placement_.single_host) return "lo";
+    const char* launcher = std::getenv(kLauncherVariable);
+    const absl::StatusOr<Address> coordinator =
+        ParseAddress(launcher ? launcher : options_.coordinator);
+    if (!coordinator.ok()) return "";
+    const std::string interface = InterfaceWith(LocalAddressToward(*coordinator).value_or(""));
+    return interface == "lo" ? "" : interface;
+  }
+
+  absl::Status FindCoordinator(MemberOptions& member) {
     if (const char* launcher = std::getenv(kLauncherVariable)) {
       ASSIGN_OR_RETURN(member.coordinator, ParseAddress(launcher));
       return absl::OkStatus();
@@ -108,7 +121,7 @@ class Joiner {
     if (placement_.rank == 0) {
       const Address listen = IsHostName(address.host) ? Address{"::", address.port} : address;
       const JobShape shape{placement_.workers, options_.servers, options_.timeout};
-      ASSIGN_OR_RETURN(member.hosted, Coordinator::Start(listen, shape, std::move(on_report)));
+      ASSIGN_OR_RETURN(member.hosted, Coordinator::Start(listen, shape, extras_.on_report));
       address.port = member.hosted->address().port;
     }
     member.await_coordinator = given;
@@ -156,7 +169,8 @@ class Joiner {
   }
 
   absl::StatusOr<std::unique_ptr<Backend>> ConnectPs() {
-    PsWiring wiring{.rank = placement_.rank, .workers = placement_.workers};
+    PsWiring wiring{
+        .rank = placement_.rank, .workers = placement_.workers, .shrink = extras_.shrink};
     v1::Ready ready;
     if (options_.servers == 0) {
       ASSIGN_OR_RETURN(wiring.own_shard, StartShard(placement_.workers, coordinator_, std::nullopt,
@@ -177,15 +191,17 @@ class Joiner {
   absl::StatusOr<std::unique_ptr<Backend>> ConnectAllreduce() {
     RETURN_IF_ERROR(StartMpi([&] { return member_->health(); }));
     ASSIGN_OR_RETURN(roster_, member_->Ready({}));
-    MpiThread()->set_may_spin(roster_.own_cpu());
+    MpiThread()->set_may_spin(extras_.may_spin && roster_.own_cpu());
     return MakeAllreduceBackend(options_, {.rank = placement_.rank,
                                            .workers = placement_.workers,
                                            .thread = MpiThread(),
                                            .messenger = MakeMpiMessenger(communicator_),
-                                           .collective = MakeMpiCollective(communicator_)});
+                                           .collective = MakeMpiCollective(communicator_),
+                                           .shrink = extras_.shrink});
   }
 
   const Options& options_;
+  const JoinExtras extras_;
   const Placement placement_;
   Address coordinator_;
   std::shared_ptr<Communicator> communicator_;
@@ -195,9 +211,9 @@ class Joiner {
 
 }  // namespace
 
-absl::StatusOr<Joined> JoinJob(const Options& options, JoinHooks hooks) {
+absl::StatusOr<Joined> JoinJob(const Options& options, JoinExtras extras) {
   ASSIGN_OR_RETURN(const Placement placement, Place(options));
-  return Joiner(options, placement).Join(std::move(hooks));
+  return Joiner(options, std::move(extras), placement).Join();
 }
 
 absl::StatusOr<std::unique_ptr<KVStore>> KVStore::Create(const Options& options) {

@@ -14,9 +14,11 @@ namespace gradsync {
 // Through this variable a launcher gives its workers the HOST:PORT of the coordinator that it runs.
 inline constexpr char kLauncherVariable[] = "GRADSYNC_LAUNCHER";
 
-struct JoinHooks {
+struct JoinExtras {
   Coordinator::ReportCallback on_report;  // If this process turns out to be the coordinator.
   std::function<void(const absl::Status&)> on_failure;
+  int shrink = 1;        // Divides chunks and windows.
+  bool may_spin = true;  // If there is a core for it.
 };
 
 // A worker's place in a running job.
@@ -27,7 +29,7 @@ struct Joined {
 };
 
 // KVStore::Create, with what gradsync's own workers need beyond the public interface.
-absl::StatusOr<Joined> JoinJob(const Options& options, JoinHooks hooks);
+absl::StatusOr<Joined> JoinJob(const Options& options, JoinExtras extras);
 
 }  // namespace gradsync
 

@@ -11,6 +11,9 @@
 
 namespace gradsync {
 
+// Heartbeats and the checks on them need about this long.
+inline constexpr absl::Duration kShortestTimeout = absl::Milliseconds(500);
+
 // The words that users write for each option.
 template <typename Enum, size_t kCount>
 using Names = std::array<std::pair<Enum, std::string_view>, kCount>;

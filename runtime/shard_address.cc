@@ -1,5 +1,7 @@
 #include "runtime/shard_address.h"
 
+#include <cstdlib>
+
 #include "core/status_macros.h"
 
 namespace gradsync {
@@ -13,7 +15,9 @@ bool IsWildcard(const std::string& ip) { return ip == "0.0.0.0" || ip == "::"; }
 absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const Address& coordinator,
                                                         std::optional<Address> listen,
                                                         v1::ShardAddress& published) {
-  ASSIGN_OR_RETURN(const std::string route, LocalAddressToward(coordinator));
+  const char* interface = std::getenv(kInterfaceVariable);
+  ASSIGN_OR_RETURN(const std::string route,
+                   interface ? AddressOfInterface(interface) : LocalAddressToward(coordinator));
   // The coordinator's name may resolve to loopback on its own host alone. Then no address of ours
   // is known to work, and workers use that name as they do for the coordinator.
   const bool by_name = IsLoopback(route) && IsHostName(coordinator.host);
@@ -23,13 +27,13 @@ absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const Addre
   if (IsWildcard(address.host)) address.host = by_name ? coordinator.host : route;
   published.set_tcp(address.ToString());
   published.set_unix_socket(shard->unix_socket());
-  published.set_host(HostName());
+  published.set_network(NetworkId());
   return shard;
 }
 
 std::string TargetOf(const v1::ShardAddress& shard, Transport transport) {
-  return transport == Transport::kAuto && shard.host() == HostName() ? shard.unix_socket()
-                                                                     : shard.tcp();
+  return transport == Transport::kAuto && shard.network() == NetworkId() ? shard.unix_socket()
+                                                                         : shard.tcp();
 }
 
 }  // namespace gradsync

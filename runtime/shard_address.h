@@ -13,6 +13,9 @@
 
 namespace gradsync {
 
+// Through this variable a launcher names the interface that shards listen on.
+inline constexpr char kInterfaceVariable[] = "GRADSYNC_LAUNCHER_INTERFACE";
+
 // Starts a shard, by default on the network that leads to the coordinator, and says in `published`
 // how workers reach it.
 absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const Address& coordinator,

@@ -52,20 +52,23 @@ absl::Status CheckInterrupt(const Communicator::Interrupt& interrupt) {
 
 }  // namespace
 
-void ConfigureMpi(bool tcp_only, bool single_host) {
+void ConfigureMpi(bool tcp_only, bool single_host, const std::string& interface) {
   const auto set = [](const char* name, const char* value) {
     setenv(absl::StrCat("OMPI_MCA_", name).c_str(), value, /*replace=*/0);
   };
   // In place, MPI_Iallreduce would otherwise use a binomial tree at every size.
   set("coll_libnbc_iallreduce_algorithm", "rabenseifner");
+  // Above this size, 64 KiB by default, a message over TCP waits for its receiver's go-ahead, which
+  // queues behind the receiver's own data and leaves the link idle. Ours have their credit already.
+  for (const char* limit : {"btl_tcp_eager_limit", "btl_tcp_max_send_size"}) set(limit, "1052672");
   // When ranks outnumber cores MPI would yield in every poll; we nap instead.
   set("mpi_yield_when_idle", "0");
   if (tcp_only || single_host) {
     set("pml", "ob1");
     set("btl", tcp_only ? "tcp,self" : "sm,self");
   }
-  if (single_host && getenv("OMPI_MCA_btl_tcp_if_exclude") == nullptr) {
-    set("btl_tcp_if_include", "lo");
+  if (!interface.empty() && getenv("OMPI_MCA_btl_tcp_if_exclude") == nullptr) {
+    set("btl_tcp_if_include", interface.c_str());
   }
 }
 

@@ -15,8 +15,9 @@
 namespace gradsync {
 
 // Steers Open MPI through the environment, leaving alone what the user has set. It only counts
-// before MPI starts. Call it before other threads may read the environment.
-void ConfigureMpi(bool tcp_only, bool single_host);
+// before MPI starts. Call it before other threads may read the environment. `interface` is for TCP,
+// and may be empty.
+void ConfigureMpi(bool tcp_only, bool single_host, const std::string& interface);
 
 // The thread that makes every MPI call of this process.
 const std::shared_ptr<ProgressThread>& MpiThread();

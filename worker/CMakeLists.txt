@@ -1,5 +1,17 @@
 add_subdirectory(data)
 
+# The shipped profiles are compiled in, so that the program needs no file beside it.
+file(GLOB profiles CONFIGURE_DEPENDS profiles/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
+foreach(profile IN LISTS profiles)
+  cmake_path(GET profile STEM name)
+  file(READ ${profile} json)
+  string(APPEND rows "{\"${name}\", R\"json(${json})json\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/worker/shipped_profiles.inc
+  CONTENT "@rows@" @ONLY)
+
 gradsync_library(worker
-  SOURCES bench.cc job_options.cc lr_schedule.cc rank.cc step_loop.cc test_pattern.cc train.cc
+  SOURCES bench.cc job_options.cc lr_schedule.cc machine_watch.cc profile.cc rank.cc replay.cc
+          step_loop.cc test_pattern.cc trace_recorder.cc train.cc
   DEPS gradsync_data gradsync_runtime)

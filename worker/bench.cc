@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
+#include "worker/job_options.h"
+#include "worker/machine_watch.h"
 #include "worker/tasks.h"
 #include "worker/test_pattern.h"
 
@@ -24,7 +26,10 @@ absl::StatusOr<int64_t> AgreeOnRounds(double seconds_each, KVStore& store) {
   return static_cast<int64_t>(std::clamp(0.5 / *pace, 5.0, 200.0));
 }
 
-absl::StatusOr<v1::SizeResult> BenchSize(int64_t bytes, int64_t timed_rounds, Engine& store) {
+absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& context) {
+  const v1::Job& job = context.assignment.job();
+  Engine& store = context.store;
+  const int64_t bytes = Shrunk(full_bytes / sizeof(float), job) * sizeof(float);
   const std::shared_ptr<void> memory(std::aligned_alloc(64, (bytes + 63) / 64 * 64), std::free);
   if (memory == nullptr) {
     return absl::ResourceExhaustedError(absl::StrCat("no memory for ", bytes, " bytes"));
@@ -34,6 +39,7 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t bytes, int64_t timed_rounds, En
 
   v1::SizeResult result;
   const TestPattern pattern(store.rank(), store.workers());
+  MachineWatch watch(job, store.rank(), context.machine_cpus);
   int64_t round = 0;
   // The barriers keep one rank's filling and checking out of another's time.
   const auto push_pull = [&]() -> absl::StatusOr<double> {
@@ -51,6 +57,7 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t bytes, int64_t timed_rounds, En
   for (int i = 0; i < kWarmUpRounds; ++i) {
     ASSIGN_OR_RETURN(seconds, push_pull());
   }
+  int64_t timed_rounds = job.steps();
   if (timed_rounds == 0) {
     ASSIGN_OR_RETURN(timed_rounds, AgreeOnRounds(seconds, store));
   }
@@ -58,7 +65,9 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t bytes, int64_t timed_rounds, En
     ASSIGN_OR_RETURN(seconds, push_pull());
     result.add_seconds(seconds);
   }
-  result.set_bytes(bytes);
+  result.set_bytes(full_bytes);
+  result.set_wire_bytes(watch.WireBytes() / round);
+  *result.mutable_cpu() = watch.Cpu();
   result.set_bytes_sent(store.BytesSent(kTensorKey) / round);
   result.set_algorithm(store.AlgorithmOf(kTensorKey));
   RETURN_IF_ERROR(store.Release(kTensorKey));
@@ -67,14 +76,15 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t bytes, int64_t timed_rounds, En
 
 }  // namespace
 
-absl::StatusOr<v1::RankResult> Bench(const v1::Job& job, Engine& store,
-                                     const ProgressSink& progress) {
-  RETURN_IF_ERROR(store.Init({{.name = kPaceKey, .type = DataType::kFloat64}}));
+absl::StatusOr<v1::RankResult> Bench(const TaskContext& context) {
+  const v1::Job& job = context.assignment.job();
+  RETURN_IF_ERROR(context.store.Init({{.name = kPaceKey, .type = DataType::kFloat64}}));
   const absl::Time start = Now();
   v1::RankResult result;
   for (const int64_t bytes : job.sizes()) {
-    ASSIGN_OR_RETURN(*result.add_sizes(), BenchSize(bytes, job.steps(), store));
-    progress(ProgressOf(v1::Progress::PHASE_BENCH, result.sizes_size(), job.sizes_size(), start));
+    ASSIGN_OR_RETURN(*result.add_sizes(), BenchSize(bytes, context));
+    context.progress(
+        ProgressOf(v1::Progress::PHASE_BENCH, result.sizes_size(), job.sizes_size(), start));
   }
   return result;
 }

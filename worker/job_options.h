@@ -1,6 +1,11 @@
 #ifndef GRADSYNC_WORKER_JOB_OPTIONS_H_
 #define GRADSYNC_WORKER_JOB_OPTIONS_H_
 
+#include <google/protobuf/duration.pb.h>
+
+#include <cstdint>
+
+#include "absl/time/time.h"
 #include "gradsync/options.h"
 #include "proto/job.pb.h"
 
@@ -8,6 +13,14 @@ namespace gradsync {
 
 // The store's options for a resolved job.
 Options OptionsOf(const v1::Job& job);
+
+absl::Duration FromProto(const google::protobuf::Duration& duration);
+
+// At least 1, also for a job that is not resolved.
+int ShrinkOf(const v1::Job& job);
+
+// How many elements stand in for a tensor of this many.
+int64_t Shrunk(int64_t elements, const v1::Job& job);
 
 }  // namespace gradsync
 

@@ -8,6 +8,7 @@
 #include "core/status_macros.h"
 #include "runtime/join.h"
 #include "worker/job_options.h"
+#include "worker/replay.h"
 #include "worker/tasks.h"
 
 namespace gradsync {
@@ -37,24 +38,32 @@ absl::StatusOr<v1::RankResult> Work(const v1::Assignment& assignment,
     *message.mutable_report()->mutable_progress() = progress;
     joined.member->Send(message);
   };
-  if (assignment.task() == v1::Assignment::TASK_BENCH) {
-    return Bench(job, *joined.store, send_progress);
-  }
-  ASSIGN_OR_RETURN(const auto workload, make_workload(job, joined.store->rank()));
-  return Train(job, /*conclude=*/assignment.task() == v1::Assignment::TASK_TRAIN, *workload,
-               *joined.store, send_progress);
+  const TaskContext context{assignment, *joined.store, joined.machine_cpus, send_progress};
+  if (assignment.task() == v1::Assignment::TASK_BENCH) return Bench(context);
+  const int rank = joined.store->rank();
+  ASSIGN_OR_RETURN(const auto workload, NeedsModels(assignment) ? make_workload(job, rank)
+                                                                : MakeReplayWorkload(job, rank));
+  return Train(context, *workload);
 }
 
 }  // namespace
 
+bool NeedsModels(const v1::Assignment& assignment) {
+  return assignment.task() != v1::Assignment::TASK_BENCH && assignment.job().profile().empty();
+}
+
 absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& make_workload,
                      const RankHooks& hooks) {
-  ASSIGN_OR_RETURN(Joined joined,
-                   JoinJob(OptionsOf(assignment.job()), {hooks.on_report, hooks.on_failure}));
+  const v1::Job& job = assignment.job();
+  // Spinning gains nothing on a shaped link, and would hide how busy the machine really is.
+  const bool may_spin = job.link().empty() && job.profile().empty();
+  ASSIGN_OR_RETURN(Joined joined, JoinJob(OptionsOf(job), {hooks.on_report, hooks.on_failure,
+                                                           ShrinkOf(job), may_spin}));
   absl::StatusOr<v1::RankResult> result = Work(assignment, make_workload, joined);
   if (result.ok()) {
     result->set_rank(joined.store->rank());
     result->set_host(HostName());
+    result->set_machine(MachineId());
     result->set_host_cores(joined.machine_cpus);
     result->set_peak_rss_bytes(PeakRssBytes());
     v1::ToCoordinator message;

@@ -12,13 +12,16 @@ namespace gradsync {
 
 // Both are called on threads of the control plane.
 struct RankHooks {
-  // Gets every rank's reports, one at a time, if this process is the job's coordinator: rank 0
-  // of a job that the gradsync command did not start.
+  // Gets every rank's results, one at a time, and progress beside them, if this process is the
+  // job's coordinator: rank 0 of a job that the gradsync command did not start.
   std::function<void(const v1::Report&)> on_report;
   // Gets the job's first failure at once, even while this rank is deep in compute. It may end the
   // process.
   std::function<void(const absl::Status&)> on_failure;
 };
+
+// Whether RunRank will use its `make_workload`. Benches and replay do not.
+bool NeedsModels(const v1::Assignment& assignment);
 
 // Does one worker's part of `assignment`, as the rank that the environment says this process is.
 // When it succeeds on the coordinator, every rank's result has been reported.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "gradsync/kv_store.h"
 #include "worker/workload.h"
 
@@ -16,6 +17,17 @@ enum class Overlap {
   kNone,      // Gradients leave after backward.
   kBackward,  // They leave during backward, and the step ends when all means are applied.
   kFull,      // A stage's means are applied just before its next forward.
+};
+
+// Told of each thing that the compute thread does, as it ends.
+class StepObserver {
+ public:
+  enum class Activity { kForward, kBackward, kUpdate, kWait };
+
+  virtual ~StepObserver() = default;
+
+  // `stage` is -1 for the wait for the loss. A stage's backward ends with its last gradient.
+  virtual void OnActivity(Activity activity, int stage, int64_t step, absl::Time start) = 0;
 };
 
 // Takes a workload through synchronous data-parallel steps. It never knows which backend it is on.
@@ -28,7 +40,8 @@ class StepLoop {
 
   // Registers the parameters and gives every rank rank 0's. The arguments must outlive the loop.
   static absl::StatusOr<std::unique_ptr<StepLoop>> Create(Workload& workload, KVStore& store,
-                                                          Overlap overlap);
+                                                          Overlap overlap,
+                                                          StepObserver* observer = nullptr);
 
   absl::StatusOr<Timing> Step(double learning_rate);
 
@@ -39,17 +52,22 @@ class StepLoop {
   const std::vector<double>& losses() const { return losses_; }
 
  private:
-  StepLoop(Workload& workload, KVStore& store, Overlap overlap);
+  using Activity = StepObserver::Activity;
+
+  StepLoop(Workload& workload, KVStore& store, Overlap overlap, StepObserver* observer);
 
   absl::StatusOr<double> Backward();
   absl::Status UpdateIfPending(int stage);
   absl::Status UpdateAll();
   absl::Status CollectLoss();
-  absl::Status Await(const Ticket& ticket);
+  absl::Status Await(const Ticket& ticket, int stage);
+  void Note(Activity activity, int stage, absl::Time start);
 
   Workload& workload_;
   KVStore& store_;
   const Overlap overlap_;
+  StepObserver* const observer_;
+  int64_t step_ = 0;
   std::vector<std::vector<Ticket>> pending_;  // For each stage, its gradients' means.
   double pending_learning_rate_ = 0;          // Of the step that produced them.
   const std::shared_ptr<double> loss_ = std::make_shared<double>();

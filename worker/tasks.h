@@ -26,13 +26,19 @@ inline v1::Progress ProgressOf(v1::Progress::Phase phase, int64_t done, int64_t 
   return progress;
 }
 
-// Takes the job's steps. With `conclude`, it then evaluates and takes a digest of the weights.
-absl::StatusOr<v1::RankResult> Train(const v1::Job& job, bool conclude, Workload& workload,
-                                     Engine& store, const ProgressSink& progress);
+// What a task works with.
+struct TaskContext {
+  const v1::Assignment& assignment;
+  Engine& store;
+  int machine_cpus;
+  ProgressSink progress;
+};
+
+// Takes the job's steps, and does what the assignment's task adds to that.
+absl::StatusOr<v1::RankResult> Train(const TaskContext& context, Workload& workload);
 
 // Times push-pulls of each of the job's sizes, and checks every element of each.
-absl::StatusOr<v1::RankResult> Bench(const v1::Job& job, Engine& store,
-                                     const ProgressSink& progress);
+absl::StatusOr<v1::RankResult> Bench(const TaskContext& context);
 
 }  // namespace gradsync
 

@@ -13,8 +13,10 @@
 #include "core/data_type.h"
 #include "core/status_macros.h"
 #include "worker/lr_schedule.h"
+#include "worker/machine_watch.h"
 #include "worker/step_loop.h"
 #include "worker/tasks.h"
+#include "worker/trace_recorder.h"
 
 namespace gradsync {
 namespace {
@@ -39,7 +41,7 @@ absl::Status TakeSteps(const v1::Job& job, StepLoop& loop, const ProgressSink& r
     const int64_t recent = std::min<int64_t>(step + 1, kStepsInProgressRate);
     progress.set_samples_per_second(recent * job.workers() * job.batch_size() /
                                     std::accumulate(end - recent, end, 0.0));
-    if (!loop.losses().empty()) progress.set_loss(loop.losses().back());
+    if (!loop.losses().empty() && job.profile().empty()) progress.set_loss(loop.losses().back());
     report(progress);
   }
   RETURN_IF_ERROR(loop.Drain());
@@ -93,8 +95,9 @@ std::string DigestOf(const std::vector<Stage>& stages) {
 
 }  // namespace
 
-absl::StatusOr<v1::RankResult> Train(const v1::Job& job, bool conclude, Workload& workload,
-                                     Engine& store, const ProgressSink& progress) {
+absl::StatusOr<v1::RankResult> Train(const TaskContext& context, Workload& workload) {
+  const v1::Job& job = context.assignment.job();
+  Engine& store = context.store;
   v1::RankResult result;
   result.set_framework(workload.framework());
   std::string any_key;
@@ -106,12 +109,26 @@ absl::StatusOr<v1::RankResult> Train(const v1::Job& job, bool conclude, Workload
   }
   if (any_key.empty()) return absl::InvalidArgumentError("the model has no parameters");
 
-  ASSIGN_OR_RETURN(const auto loop, StepLoop::Create(workload, store, OverlapOf(job)));
+  std::shared_ptr<TraceRecorder> recorder;
+  if (!job.trace().empty() || context.assignment.task() == v1::Assignment::TASK_PROFILE) {
+    recorder = std::make_shared<TraceRecorder>(workload.stages());
+    store.Observe(recorder);
+  }
+  ASSIGN_OR_RETURN(const auto loop,
+                   StepLoop::Create(workload, store, OverlapOf(job), recorder.get()));
+  if (recorder) recorder->Begin();
+  MachineWatch watch(job, store.rank(), context.machine_cpus);
   const int64_t broadcast_bytes = store.BytesSent(any_key);
-  RETURN_IF_ERROR(TakeSteps(job, *loop, progress, result));
+  RETURN_IF_ERROR(TakeSteps(job, *loop, context.progress, result));
+  // A colocated shard sends until the last rank has its means.
+  RETURN_IF_ERROR(store.Barrier().Wait());
+  result.set_wire_bytes_per_step(watch.WireBytes() / job.steps());
+  *result.mutable_cpu() = watch.Cpu();
+  if (recorder) *result.mutable_trace() = recorder->Take();
+  RETURN_IF_ERROR(workload.Finish(result));
   result.set_bytes_sent_per_step((store.BytesSent(any_key) - broadcast_bytes) / job.steps());
-  if (conclude) {
-    RETURN_IF_ERROR(Evaluate(workload, store, progress, result));
+  if (context.assignment.task() == v1::Assignment::TASK_TRAIN && job.profile().empty()) {
+    RETURN_IF_ERROR(Evaluate(workload, store, context.progress, result));
     result.set_weight_digest(DigestOf(workload.stages()));
   }
   return result;

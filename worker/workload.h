@@ -15,9 +15,11 @@ namespace gradsync {
 
 namespace v1 {
 class Job;
-}
+class RankResult;
+}  // namespace v1
 
-// A tensor of a model. `values` stays valid, and in place, for the workload's life.
+// A tensor of a model. `values` stays valid, and in place, for the workload's life. It is empty
+// for a parameter that has a gradient but no weights, as in replay.
 struct NamedTensor {
   TensorSpec spec;
   TensorView values;
@@ -70,8 +72,14 @@ class Workload {
   // Applies the optimizer to one stage, and lets go of its gradients.
   virtual absl::Status Update(int stage, double learning_rate) = 0;
 
+  // The loop has just been blocked, waiting for means. Compute that keeps its own clock resets it.
+  virtual void OnWaited() {}
+
   // Counts no samples where the data has no test set.
   virtual absl::StatusOr<Evaluation> Evaluate(const EvaluationProgress& progress) = 0;
+
+  // After the last Update: ends what it has put off, and amends the rank's result.
+  virtual absl::Status Finish(v1::RankResult& /*result*/) { return absl::OkStatus(); }
 };
 
 // Makes the workload of a resolved job for one of its ranks.

@@ -1,15 +1,17 @@
-"""Starts each peer's two processes on this host, and returns the seconds that it measured."""
+"""Starts each peer's processes on this host or in a lab, and returns the seconds that it measured."""
 
 import contextlib
 import os
 import socket
+import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.processes import BUILD, Command, output_of, pinned, started
+from bench.processes import BUILD, Command, MeasurementError, output_of, pinned, started
 
 RANKS = 2
 WARMUP_ITERATIONS = 2
@@ -17,6 +19,27 @@ WARMUP_ITERATIONS = 2
 STOCK_ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 # gradsync keeps the memory that it frees rather than fault it in again; so may its peers.
 ENVIRONMENT = STOCK_ENVIRONMENT | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+
+
+@dataclass(frozen=True)
+class Lab:
+    """The same hosts and links as `gradsync --link` builds."""
+
+    hosts: int
+    bits_per_second: int
+
+    @contextlib.contextmanager
+    def built(self) -> Iterator[list[Command]]:
+        """Yields, for each host, the words that run a command on it."""
+        internal = [BUILD / "gradsync", "internal"]
+        command = [*internal, "lab", self.hosts, self.bits_per_second // 8]
+        with started(command, stdout=subprocess.PIPE) as keeper:
+            if keeper.stdout is None or keeper.stdout.readline() != "ready\n":
+                raise MeasurementError("the lab did not start")
+            yield [
+                [*internal, "enter", keeper.pid, f"host{index}", "env", "GLOO_SOCKET_IFNAME=eth0"]
+                for index in range(self.hosts)
+            ]
 
 
 def mpi_allreduce(sizes: Sequence[int], *, stock_malloc: bool = False) -> list[float]:
@@ -37,12 +60,17 @@ def mpi_allreduce(sizes: Sequence[int], *, stock_malloc: bool = False) -> list[f
 
 def gloo_allreduce(size: int) -> list[float]:
     """The median time of PyTorch's allreduce over Gloo."""
-    return _run_torch("gloo_allreduce", WARMUP_ITERATIONS, size, _iterations(size))
+    return _run_torch(None, "gloo_allreduce", WARMUP_ITERATIONS, size, _iterations(size))
 
 
-def ddp(batch_size: int, steps: int, learning_rate: float, momentum: float) -> list[float]:
+def ddp(lab: Lab | None, batch_size: int, steps: int, rate: float, momentum: float) -> list[float]:
     """The mean time of a step of vgg16-cifar under DistributedDataParallel."""
-    return _run_torch("ddp", batch_size, steps, learning_rate, momentum)
+    return _run_torch(lab, "ddp", batch_size, steps, rate, momentum)
+
+
+def ddp_replay(lab: Lab, profile: Path, seconds: float, shrink: int, steps: int) -> list[float]:
+    """The same for a profile that is stretched to `seconds` of compute."""
+    return _run_torch(lab, "ddp_replay", profile, seconds, shrink, steps)
 
 
 def tcp_echo(size: int) -> list[float]:
@@ -68,13 +96,18 @@ def _seconds(command: Command, env: Mapping[str, str] = ENVIRONMENT, **options: 
     return [float(line) for line in output_of(command, env=env, **options).splitlines()]
 
 
-def _run_torch(module: str, *arguments: object) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder:
+def _run_torch(lab: Lab | None, module: str, *arguments: object) -> list[float]:
+    with contextlib.ExitStack() as stack:
+        store = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "store"
+        hosts: Sequence[Command] = stack.enter_context(lab.built()) if lab else [[]] * RANKS
+        ranks = len(hosts)
 
         def command(rank: int) -> Command:
-            group = [Path(folder) / "store", rank, RANKS]
-            program = [sys.executable, "-m", f"bench.peers.{module}", *group, *arguments]
-            return pinned(program, rank, RANKS)
+            program = [sys.executable, "-m", f"bench.peers.{module}", store, rank, ranks]
+            line = [*hosts[rank], *program, *arguments]
+            # Like gradsync's, ranks are pinned where they fit.
+            return pinned(line, rank, ranks) if ranks <= len(os.sched_getaffinity(0)) else line
 
-        with started(command(1), env=ENVIRONMENT):
-            return _seconds(command(0))
+        for rank in range(1, ranks):
+            stack.enter_context(started(command(rank), env=ENVIRONMENT))
+        return _seconds(command(0))

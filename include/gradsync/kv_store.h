@@ -23,7 +23,8 @@ enum class Reduce { kSum, kMean };
 // has one operation in flight at a time, and its memory belongs to the store until that ends.
 //
 // The first failure anywhere in the job, a misused operation included, fails every pending and
-// later ticket on every rank, and leaves their tensors' contents undefined.
+// later ticket on every rank, and leaves their tensors' contents undefined. The store may then
+// touch a tensor until it is destroyed: see TensorView::owner.
 //
 // All methods are thread-safe.
 class KVStore {

@@ -10,6 +10,7 @@
 #include "cli/job_command.h"
 #include "cli/progress.h"
 #include "cli/text.h"
+#include "compare/result_file.h"
 #include "core/text_file.h"
 #include "gmock/gmock.h"
 #include "google/protobuf/json/json.h"
@@ -85,6 +86,31 @@ class CliTest : public ::testing::Test {
       .count_training_samples = [](const v1::Job&) { return 1000; },
   };
 };
+
+TEST_F(CliTest, AReplayInTheLabResolvesAndLoadsBack) {
+  const v1::Job job = JobOf("compare --profile VGG16-xeon6148 --link 10G --step-time 0.8s --json");
+  EXPECT_EQ(job.link(), "10gbit");
+  EXPECT_EQ(job.workers(), 8);
+  EXPECT_EQ(job.batch_size(), 64);
+  EXPECT_EQ(job.repeats(), 1);
+  EXPECT_EQ(job.model(), "");
+  std::ofstream("job.json") << *ToJson(Document(out.str()).runs(1).config());
+  EXPECT_EQ(JobOf("compare --config job.json").DebugString(), job.DebugString());
+}
+
+TEST_F(CliTest, LabAndReplayFlagsThatContradictAreRefused) {
+  ExpectRefusal("train --link 10", "did you mean 10gbit");
+  ExpectRefusal("train --link 1G --hostfile h", "either --link or --hostfile");
+  ExpectRefusal("train --link 1G --shrink 2", "must be 1 with real compute");
+  ExpectRefusal("bench --shrink 2", "--link");
+  ExpectRefusal("train --step-time 1s", "give --profile too");
+  ExpectRefusal("train --profile vgg61", "did you mean vgg16?");
+  ExpectRefusal("train --profile vgg16 --model mlp", "either --profile or --model");
+  ExpectRefusal("train --profile vgg16 --batch-size 8", "has no meaning with --profile");
+  ExpectRefusal("train --profile vgg16 --global-batch-size 8", "needs real compute");
+  ExpectRefusal("compare --workers 2,3 --global-batch-size 64", "try 66");
+  ExpectRefusal("train --timeout 100ms", "from 500ms");
+}
 
 TEST_F(CliTest, TrainResolvesEveryDefault) {
   const v1::Job job = JobOf("train");

@@ -1,2 +1,2 @@
-gradsync_test(cluster_test SOURCES cores_test.cc hostfile_test.cc layout_test.cc
+gradsync_test(cluster_test SOURCES cores_test.cc hostfile_test.cc layout_test.cc rate_test.cc
   DEPS gradsync_cluster)

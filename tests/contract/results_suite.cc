@@ -75,7 +75,7 @@ std::vector<TensorSpec> RandomSpecs(std::mt19937& random, int workers, int64_t c
                                         1,
                                         workers - 1,
                                         workers + 1,
-                                        chunk / 4,
+                                        chunk / 16,
                                         chunk - 1,
                                         chunk,
                                         chunk + 1,
@@ -105,6 +105,7 @@ TEST_P(RandomJob, MatchesAPlainSum) {
     ASSERT_OK(store.Init({specs.begin(), middle}));
     ASSERT_OK(store.Init({middle, specs.end()}));
     std::vector<Sample> samples;
+    samples.reserve(specs.size());
     for (int key = 0; const TensorSpec& spec : specs) samples.emplace_back(spec, key++);
     std::vector<int> order(specs.size());
     std::iota(order.begin(), order.end(), 0);

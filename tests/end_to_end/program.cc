@@ -51,8 +51,8 @@ std::string TempFolder::Write(const std::string& name, const std::string& text) 
 
 Program::Program(const std::string& command) {
   const std::string line = absl::StrReplaceAll(
-      command, {{"gradsync ", ShellQuote(GRADSYNC_PROGRAM) + " "},
-                {"mpirun ", ShellQuote(GRADSYNC_MPIRUN) +
+      command, {{"gradsync ", ShellLine({GRADSYNC_PROGRAM}) + " "},
+                {"mpirun ", ShellLine({GRADSYNC_MPIRUN}) +
                                 " --allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none "}});
   // Descendants are known by a variable that they inherit, which also finds orphans.
   process_ = *Process::Start(

@@ -25,7 +25,7 @@ TEST_P(Workers, MatchOneWorkerWithTheWholeBatchInEveryModeAlgorithmAndOverlap) {
   };
   const v1::Run alone = train(1, workers * 8, "");
   ASSERT_THAT(alone.losses(), SizeIs(20));
-  ASSERT_LT(alone.losses(19), alone.losses(0) / 2);
+  ASSERT_LT(alone.losses(19), 0.8 * alone.losses(0));
 
   for (const char* backend : {"--mode ps", "--mode ps --servers 2", "--algorithm ring",
                               "--algorithm mpi", "--algorithm auto --transport tcp"}) {

@@ -1,0 +1,82 @@
+"""Times DistributedDataParallel on layers that sleep through a profile, as gradsync's replay does."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from bench.peers.ddp import UNTIMED_STEPS
+from bench.peers.gloo_group import joined
+
+DEFAULT_BUCKET_MIB = 25
+
+
+class Clock:
+    """Sleeps to absolute deadlines, so that neither oversleeping nor DDP's own copies add up."""
+
+    def __init__(self) -> None:
+        self.due = 0.0
+
+    def spend(self, seconds: float) -> None:
+        self.due += seconds
+        time.sleep(max(0.0, self.due - time.perf_counter()))
+
+
+class Sleep(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, layer: "Layer", activation: torch.Tensor, *_: torch.Tensor) -> Any:
+        context.layer = layer
+        layer.clock.spend(layer.forward_seconds)
+        return activation.clone()
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> Any:
+        layer = context.layer
+        layer.clock.spend(layer.backward_seconds)
+        # Autograd takes a detached tensor without copying it.
+        return None, gradient, *(each.detach() for each in layer.gradients)
+
+
+class Layer(nn.Module):  # type: ignore[misc]
+    def __init__(self, layer: dict[str, Any], stretch: float, shrink: int, clock: Clock) -> None:
+        super().__init__()
+        sizes = [-(-elements // shrink) for elements in layer["elements"]]
+        self.weights = nn.ParameterList(torch.zeros(size) for size in sizes)
+        self.gradients = [torch.ones(size) for size in sizes]
+        self.forward_seconds = layer["forward_ms"] * stretch / 1e3
+        self.backward_seconds = layer["backward_ms"] * stretch / 1e3
+        self.clock = clock
+
+    def forward(self, activation: torch.Tensor) -> Any:
+        return Sleep.apply(self, activation, *self.weights)
+
+
+def mean_step_seconds(profile: Path, compute_seconds: float, shrink: int, steps: int) -> float:
+    torch.set_num_threads(1)
+    layers = json.loads(profile.read_text())["layers"]
+    stretch = 1e3 * compute_seconds / sum(x["forward_ms"] + x["backward_ms"] for x in layers)
+    clock = Clock()
+    model = nn.parallel.DistributedDataParallel(
+        nn.Sequential(*(Layer(layer, stretch, shrink, clock) for layer in layers)),
+        bucket_cap_mb=DEFAULT_BUCKET_MIB / shrink,
+        gradient_as_bucket_view=True,
+        init_sync=False,
+    )
+    starts = []
+    for _ in range(steps):
+        clock.due = time.perf_counter()
+        starts.append(clock.due)
+        model(torch.zeros((), requires_grad=True)).backward()
+        model.zero_grad()
+    return (time.perf_counter() - starts[UNTIMED_STEPS]) / (steps - UNTIMED_STEPS)
+
+
+if __name__ == "__main__":
+    with joined() as (path, seconds, divisor, count):
+        result = mean_step_seconds(Path(path), float(seconds), int(divisor), int(count))
+        if dist.get_rank() == 0:
+            print(result)

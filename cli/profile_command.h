@@ -1,0 +1,15 @@
+#ifndef GRADSYNC_CLI_PROFILE_COMMAND_H_
+#define GRADSYNC_CLI_PROFILE_COMMAND_H_
+
+#include "absl/status/status.h"
+#include "cli/flags.h"
+#include "cli/job_command.h"
+
+namespace gradsync {
+
+// Trains one worker for a few steps, saves its timeline under --out, and prints it.
+absl::Status RunProfileCommand(const Request& request, const System& system);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLI_PROFILE_COMMAND_H_

@@ -1,0 +1,187 @@
+#include "cluster/lab_network.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cluster/process.h"
+#include "cluster/rate.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+constexpr char kBridge[] = "br0";
+constexpr int kSubnetBits = 16;
+
+// In 198.18.0.0/15, which is set aside for benchmarks. The switch is number -1.
+in_addr AddressOf(int host) { return {htonl(0xC6120000 + 2 + host)}; }
+
+// Bind mounts of the hosts' namespaces, which keep them alive.
+std::string NamespaceFile(const std::string& host) {
+  return absl::StrCat(kLabScratch, "/", host, ".net");
+}
+
+absl::Status Check(int result, std::string_view what) {
+  if (result >= 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("cannot ", what, ": ", std::strerror(errno)));
+}
+
+absl::Status WriteFile(const std::string& path, const std::string& text) {
+  std::ofstream file(path);
+  return Check(file << text << std::flush ? 0 : -1, absl::StrCat("write ", path));
+}
+
+absl::Status Join(const std::string& namespace_file) {
+  const int fd = open(namespace_file.c_str(), O_RDONLY | O_CLOEXEC);
+  const absl::Status status =
+      Check(fd < 0 ? fd : setns(fd, 0), absl::StrCat("enter ", namespace_file));
+  close(fd);
+  return status;
+}
+
+absl::Status BecomeRootOfNewNamespaces() {
+  const uid_t user = geteuid();
+  const gid_t group = getegid();
+  RETURN_IF_ERROR(Check(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID), "make namespaces"));
+  RETURN_IF_ERROR(WriteFile("/proc/self/setgroups", "deny"));
+  RETURN_IF_ERROR(WriteFile("/proc/self/uid_map", absl::StrFormat("0 %d 1", user)));
+  RETURN_IF_ERROR(WriteFile("/proc/self/gid_map", absl::StrFormat("0 %d 1", group)));
+  RETURN_IF_ERROR(
+      Check(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "keep mounts private"));
+  return Check(mount("lab", kLabScratch, "tmpfs", 0, nullptr), "mount a scratch folder");
+}
+
+// Moves this process to a new network namespace, which stays behind under `host`'s name.
+absl::StatusOr<Netlink> MoveToNewNetwork(const std::string& host) {
+  RETURN_IF_ERROR(Check(unshare(CLONE_NEWNET), "make a network namespace"));
+  const std::string file = NamespaceFile(host);
+  RETURN_IF_ERROR(WriteFile(file, ""));
+  RETURN_IF_ERROR(Check(mount("/proc/self/ns/net", file.c_str(), nullptr, MS_BIND, nullptr),
+                        "keep a network namespace"));
+  // As on a tuned cluster, and the same whatever this machine's defaults are. Links drop nothing,
+  // so Reno simply fills them, where BBR would pace and pause to probe.
+  for (const auto& [setting, value] : {std::pair{"ipv4/tcp_congestion_control", "reno"},
+                                       {"ipv4/tcp_slow_start_after_idle", "0"},
+                                       {"ipv6/conf/default/disable_ipv6", "1"},
+                                       {"bridge/bridge-nf-call-iptables", "0"}}) {
+    WriteFile(absl::StrCat("/proc/sys/net/", setting), value).IgnoreError();
+  }
+  ASSIGN_OR_RETURN(Netlink network, Netlink::Open());
+  RETURN_IF_ERROR(network.BringUp("lo"));
+  return network;
+}
+
+absl::Status Plug(Netlink& network, const std::string& interface, const Shaping& shaping) {
+  // The bucket must hold a whole packet, or it cuts each into frames at great cost.
+  RETURN_IF_ERROR(network.BringUp(interface, std::min<uint32_t>(shaping.burst_bytes / 2, 65536)));
+  return network.Shape(interface, shaping);
+}
+
+absl::Status BuildNetwork(int hosts, const Shaping& shaping) {
+  ASSIGN_OR_RETURN(Netlink at_switch, MoveToNewNetwork(kLabSwitch));
+  RETURN_IF_ERROR(at_switch.AddBridge(kBridge));
+  RETURN_IF_ERROR(at_switch.AddAddress(kBridge, AddressOf(-1), kSubnetBits));
+  RETURN_IF_ERROR(at_switch.BringUp(kBridge));
+  for (int index = 0; index < hosts; ++index) {
+    const std::string host = LabHostName(index);
+    ASSIGN_OR_RETURN(Netlink at_host, MoveToNewNetwork(host));
+    const int host_namespace = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    RETURN_IF_ERROR(Join(NamespaceFile(kLabSwitch)));
+    // The switch's end of the link is named after the host.
+    RETURN_IF_ERROR(at_switch.AddVeth(host, kBridge, kLabInterface, host_namespace));
+    close(host_namespace);
+    RETURN_IF_ERROR(Plug(at_switch, host, shaping));
+    RETURN_IF_ERROR(Join(NamespaceFile(host)));
+    RETURN_IF_ERROR(at_host.AddAddress(kLabInterface, AddressOf(index), kSubnetBits));
+    RETURN_IF_ERROR(Plug(at_host, kLabInterface, shaping));
+  }
+  return absl::OkStatus();
+}
+
+bool SameFile(const std::string& a, const std::string& b) {
+  std::error_code ignored;
+  return std::filesystem::equivalent(a, b, ignored);
+}
+
+}  // namespace
+
+std::string LabHostName(int index) { return absl::StrCat("host", index); }
+
+// The queue is long enough that nothing is dropped.
+Shaping ShapingFor(int64_t bytes_per_second) {
+  const auto bytes_in = [&](double seconds, double least) {
+    return static_cast<uint32_t>(std::clamp(bytes_per_second * seconds, least, 0x1p30));
+  };
+  return {bytes_per_second, bytes_in(kLabBurstSeconds, 8 << 10), bytes_in(0.2, 16 << 20)};
+}
+
+absl::Status KeepLab(int hosts, int64_t bytes_per_second) {
+  if (const absl::Status status = BecomeRootOfNewNamespaces(); !status.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        status.message(),
+        ". This system forbids user namespaces. Allow them with 'sysctl "
+        "user.max_user_namespaces=15000'"
+        " and, where they exist, 'kernel.unprivileged_userns_clone=1' and "
+        "'kernel.apparmor_restrict_unprivileged_userns=0'; in Docker, run with '--security-opt "
+        "seccomp=unconfined --security-opt apparmor=unconfined'"));
+  }
+  if (const absl::Status status = BuildNetwork(hosts, ShapingFor(bytes_per_second)); !status.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        status.message(),
+        ". The lab needs 'modprobe -a bridge veth sch_tbf', and user.max_net_namespaces above its "
+        "number of hosts"));
+  }
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // The first process of a PID namespace takes all the others with it.
+  const pid_t first = fork();
+  RETURN_IF_ERROR(Check(first, "start the lab's first process"));
+  if (first == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    std::signal(SIGCHLD, SIG_IGN);  // Reaps orphans.
+    std::cout << kLabReady << std::flush;
+    while (std::cout) pause();
+    _exit(1);
+  }
+  waitpid(first, nullptr, 0);
+  return absl::AbortedError("the lab was killed");
+}
+
+absl::StatusOr<int> EnterLab(pid_t keeper, const std::string& host,
+                             const std::vector<std::string>& command) {
+  const std::string namespaces = absl::StrCat("/proc/", keeper, "/ns/");
+  if (!SameFile(namespaces + "user", "/proc/self/ns/user")) {
+    // Entering a mount namespace resets the working folder.
+    std::error_code ignored;
+    const std::filesystem::path folder = std::filesystem::current_path(ignored);
+    for (const char* kind : {"user", "mnt", "pid_for_children"}) {
+      RETURN_IF_ERROR(Join(namespaces + kind));
+    }
+    std::filesystem::current_path(folder, ignored);
+  }
+  RETURN_IF_ERROR(Join(NamespaceFile(host)));
+  RETURN_IF_ERROR(Check(unshare(CLONE_NEWUTS), "make a host name"));
+  RETURN_IF_ERROR(Check(sethostname(host.data(), host.size()), "set the host name"));
+  // Only a child is in the lab's PID namespace.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ASSIGN_OR_RETURN(const auto child, Process::Start({.arguments = command,
+                                                     .environment = {{"TMPDIR", kLabScratch}}}));
+  const ProcessExit exit = child->Wait();
+  return exit.signal != 0 ? 128 + exit.signal : exit.code;
+}
+
+}  // namespace gradsync

@@ -1,0 +1,43 @@
+#ifndef GRADSYNC_CLUSTER_LAB_NETWORK_H_
+#define GRADSYNC_CLUSTER_LAB_NETWORK_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cluster/netlink.h"
+
+namespace gradsync {
+
+// The inside of the lab: private namespaces that hold a switch and its hosts. A process with
+// threads can neither make nor enter a user namespace, so these two run in fresh ones.
+
+// Hosts are "host0" and so on. The switch is a place to run things too, on no shaped link.
+inline constexpr char kLabSwitch[] = "switch";
+std::string LabHostName(int index);
+
+// Every host's one interface.
+inline constexpr char kLabInterface[] = "eth0";
+// A folder in memory that vanishes with the lab.
+inline constexpr char kLabScratch[] = "/dev/shm";
+// What KeepLab prints once the lab may be entered.
+inline constexpr char kLabReady[] = "ready\n";
+
+// How each direction of a link of this rate is shaped.
+Shaping ShapingFor(int64_t bytes_per_second);
+
+// Builds the lab and holds it until this process is killed, when everything in it is killed too.
+// Returns only if it fails, with advice on what to change.
+absl::Status KeepLab(int hosts, int64_t bytes_per_second);
+
+// Runs a command on a host of the lab that process `keeper` holds, from outside or inside it, and
+// gives its exit status.
+absl::StatusOr<int> EnterLab(pid_t keeper, const std::string& host,
+                             const std::vector<std::string>& command);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_LAB_NETWORK_H_

@@ -1,0 +1,47 @@
+#include "compare/bottleneck.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "compare/bounds.h"
+#include "compare/units.h"
+
+namespace gradsync {
+namespace {
+
+std::string Traffic(const v1::Run& run) {
+  const std::string bytes =
+      FormatBytes(BusiestLinkBytes(run.config(), sizeof(float) * run.parameters()));
+  if (run.servers() == 0 || run.servers() >= run.workers()) {
+    return absl::StrCat("each worker must send ", bytes, " a step");
+  }
+  const std::string who =
+      run.servers() == 1 ? "the one server" : absl::StrCat("each of ", run.servers(), " servers");
+  return absl::StrCat(who, " must receive ", bytes, " a step");
+}
+
+}  // namespace
+
+std::string ExplainBottleneck(const v1::Run& run) {
+  if (run.bytes_sent_per_step() == 0) return "";
+  const double waiting = run.exposed_comm_seconds() / run.step_seconds();
+  if (waiting < 0.03) return absl::StrCat("compute is the limit, and hides that ", Traffic(run));
+  if (std::ranges::any_of(run.warnings(), &v1::Warning::distorts))
+    return "this machine is the limit";
+  const std::string wait = absl::StrFormat("workers wait for %.0f%% of a step", 100 * waiting);
+  if (run.link().empty()) return absl::StrCat(wait, ", for each other or because ", Traffic(run));
+
+  const double link_seconds = LinkSeconds(run.config(), sizeof(float) * run.parameters());
+  const std::string cost =
+      absl::StrCat(Traffic(run), ", which takes ", FormatSeconds(link_seconds));
+  if (link_seconds > 0.85 * run.step_seconds())
+    return absl::StrCat("the link is the limit: ", cost);
+  if (run.bound_seconds() > 0.9 * run.step_seconds()) {
+    return absl::StrCat(cost, ", and too little compute lies between the gradients and their use ",
+                        "to hide that");
+  }
+  return absl::StrCat(wait, " although the link has room: ", cost);
+}
+
+}  // namespace gradsync

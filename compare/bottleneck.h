@@ -1,0 +1,16 @@
+#ifndef GRADSYNC_COMPARE_BOTTLENECK_H_
+#define GRADSYNC_COMPARE_BOTTLENECK_H_
+
+#include <string>
+
+#include "proto/result.pb.h"
+
+namespace gradsync {
+
+// What limits a run of steps that has its figures and warnings, as a clause: "each of 2 servers
+// must receive 2.21 GB a step, which takes 1.85 s". Empty for a run that does not communicate.
+std::string ExplainBottleneck(const v1::Run& run);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_BOTTLENECK_H_

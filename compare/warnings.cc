@@ -1,0 +1,146 @@
+#include "compare/warnings.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_format.h"
+#include "cluster/rate.h"
+#include "compare/units.h"
+#include "worker/job_options.h"
+
+namespace gradsync {
+namespace {
+
+using Message = std::optional<std::string>;
+
+// One launch of a run.
+struct Evidence {
+  const v1::Job& job;
+  const Outcome& outcome;
+  int size;
+  const v1::Run& run;
+
+  bool is_bench() const { return size >= 0; }
+  bool computes() const { return !is_bench() && job.profile().empty(); }
+  double seconds() const { return is_bench() ? run.seconds() : run.step_seconds(); }
+  // A run this near to what its links allow cannot have been slowed by the machine.
+  bool at_bound() const { return run.bound_seconds() > 0.98 * seconds(); }
+  std::string remedy() const {
+    return job.link().empty() ? "use --link, with which --shrink lightens the work"
+                              : absl::StrFormat("try --shrink %d", 2 * ShrinkOf(job));
+  }
+};
+
+Message Oversubscription(const Evidence& e) {
+  // The lab's hosts are meant to share cores, unless they have to compute on them.
+  if (!e.computes() && !(e.job.link().empty() && e.job.profile().empty())) return std::nullopt;
+  std::map<std::string_view, int> machine_threads;
+  for (const v1::RankResult& rank : e.outcome.ranks)
+    machine_threads[rank.machine()] += e.job.threads();
+  for (const v1::RankResult& rank : e.outcome.ranks) {
+    if (const int threads = machine_threads[rank.machine()]; threads > rank.host_cores()) {
+      return absl::StrFormat("%d compute threads shared %s on %s", threads,
+                             Plural(rank.host_cores(), "core"),
+                             e.job.link().empty() ? rank.host() : "this machine");
+    }
+  }
+  return std::nullopt;
+}
+
+Message Divergence(const Evidence& e) {
+  const auto& losses = e.outcome.ranks[0].losses();
+  const auto first = std::ranges::find_if(losses, [](double loss) { return !std::isfinite(loss); });
+  if (first == losses.end()) return std::nullopt;
+  return absl::StrFormat("the loss was not finite at step %d; try a lower --lr",
+                         first - losses.begin() + 1);
+}
+
+Message Saturation(const Evidence& e) {
+  const v1::RankResult& first = e.outcome.ranks[0];
+  const v1::CpuLoad& cpu = e.is_bench() ? first.sizes(e.size).cpu() : first.cpu();
+  if (e.computes() || e.at_bound() || cpu.saturated_share() < 0.2) return std::nullopt;
+  return absl::StrFormat(
+      "this machine's CPUs were saturated for %.0f%% of the run, so they set the figure; %s",
+      100 * cpu.saturated_share(), e.remedy());
+}
+
+Message Lateness(const Evidence& e) {
+  if (e.at_bound() || e.run.late_seconds() <= 0.01 * e.seconds()) return std::nullopt;
+  return absl::StrFormat("the replay's sleeps ended %s late, so this machine set the figure; %s",
+                         FormatSeconds(e.run.late_seconds()), e.remedy());
+}
+
+Message Burst(const Evidence& e) {
+  if (e.job.link().empty() || e.run.busiest_link_bytes() == 0 ||
+      e.seconds() >= 10 * kLabBurstSeconds) {
+    return std::nullopt;
+  }
+  return absl::StrFormat(
+      "a lab link lets %s of traffic pass at once and has no latency, so times under %s say "
+      "little about a real one",
+      FormatSeconds(kLabBurstSeconds), FormatSeconds(10 * kLabBurstSeconds));
+}
+
+// All ranks' interface bytes over their payload; nothing where small messages would swamp that.
+std::optional<double> WireOverPayload(const Evidence& e) {
+  double wire = 0;
+  double payload = 0;
+  for (const v1::RankResult& rank : e.outcome.ranks) {
+    wire += e.is_bench() ? rank.sizes(e.size).wire_bytes() : rank.wire_bytes_per_step();
+    payload += e.is_bench() ? rank.sizes(e.size).bytes_sent() : rank.bytes_sent_per_step();
+  }
+  if (e.job.link().empty() || payload < e.job.workers() * 256e3) return std::nullopt;
+  return wire / payload;
+}
+
+Message Bypass(const Evidence& e) {
+  const double ratio = WireOverPayload(e).value_or(1);
+  if (ratio >= 0.99) return std::nullopt;
+  return absl::StrFormat("the links carried only %.0f%% of the payload", 100 * ratio);
+}
+
+Message Overhead(const Evidence& e) {
+  const double ratio = WireOverPayload(e).value_or(1);
+  if (ratio <= 1.15) return std::nullopt;
+  return absl::StrFormat("the links carried %.0f%% more than the payload%s", 100 * (ratio - 1),
+                         ShrinkOf(e.job) > 1 ? "; a smaller --shrink has fewer headers" : "");
+}
+
+struct WarningRule {
+  std::string_view code;
+  bool distorts;
+  Message (*check)(const Evidence&);
+};
+
+constexpr auto kWarningRules = std::to_array<WarningRule>({
+    {"oversubscribed", true, Oversubscription},
+    {"diverged", false, Divergence},
+    {"cpu_saturated", true, Saturation},
+    {"late_sleeps", true, Lateness},
+    {"too_brief", true, Burst},
+    {"links_bypassed", true, Bypass},
+    {"link_overhead", true, Overhead},
+});
+
+}  // namespace
+
+void AddWarnings(const Trial& trial, int size, v1::Run& run) {
+  for (const WarningRule& rule : kWarningRules) {
+    for (const Outcome& outcome : trial.outcomes) {
+      const Message message = rule.check({trial.job, outcome, size, run});
+      if (!message.has_value()) continue;
+      v1::Warning& warning = *run.add_warnings();
+      warning.set_code(rule.code);
+      warning.set_message(*message);
+      warning.set_distorts(rule.distorts);
+      break;
+    }
+  }
+}
+
+}  // namespace gradsync

@@ -1,0 +1,105 @@
+// Needs a kernel that allows user namespaces. Links are slow and tensors small, so that only what
+// physics forbids is asserted, and never a speed.
+
+#include <unistd.h>
+
+#include <csignal>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "tests/end_to_end/program.h"
+
+namespace gradsync {
+namespace {
+
+using testing::AllOf;
+using testing::Ge;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Le;
+using testing::SizeIs;
+
+const std::string kReplay =
+    "--profile vgg16-xeon6148 --step-time 300ms --link 10gbit --shrink 128 --workers 3 ";
+
+TEST(Lab, NoRunBeatsItsLinksAndTheyCarryWhatItClaims) {
+  const v1::Result result =
+      Program("gradsync compare --servers colocated,1 --algorithm ring,mpi --steps 4 --json " +
+              kReplay)
+          .Result();
+  ASSERT_THAT(result.runs(), SizeIs(4));
+  for (const v1::Run& run : result.runs()) {
+    SCOPED_TRACE(run.id());
+    EXPECT_EQ(run.source(), "replayed");
+    EXPECT_EQ(run.hosts(), 3 + run.servers());
+    EXPECT_GT(run.step_seconds(), 0.98 * run.bound_seconds());
+    EXPECT_THAT(run.losses(), IsEmpty());
+    // With 3 ranks, stock MPI's load is uneven.
+    if (run.algorithm() == "mpi") continue;
+    EXPECT_THAT(1.0 * run.wire_bytes_per_step() / run.bytes_sent_per_step(),
+                AllOf(Ge(1), Le(1.15)));
+  }
+  EXPECT_NEAR(result.runs(1).bytes_sent_per_step(), 553'430'176, 20'000);
+  EXPECT_NEAR(result.runs(1).bound_seconds(), 3 * 0.463, 0.02);
+  EXPECT_EQ(result.verdicts(0).link(), "10gbit");
+}
+
+TEST(Lab, BenchSweepsLinksThatAreShapedInBothDirections) {
+  // Only the server's incoming link can make two workers take twice as long as one would.
+  const v1::Result result =
+      Program(
+          "gradsync bench --mode ps --workers 2 --servers 1 --link 100M,25MB/s --sizes 2MiB "
+          "--steps 1 --json")
+          .Result();
+  ASSERT_THAT(result.runs(), SizeIs(2));
+  EXPECT_EQ(result.runs(1).id(), "ps-2w-1s-200mbit-2MiB");
+  EXPECT_GT(result.runs(0).seconds(), 2 * (2 << 20) / 12.5e6);
+  EXPECT_GT(result.runs(1).seconds(), 2 * (2 << 20) / 25e6);
+}
+
+TEST(Lab, RealTrainingGivesTheSameWeightsAsOnLoopback) {
+  const std::string train = "gradsync train --model mlp --workers 2 --steps 5 ";
+  const std::string digest = RunOf(train).weight_digests(0);
+  for (const char* mode : {"ps", "allreduce"}) {
+    EXPECT_EQ(RunOf(absl::StrCat(train, "--link 1gbit --mode ", mode)).weight_digests(0), digest);
+  }
+}
+
+TEST(Lab, AKilledWorkerIsNamedByItsHostAndRealPid) {
+  for (const char* mode : {"ps", "allreduce"}) {
+    Program job(absl::StrCat("gradsync train --steps 100000 --mode ", mode, " ", kReplay));
+    ASSERT_TRUE(job.AwaitMessage("samples/s")) << job.err();
+    const pid_t victim = job.AwaitDescendant("internal worker 2");
+    ASSERT_NE(victim, 0);
+    kill(victim, SIGKILL);
+    EXPECT_EQ(job.Wait(), 1);
+    EXPECT_THAT(job.err(),
+                HasSubstr(absl::StrCat("worker 2 on host2 (pid ", victim, ") was killed")));
+    EXPECT_THAT(job.Leftovers(absl::Seconds(10)), IsEmpty());
+  }
+}
+
+// The namespaces are held by processes alone, so they go with the last one.
+TEST(Lab, NeedsNoRootAndLeavesNothingAfterSigkill) {
+  // In a user namespace of its own, without capabilities, even root is an ordinary user.
+  const std::string as_user = "unshare --map-user=1000 --map-group=1000 ";
+  for (const char* mode : {"ps", "allreduce"}) {
+    Program job(absl::StrCat(geteuid() == 0 ? as_user : "", "gradsync train --steps 100000 --mode ",
+                             mode, " ", kReplay));
+    ASSERT_TRUE(job.AwaitMessage("samples/s")) << job.err();
+    kill(job.pid(), SIGKILL);
+    EXPECT_THAT(job.Leftovers(absl::Seconds(20)), IsEmpty());
+  }
+}
+
+TEST(Lab, WhereNamespacesAreForbiddenItSaysWhatToChange) {
+  Program job(
+      "unshare --map-root-user sh -c 'echo 0 >/proc/sys/user/max_user_namespaces && exec \"$@\"' - "
+      "gradsync bench --link 1gbit");
+  EXPECT_EQ(job.Wait(), 2);
+  EXPECT_THAT(job.err(), HasSubstr("sysctl user.max_user_namespaces"));
+}
+
+}  // namespace
+
+}  // namespace gradsync

@@ -1,0 +1,81 @@
+#include "worker/replay.h"
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "proto/report.pb.h"
+#include "tests/status_matchers.h"
+#include "worker/profile.h"
+
+namespace gradsync {
+namespace {
+
+absl::Status Parse(const std::string& head, const std::string& layer) {
+  return ParseProfile(absl::StrCat("{", head, R"(, "layers": [{"name": "fc", )", layer, "}]}"),
+                      "p.json")
+      .status();
+}
+
+TEST(Profile, AFaultIsNamed) {
+  const std::string head = R"("format": 1, "batch_size": 1)";
+  const std::string times = R"("forward_ms": 1, "backward_ms": 2)";
+  const std::string layer = times + R"(, "elements": [5])";
+  EXPECT_OK(Parse(head, layer));
+  EXPECT_THAT(Parse(R"("format": 2, "new": 1)", layer), FailsWith("p.json: its format is 2"));
+  EXPECT_THAT(Parse(R"("format": 1)", layer), FailsWith("batch_size"));
+  EXPECT_THAT(Parse(head, times + R"(, "elemnts": [5])"), FailsWith("elemnts"));
+  EXPECT_THAT(Parse(head, times), FailsWith("nothing to send"));
+  EXPECT_THAT(Parse(head, R"("elements": [5])"), FailsWith("layer 1 ('fc') needs forward_ms"));
+  EXPECT_THAT(Parse(head, layer + R"(, "update_ms": -1)"), FailsWith("has a time that is not"));
+  EXPECT_THAT(Parse(head + R"(, "gradient_type": "int8")", layer), FailsWith("must be float32"));
+}
+
+TEST(Profile, TheShippedOnesHaveTheirModelsParametersAndStretch) {
+  for (const auto& [name, parameters] : {std::pair{"vgg16-xeon6148", 138'357'544},
+                                         {"vgg16", 138'357'544},
+                                         {"resnet50", 25'557'032}}) {
+    v1::Job job;
+    job.set_profile(name);
+    job.mutable_step_time()->set_seconds(3);
+    const absl::StatusOr<v1::Profile> profile = LoadProfile(job);
+    ASSERT_OK(profile.status());
+    EXPECT_EQ(ParametersOf(*profile), parameters);
+    EXPECT_NEAR(ComputeSeconds(*profile), 3, 1e-9);
+  }
+}
+
+// Replays four steps alone, where a gradient is its own mean, after `meddle` has had each.
+absl::Status ReplayAlone(const std::function<void(int step, int stage, std::span<float>)>& meddle) {
+  v1::Job job;
+  job.set_profile("vgg16-xeon6148");
+  job.set_workers(1);
+  job.set_shrink(512);
+  job.mutable_step_time()->set_nanos(1'000'000);
+  const auto replay = *MakeReplayWorkload(job, 0);
+  absl::Status status;
+  for (int step = 0; step < 4; ++step) {
+    for (int stage = 0; stage < 16; ++stage) status.Update(replay->Forward(stage));
+    const auto sink = [&](int stage, int, const TensorView& view) {
+      meddle(step, stage, {static_cast<float*>(view.data), static_cast<size_t>(view.elements)});
+    };
+    status.Update(replay->Backward(sink).status());
+    for (int stage = 0; stage < 16; ++stage) status.Update(replay->Update(stage, 0));
+    if (!status.ok()) return status;
+  }
+  v1::RankResult result;
+  return replay->Finish(result);
+}
+
+TEST(Replay, ChecksEveryMeanToItsLastElementAndStep) {
+  EXPECT_OK(ReplayAlone([](int, int, std::span<float>) {}));
+  for (const int bad_step : {0, 3}) {
+    EXPECT_THAT(ReplayAlone([&](int step, int stage, std::span<float> mean) {
+                  if (step == bad_step && stage == 13 && mean.size() > 100'000) mean.back() += 1;
+                }),
+                FailsWith(absl::StrCat("key '13.fc6.0' in step ", bad_step + 1, " is wrong")));
+  }
+}
+
+}  // namespace
+
+}  // namespace gradsync

@@ -1,0 +1,133 @@
+#include "worker/profile.h"
+
+#include <google/protobuf/json/json.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/status_macros.h"
+#include "core/text_file.h"
+#include "worker/job_options.h"
+
+namespace gradsync {
+namespace {
+
+struct Shipped {
+  std::string_view name;
+  std::string_view json;
+};
+
+// The build makes one row of each file in worker/profiles.
+constexpr auto kShipped = std::to_array<Shipped>({
+#include "worker/shipped_profiles.inc"
+});
+
+constexpr double kMostMilliseconds = 3.6e6;
+constexpr int64_t kMostParameters = int64_t{1} << 38;
+
+// What is wrong with a layer, if anything.
+std::string FaultOf(const v1::Profile::Layer& layer) {
+  if (!layer.has_forward_ms() || !layer.has_backward_ms())
+    return "needs forward_ms and backward_ms";
+  for (const double time : {layer.forward_ms(), layer.backward_ms(), layer.update_ms()}) {
+    if (!(time >= 0 && time <= kMostMilliseconds))
+      return "has a time that is not from 0 to an hour";
+  }
+  for (const int64_t elements : layer.elements()) {
+    if (elements < 0 || elements > kMostParameters)
+      return "has elements that are not from 0 to 2^38";
+  }
+  return "";
+}
+
+std::string FaultOf(const v1::Profile& profile) {
+  if (profile.batch_size() < 1) return "batch_size must be 1 or more";
+  if (profile.has_gradient_type() && !absl::EqualsIgnoreCase(profile.gradient_type(), "float32")) {
+    return absl::StrCat("gradient_type is ", profile.gradient_type(), ", but must be float32");
+  }
+  for (int index = 0; const v1::Profile::Layer& layer : profile.layers()) {
+    ++index;
+    if (const std::string fault = FaultOf(layer); !fault.empty()) {
+      return absl::StrFormat("layer %d ('%s') %s", index, layer.name(), fault);
+    }
+  }
+  const int64_t parameters = ParametersOf(profile);
+  if (parameters == 0) return "no layer has elements, so there is nothing to send";
+  if (parameters > kMostParameters) return "it has more than 2^38 parameters";
+  return ComputeSeconds(profile) > 0 ? "" : "its layers take no time";
+}
+
+}  // namespace
+
+std::vector<std::string_view> ShippedProfileNames() {
+  std::vector<std::string_view> names(kShipped.size());
+  std::ranges::transform(kShipped, names.begin(), &Shipped::name);
+  return names;
+}
+
+absl::StatusOr<v1::Profile> ParseProfile(std::string_view json, std::string_view origin) {
+  const auto refuse = [&](const auto&... why) {
+    return absl::InvalidArgumentError(absl::StrCat("profile ", origin, ": ", why...));
+  };
+  // Strictly, since a misspelt "elements" would silently be a layer with nothing to send. But a
+  // later format's new fields should get the message about formats.
+  v1::Profile profile;
+  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(json, &profile);
+  if (!parsed.ok()) {
+    google::protobuf::json::JsonStringToMessage(json, &profile, {.ignore_unknown_fields = true})
+        .IgnoreError();
+    if (profile.format() <= kProfileFormat) return refuse(parsed.message());
+  }
+  if (profile.format() != kProfileFormat) {
+    return refuse("its format is ", profile.format(),
+                  ", but this gradsync reads \"format\": ", kProfileFormat);
+  }
+  if (const std::string fault = FaultOf(profile); !fault.empty()) return refuse(fault);
+  return profile;
+}
+
+absl::StatusOr<v1::Profile> LoadProfile(const v1::Job& job) {
+  std::string json;
+  if (const auto shipped = std::ranges::find(kShipped, job.profile(), &Shipped::name);
+      shipped != kShipped.end()) {
+    json = shipped->json;
+  } else {
+    ASSIGN_OR_RETURN(json, ReadTextFile(job.profile()));
+  }
+  ASSIGN_OR_RETURN(v1::Profile profile, ParseProfile(json, job.profile()));
+  if (!job.has_step_time()) return profile;
+  const double stretch =
+      absl::ToDoubleSeconds(FromProto(job.step_time())) / ComputeSeconds(profile);
+  for (v1::Profile::Layer& layer : *profile.mutable_layers()) {
+    layer.set_forward_ms(layer.forward_ms() * stretch);
+    layer.set_backward_ms(layer.backward_ms() * stretch);
+    layer.set_update_ms(layer.update_ms() * stretch);
+  }
+  return profile;
+}
+
+double ComputeSeconds(const v1::Profile& profile) {
+  double milliseconds = 0;
+  for (const v1::Profile::Layer& layer : profile.layers()) {
+    milliseconds += layer.forward_ms() + layer.backward_ms();
+    // A layer without parameters is never updated.
+    if (!layer.elements().empty()) milliseconds += layer.update_ms();
+  }
+  return milliseconds / 1e3;
+}
+
+int64_t ParametersOf(const v1::Profile::Layer& layer) {
+  return std::accumulate(layer.elements().begin(), layer.elements().end(), int64_t{0});
+}
+
+int64_t ParametersOf(const v1::Profile& profile) {
+  int64_t parameters = 0;
+  for (const v1::Profile::Layer& layer : profile.layers()) parameters += ParametersOf(layer);
+  return parameters;
+}
+
+}  // namespace gradsync

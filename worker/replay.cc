@@ -1,0 +1,153 @@
+#include "worker/replay.h"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+#include "proto/report.pb.h"
+#include "worker/job_options.h"
+#include "worker/profile.h"
+#include "worker/test_pattern.h"
+
+namespace gradsync {
+namespace {
+
+// Checking and refilling are done in slices of this size, and only this long before a deadline.
+constexpr size_t kChoreElements = 64 << 10;
+constexpr absl::Duration kChoreMargin = absl::Milliseconds(2);
+
+// Checking a mean and writing the next gradient take time that the profile does not have. So each
+// tensor has two buffers: while one travels, the other is seen to during long sleeps.
+struct Gradient {
+  std::string name;
+  std::shared_ptr<std::vector<float>> values;
+  int64_t round = 0;    // Of the pattern that it holds, or whose mean it holds.
+  size_t refilled = 0;  // Elements that have been checked and given round + 2.
+  bool holds_a_mean = false;
+};
+
+class Replay final : public Workload {
+ public:
+  Replay(v1::Profile profile, const v1::Job& job, int rank)
+      : profile_(std::move(profile)), workers_(job.workers()), pattern_(rank, job.workers()) {
+    for (const v1::Profile::Layer& layer : profile_.layers()) {
+      Stage& stage = stages_.emplace_back(Stage{layer.name()});
+      auto& tensors = gradients_.emplace_back();
+      for (const int64_t elements : layer.elements()) {
+        // Layers' names need not be distinct.
+        const std::string name =
+            absl::StrCat(stages_.size() - 1, ".", layer.name(), ".", tensors.size());
+        const int64_t shrunk = Shrunk(elements, job);
+        for (int round = 0; Gradient& buffer : tensors.emplace_back()) {
+          buffer = {name, std::make_shared<std::vector<float>>(shrunk), round++};
+          pattern_.Fill(buffer.round, *buffer.values);
+        }
+        // There are no weights to share at the start.
+        stage.parameters.push_back({.spec = {name, {shrunk}}});
+      }
+    }
+  }
+
+  std::string framework() const override { return ""; }
+  const std::vector<Stage>& stages() const override { return stages_; }
+  std::vector<NamedTensor> buffers() const override { return {}; }
+
+  absl::Status Forward(int stage) override {
+    if (steps_ == 0 && stage == 0) due_ = Now();
+    return Spend(profile_.layers(stage).forward_ms());
+  }
+
+  absl::StatusOr<double> Backward(const GradientSink& sink) override {
+    for (int stage = profile_.layers_size() - 1; stage >= 0; --stage) {
+      RETURN_IF_ERROR(Spend(profile_.layers(stage).backward_ms()));
+      for (int parameter = 0; auto& buffers : gradients_[stage]) {
+        Gradient& gradient = buffers[steps_ % 2];
+        while (gradient.holds_a_mean) RETURN_IF_ERROR(DoChore());
+        sink(stage, parameter++, ViewOf(*gradient.values, gradient.values));
+      }
+    }
+    ++steps_;
+    return 0.0;
+  }
+
+  absl::Status Update(int stage, double /*learning_rate*/) override {
+    for (auto& buffers : gradients_[stage]) {
+      Gradient& gradient = buffers[(steps_ - 1) % 2];
+      gradient.holds_a_mean = true;
+      chores_.push_back(&gradient);
+    }
+    return Spend(profile_.layers(stage).update_ms());
+  }
+
+  // Deadlines are absolute, so oversleeping does not add up. Time spent waiting for means does.
+  void OnWaited() override { due_ = Now(); }
+
+  absl::StatusOr<Evaluation> Evaluate(const EvaluationProgress&) override { return Evaluation{}; }
+
+  absl::Status Finish(v1::RankResult& result) override {
+    while (!chores_.empty()) RETURN_IF_ERROR(DoChore());
+    result.clear_losses();
+    result.set_parameters(ParametersOf(profile_));
+    result.set_late_seconds(weighted_lateness_ / (steps_ * ComputeSeconds(profile_)));
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Spend(double milliseconds) {
+    due_ += absl::Milliseconds(milliseconds);
+    while (!chores_.empty() && Now() + kChoreMargin < due_) RETURN_IF_ERROR(DoChore());
+    absl::SleepFor(due_ - Now());
+    weighted_lateness_ += SecondsSince(due_) * milliseconds / 1e3;
+    return absl::OkStatus();
+  }
+
+  absl::Status DoChore() {
+    Gradient& gradient = *chores_.front();
+    const size_t first = gradient.refilled;
+    const std::span slice =
+        std::span(*gradient.values)
+            .subspan(first, std::min(kChoreElements, gradient.values->size() - first));
+    // A later element of the pattern is the same as a later round.
+    if (pattern_.CountWrong(gradient.round + first, slice, workers_) > 0) {
+      return absl::DataLossError(absl::StrFormat("the mean of key '%s' in step %d is wrong",
+                                                 gradient.name, gradient.round + 1));
+    }
+    pattern_.Fill(gradient.round + 2 + first, slice);
+    gradient.refilled += slice.size();
+    if (gradient.refilled == gradient.values->size()) {
+      gradient.round += 2;
+      gradient.refilled = 0;
+      gradient.holds_a_mean = false;
+      chores_.pop_front();
+    }
+    return absl::OkStatus();
+  }
+
+  const v1::Profile profile_;
+  const int workers_;
+  const TestPattern pattern_;
+  std::vector<Stage> stages_;
+  std::vector<std::vector<std::array<Gradient, 2>>> gradients_;  // By stage and parameter.
+  std::deque<Gradient*> chores_;
+  int64_t steps_ = 0;
+  absl::Time due_;
+  double weighted_lateness_ = 0;  // Each sleep's lateness times its length.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Workload>> MakeReplayWorkload(const v1::Job& job, int rank) {
+  ASSIGN_OR_RETURN(v1::Profile profile, LoadProfile(job));
+  return std::make_unique<Replay>(std::move(profile), job, rank);
+}
+
+}  // namespace gradsync

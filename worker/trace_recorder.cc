@@ -1,0 +1,89 @@
+#include "worker/trace_recorder.h"
+
+#include <utility>
+
+#include "core/clock.h"
+#include "core/plan.h"
+
+namespace gradsync {
+namespace {
+
+constexpr int kMostSpans = 100'000;
+
+v1::Trace::Kind KindOf(StepObserver::Activity activity) {
+  switch (activity) {
+    case StepObserver::Activity::kForward:
+      return v1::Trace::KIND_FORWARD;
+    case StepObserver::Activity::kBackward:
+      return v1::Trace::KIND_BACKWARD;
+    case StepObserver::Activity::kUpdate:
+      return v1::Trace::KIND_UPDATE;
+    case StepObserver::Activity::kWait:
+      return v1::Trace::KIND_WAIT;
+  }
+  return v1::Trace::KIND_UNSPECIFIED;
+}
+
+}  // namespace
+
+TraceRecorder::TraceRecorder(const std::vector<Stage>& stages) {
+  for (const Stage& stage : stages) {
+    v1::Trace::Stage& added = *trace_.add_stages();
+    added.set_name(stage.name);
+    for (const NamedTensor& parameter : stage.parameters) {
+      added.add_elements(ElementsOf(parameter.spec));
+      stage_of_key_[parameter.spec.name] = trace_.stages_size() - 1;
+    }
+  }
+}
+
+void TraceRecorder::Begin() {
+  MutexLock lock(mutex_);
+  trace_.set_origin_ns(absl::ToUnixNanos(Now()));
+}
+
+void TraceRecorder::OnActivity(Activity activity, int stage, int64_t step, absl::Time start) {
+  MutexLock lock(mutex_);
+  if (v1::Trace::Span* span = AddSpan(start)) {
+    span->set_kind(KindOf(activity));
+    span->set_stage(stage);
+    span->set_step(step);
+  }
+}
+
+void TraceRecorder::OnChunkMoving(ChunkId id) {
+  MutexLock lock(mutex_);
+  moving_since_.try_emplace(id, Now());
+}
+
+void TraceRecorder::OnChunkDone(ChunkId id, std::string_view key, int64_t bytes) {
+  MutexLock lock(mutex_);
+  const auto moving = moving_since_.extract(id);
+  const auto stage = stage_of_key_.find(key);
+  if (moving.empty() || stage == stage_of_key_.end()) return;
+  if (v1::Trace::Span* span = AddSpan(moving.mapped())) {
+    span->set_kind(v1::Trace::KIND_CHUNK);
+    span->set_stage(stage->second);
+    span->set_chunk(id.index);
+    span->set_bytes(bytes);
+  }
+}
+
+v1::Trace TraceRecorder::Take() {
+  MutexLock lock(mutex_);
+  return std::exchange(trace_, {});
+}
+
+v1::Trace::Span* TraceRecorder::AddSpan(absl::Time start) {
+  if (trace_.origin_ns() == 0) return nullptr;
+  if (trace_.spans_size() == kMostSpans) {
+    trace_.set_truncated(true);
+    return nullptr;
+  }
+  v1::Trace::Span* span = trace_.add_spans();
+  span->set_start_ns(absl::ToUnixNanos(start) - trace_.origin_ns());
+  span->set_duration_ns(absl::ToInt64Nanoseconds(Now() - start));
+  return span;
+}
+
+}  // namespace gradsync
