@@ -1,4 +1,4 @@
-"""Times DistributedDataParallel on layers that sleep through a profile, as gradsync's replay does."""
+"""Times DistributedDataParallel on layers that sleep through a profile, as in a replay."""
 
 import json
 import time

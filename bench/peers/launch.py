@@ -1,4 +1,4 @@
-"""Starts each peer's processes on this host or in a lab, and returns the seconds that it measured."""
+"""Starts each peer's processes, here or in a lab, and returns the seconds that it measured."""
 
 import contextlib
 import os

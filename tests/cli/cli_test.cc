@@ -222,7 +222,7 @@ TEST_F(CliTest, JsonIsTheSavedDocumentWithZerosAndPlainIntegers) {
   EXPECT_THAT(out.str(), AllOf(HasSubstr("\"format\": 1"), HasSubstr("\"servers\": 0"),
                                HasSubstr("\"bytes_sent_per_step\": 5000000000")));
   EXPECT_EQ(Document(out.str()).verdicts(0).fastest(), "tie");
-  ExpectRefusal("compare --out a/b", "already holds a result");
+  ExpectRefusal("compare --out a/b", "result.json already exists");
 }
 
 TEST_F(CliTest, SavesAfterEveryLaunchAndKeepsItWhenStopped) {

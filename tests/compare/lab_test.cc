@@ -35,6 +35,7 @@ TEST(Bounds, FollowTheBusiestLink) {
     job.set_servers(servers);
     EXPECT_DOUBLE_EQ(BusiestLinkBytes(job, 100), 100 * factor);
   }
+  job.set_servers("8");
   EXPECT_NEAR(LinkSeconds(job, 1.25e9), 1514.0 / 1448, 1e-9);
 }
 

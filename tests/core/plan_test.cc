@@ -57,13 +57,23 @@ TEST(ChunkPlan, BalancesShardsWhenOneTensorIsMostOfTheModel) {
 
 TEST(ChunkPlan, OrdersByUrgencyAndFusesSmallTensorsOfOneType) {
   const std::vector<TensorSpec> specs = {{"a", {10}},
-                                         {"large", {100'000}},
+                                         {"large", {20'000}},
                                          {"count", {10}, DataType::kInt32},
                                          {"b", {10}},
-                                         {.name = "urgent", .shape = {100'000}, .urgency = 1}};
+                                         {.name = "urgent", .shape = {20'000}, .urgency = 1}};
   EXPECT_THAT(
       MakeChunkPlan(specs, {kMiB, 1}, 0).reduce_chunks,
       ElementsAre(ElementsAre(1), ElementsAre(2), ElementsAre(3), ElementsAre(1), ElementsAre(0)));
+}
+
+TEST(ChunkPlan, CutsASmallGroupFinerToKeepThePipelineFull) {
+  const auto chunk_bytes = [](int64_t bytes) {
+    const std::vector<TensorSpec> specs = {{"w", {bytes / 4}}};
+    return MakeChunkPlan(specs, {kMiB, 8}, 0).chunks[0].bytes;
+  };
+  EXPECT_EQ(chunk_bytes(1024 * kMiB), kMiB);
+  EXPECT_EQ(chunk_bytes(32 * kMiB), kMiB / 4);
+  EXPECT_EQ(chunk_bytes(2 * kMiB), kMiB / 8);
 }
 
 TEST(ChunkPlan, OffsetsGoBeyondFourGiB) {
