@@ -46,17 +46,21 @@ absl::Status Ring::Receive(int peer, const Envelope& envelope) {
   const ChunkId id = envelope.chunk.id;
   if (envelope.kind == kPartial && partials_.contains(id)) {
     partials_[id].arrived = true;
-    return AddPartialIfReady(id);
+    RETURN_IF_ERROR(AddPartialIfReady(id));
+    if (partials_.contains(id)) Answer(envelope.chunk, kParked);
+    return absl::OkStatus();
   }
   const auto found = active_.find(id);
   if (found == active_.end()) return Unexpected(peer, envelope);
   Active& active = found->second;
   if (envelope.kind == kResult) {
-    ReturnCredit(envelope.chunk);
+    Answer(envelope.chunk, kCredit);
     active.stage = Stage::kHasResult;
     if (next_ != active.chunk.owner) PassOn(active, Stage::kHasResult);
   } else if (envelope.kind == kCredit && scheduler_.Credit(id)) {
     ++active.credits;
+    SendWhatFits();
+  } else if (envelope.kind == kParked && scheduler_.Park(id)) {
     SendWhatFits();
   } else {
     return Unexpected(peer, envelope);
@@ -75,7 +79,7 @@ absl::Status Ring::AddPartialIfReady(ChunkId id) {
   Active& active = found->second;
   const ChunkHeader& header = active.chunk.header;
   RETURN_IF_ERROR(CheckSame(partial->second.header, previous_, header, context_.rank));
-  ReturnCredit(header);
+  Answer(header, kCredit);
   Accumulate(header.type, header.op, partial->second.buffer.data, active.chunk.data);
   partials_.erase(partial);
   const bool owner = active.chunk.owner == context_.rank;
@@ -100,8 +104,8 @@ void Ring::SendWhatFits() {
   }
 }
 
-void Ring::ReturnCredit(const ChunkHeader& header) {
-  context_.sender->Send(previous_, {header, context_.channel, kCredit}, {});
+void Ring::Answer(const ChunkHeader& header, Kind kind) {
+  context_.sender->Send(previous_, {header, context_.channel, kind}, {});
 }
 
 void Ring::FinishIfDone(ChunkId id) {

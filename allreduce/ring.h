@@ -26,7 +26,7 @@ class Ring final : public Protocol {
   absl::Status Receive(int peer, const Envelope& envelope) override;
 
  private:
-  enum Kind : uint32_t { kPartial, kResult, kCredit };
+  enum Kind : uint32_t { kPartial, kResult, kParked, kCredit };
   enum class Stage { kAwaitingPartial, kAwaitingResult, kHasResult };
 
   struct Active {
@@ -47,7 +47,7 @@ class Ring final : public Protocol {
   absl::Status AddPartialIfReady(ChunkId id);
   void PassOn(Active& active, Stage stage);
   void SendWhatFits();
-  void ReturnCredit(const ChunkHeader& header);
+  void Answer(const ChunkHeader& header, Kind kind);
   void FinishIfDone(ChunkId id);
   absl::Status Unexpected(int peer, const Envelope& envelope) const;
 

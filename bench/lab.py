@@ -58,7 +58,7 @@ def at_most(work: str, share: float, most: float) -> Row:
 
 
 def step_row(work: str, ours: float, peer: Figures, least_ratio: float) -> Row:
-    return one_host.speed_row(work, 1, "steps", [ours], peer, least_ratio)
+    return one_host.speed_row(work, 1, "steps", [ours], peer[:1], least_ratio)
 
 
 SERVERS = ["colocated", "8", "4", "2", "1"]
@@ -92,6 +92,8 @@ def judge_fast(medians: Medians) -> Iterator[Row]:
     colocated, dedicated, allreduce, allreduce_seconds = medians["ours"]
     yield at_least("allreduce", allreduce, 0.95)
     yield step_row("allreduce beside DDP", allreduce_seconds, medians["DDP"], 1.3)
+    seconds, late_seconds = medians["DDP"]
+    yield at_most("DDP's sleeps late, of its step", late_seconds / seconds, 0.01)
     yield at_least("ps, servers 8", dedicated, 0.9)
     yield at_least("ps, servers colocated", colocated, 0.9)
 
@@ -148,7 +150,7 @@ def judge_shrink(medians: Medians) -> Iterator[Row]:
         for pace in ["2.18 s", "0.8 s"]:
             half, full = medians[f"16 at {pace}"], medians[f"32 at {pace}"]
             work = f"{mode} at {pace}, shrink 16 from 32"
-            if half[index + 2] or full[index + 2]:
+            if half[index + 2] and not full[index + 2]:
                 yield Row(work, ours="warned", target="at most 2.0%, or warns", met=True)
             else:
                 yield at_most(work, abs(half[index] - full[index]), 0.02)

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,11 @@ def gradsync(*arguments: object) -> list[dict[str, Any]]:
             raise MeasurementError(f"{run['id']} failed: {run['error']}")
         if int(run.get("wrong_elements", 0)) != 0:
             raise MeasurementError(f"{run['id']} got {run['wrong_elements']} elements wrong")
+        for warning in run["warnings"]:
+            # Any other distortion counts against gradsync, and is only shown.
+            if warning["code"] in {"baseline_distorted", "beyond_bound", "links_bypassed"}:
+                raise MeasurementError(f"{run['id']}: {warning['message']}")
+            print(f"warning: {run['id']}: {warning['message']}", file=sys.stderr)
     return runs
 
 

@@ -90,7 +90,8 @@ std::vector<Flag> MakeFlags() {
       {"steps", kProfile, Count(1, 100), "7",
        "Steps in all, with the 2 or fewer that timing leaves out"},
       {"steps", kTrain, Count(1, kMostSteps), "100", "Steps in all"},
-      {"steps", kCompare, Count(1, kMostSteps), "8",
+      // A step's communication shows in the time of the next.
+      {"steps", kCompare, Count(2, kMostSteps), "8",
        "Steps of each launch, with the 2 or fewer that timing leaves out"},
       {"steps", kBench, Count(0, kMostSteps), "0", "Timed push-pulls per size; 0 chooses by size"},
       {"epochs", kTraining, Count(1, kMillion), "",
@@ -316,6 +317,11 @@ absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const 
   }
   Settings settings = Defaults(command);
   AddTo(settings, from_file);
+  // These were chosen for the file's link and profile.
+  if (is_given("model") || is_given("data")) settings.erase("step-time");
+  for (const std::string_view name : {"model", "data", "profile", "link", "hostfile"}) {
+    if (is_given(name)) settings.erase("shrink");
+  }
   AddTo(settings, given);
   if (settings.contains("profile")) {
     RETURN_IF_ERROR(CheckGivenWithReplay(given));

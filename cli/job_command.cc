@@ -1,5 +1,6 @@
 #include "cli/job_command.h"
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -93,6 +94,10 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   if (Reports(system)) {
     if (!job.out().empty()) RETURN_IF_ERROR(CheckNewFile("--out", ResultPath(job.out())));
     if (!job.trace().empty()) RETURN_IF_ERROR(CheckNewFile("--trace", job.trace()));
+    if (std::filesystem::path(job.trace()).lexically_normal() ==
+        std::filesystem::path(ResultPath(job.out())).lexically_normal()) {
+      return absl::InvalidArgumentError("--trace names the result of --out; name another file");
+    }
   }
 
   Resources resources{.cores = std::max(1, system.environment.cores())};

@@ -10,6 +10,7 @@
 #include "cluster/hostfile.h"
 #include "cluster/process.h"
 #include "control/address.h"
+#include "proto/job.pb.h"
 
 namespace gradsync {
 
@@ -17,11 +18,9 @@ namespace gradsync {
 // this process ends.
 class Lab {
  public:
-  // Linux's table of neighbours, which all namespaces share, overflows beyond this.
-  static constexpr int kMostHosts = 32;
-
-  // A host for each worker and for each dedicated server.
-  static std::vector<Host> HostsFor(int workers, int servers);
+  // A host for each worker and each dedicated server of a resolved job that has a link.
+  // InvalidArgument if no lab could run it.
+  static absl::StatusOr<std::vector<Host>> HostsFor(const v1::Job& job);
 
   // InvalidArgument, with what to change, where this system does not allow a lab.
   static absl::StatusOr<std::unique_ptr<Lab>> Start(int hosts, int64_t bytes_per_second);

@@ -127,7 +127,8 @@ Shaping ShapingFor(int64_t bytes_per_second) {
   const auto bytes_in = [&](double seconds, double least) {
     return static_cast<uint32_t>(std::clamp(bytes_per_second * seconds, least, 0x1p30));
   };
-  return {bytes_per_second, bytes_in(kLabBurstSeconds, 8 << 10), bytes_in(0.2, 16 << 20)};
+  return {bytes_per_second, bytes_in(LabBurstSeconds(bytes_per_second), 0),
+          bytes_in(0.2, 16 << 20)};
 }
 
 absl::Status KeepLab(int hosts, int64_t bytes_per_second) {

@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "cluster/cores.h"
 #include "cluster/host_check.h"
 #include "cluster/hostfile.h"
@@ -85,12 +84,7 @@ class HostLauncher final : public Launcher {
     const int servers = OptionsOf(job).servers;
     std::vector<Host> hosts = hosts_;
     if (!job.link().empty()) {
-      hosts = Lab::HostsFor(job.workers(), servers);
-      if (hosts.size() > Lab::kMostHosts) {
-        return absl::InvalidArgumentError(
-            absl::StrFormat("%d workers and %d servers need %d hosts, but the lab has room for %d",
-                            job.workers(), servers, hosts.size(), Lab::kMostHosts));
-      }
+      ASSIGN_OR_RETURN(hosts, Lab::HostsFor(job));
     } else if (hosts.empty()) {
       hosts.push_back({"localhost", job.workers()});
     }

@@ -48,7 +48,8 @@ absl::StatusOr<double> ParseRate(std::string_view text) {
   } else if (std::ranges::count(kBitWords, word) == 0) {
     return malformed();
   }
-  if (rate < 1e6 || rate > 1e13) return absl::InvalidArgumentError("is not from 1mbit to 10tbit");
+  if (rate < kSlowestRate || rate > 1e13)
+    return absl::InvalidArgumentError("is not from 1mbit to 10tbit");
   return rate;
 }
 

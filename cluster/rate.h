@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_CLUSTER_RATE_H_
 #define GRADSYNC_CLUSTER_RATE_H_
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -13,7 +14,12 @@ inline constexpr double kTcpPayloadShare = 1448.0 / 1514;
 
 // A lab link makes up for a timer that fires late by letting this much traffic pass at once. It
 // does so after any pause, which a real link would not.
-inline constexpr double kLabBurstSeconds = 0.002;
+inline double LabBurstSeconds(double bytes_per_second) {
+  return std::max(0.002, 8192 / bytes_per_second);
+}
+
+// Slower than this, after any shrink, and a job's processes take minutes to find each other.
+inline constexpr double kSlowestRate = 1e6;
 
 // Reads a link's rate as people write it, and gives bits a second. "B" is a byte, and "b" or no
 // unit after the prefix is a bit. An error's message completes the sentence "'TEXT' ...".

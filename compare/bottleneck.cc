@@ -26,9 +26,20 @@ std::string Traffic(const v1::Run& run) {
 std::string ExplainBottleneck(const v1::Run& run) {
   if (run.bytes_sent_per_step() == 0) return "";
   const double waiting = run.exposed_comm_seconds() / run.step_seconds();
-  if (waiting < 0.03) return absl::StrCat("compute is the limit, and hides that ", Traffic(run));
-  if (std::ranges::any_of(run.warnings(), &v1::Warning::distorts))
-    return "this machine is the limit";
+  if (std::ranges::any_of(run.warnings(), &v1::Warning::distorts)) {
+    return "this machine set the figure";
+  }
+  // Zero without a baseline.
+  const double slowdown =
+      run.compute_seconds() * run.baseline_samples_per_second() / run.config().batch_size() - 1;
+  if (slowdown > 0.03 && slowdown / (1 + slowdown) > waiting) {
+    return absl::StrFormat(
+        "compute takes %.0f%% longer than in the baseline, as %s, and %s", 100 * slowdown,
+        run.config().has_global_batch_size() ? "batches are smaller and the CPUs are shared"
+                                             : "the CPUs and memory are shared",
+        Traffic(run));
+  }
+  if (waiting < 0.03) return absl::StrCat("compute is the limit, though ", Traffic(run));
   const std::string wait = absl::StrFormat("workers wait for %.0f%% of a step", 100 * waiting);
   if (run.link().empty()) return absl::StrCat(wait, ", for each other or because ", Traffic(run));
 

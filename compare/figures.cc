@@ -192,6 +192,13 @@ void AddEfficiency(const Measurement& baseline, Measurement& measurement) {
   run.set_efficiency_low(efficiency.low);
   run.set_efficiency_high(efficiency.high);
   run.set_efficiency_per_machine(efficiency.value * run.worker_hosts() / run.hosts());
+  run.set_bottleneck(ExplainBottleneck(run));
+  // Verdicts set runs against each other, so they stand even then.
+  if (std::ranges::any_of(baseline.run.warnings(), &v1::Warning::distorts)) {
+    v1::Warning& warning = *run.add_warnings();
+    warning.set_code("baseline_distorted");
+    warning.set_message("the baseline was distorted, so the efficiency may be too high");
+  }
 }
 
 std::vector<v1::Run> MeasureSizes(const Trial& trial) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cluster/rate.h"
+#include "compare/units.h"
 #include "core/status_macros.h"
 #include "worker/model_catalog.h"
 #include "worker/profile.h"
@@ -119,19 +120,31 @@ v1::Job Baseline(v1::Job job) {
   return job;
 }
 
+// Of all workers, each of which has two buffers for every gradient.
+double ReplayBytes(const v1::Job& job, int shrink, const v1::Profile& profile) {
+  return 2.0 * job.workers() * sizeof(float) * ParametersOf(profile) / shrink;
+}
+
 // The least power of two at which this machine carries the replay's traffic and holds its tensors.
 int AutomaticShrink(const v1::Job& job, const Resources& resources) {
   if (job.link().empty() || !resources.profile.has_value()) return 1;
-  const double bytes_per_second = job.workers() * ParseRate(job.link()).value() / 8;
-  // A worker has two buffers for each gradient.
-  const double bytes = 2.0 * job.workers() * sizeof(float) * ParametersOf(*resources.profile);
   int shrink = 1;
-  while (shrink < kMostAutomaticShrink &&
-         (bytes_per_second / shrink > resources.cores * kLabBytesPerCoreSecond ||
-          bytes / shrink > resources.memory_bytes.value_or(0) / 2.0)) {
+  while (shrink < kMostAutomaticShrink && (!LabCarries(job, shrink, resources.cores) ||
+                                           ReplayBytes(job, shrink, *resources.profile) >
+                                               resources.memory_bytes.value_or(0) / 2.0)) {
     shrink *= 2;
   }
   return shrink;
+}
+
+absl::Status CheckReplayFits(const v1::Job& job, const Resources& resources) {
+  const double bytes = ReplayBytes(job, job.shrink(), *resources.profile);
+  if (!resources.memory_bytes.has_value() || bytes <= *resources.memory_bytes)
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "replaying on %d workers takes %s, but this machine has %s free; use %s", job.workers(),
+      FormatBytes(bytes), FormatBytes(*resources.memory_bytes),
+      job.link().empty() ? "--link, which shrinks the tensors" : "a larger --shrink"));
 }
 
 absl::Status ShareOutBatch(v1::Job& job) {
@@ -196,11 +209,25 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
   // The most workers first, so that an error's advice holds for the whole sweep.
   for (auto each = plan.jobs.rbegin(); each != plan.jobs.rend(); ++each) {
     if (!each->has_shrink()) each->set_shrink(AutomaticShrink(*each, resources));
+    if (resources.profile.has_value()) RETURN_IF_ERROR(CheckReplayFits(*each, resources));
     if (task == v1::Assignment::TASK_BENCH || resources.profile.has_value()) continue;
     RETURN_IF_ERROR(ShareOutBatch(*each));
     RETURN_IF_ERROR(FitToData(resources.training_samples, *each));
   }
+  if (comparing) {
+    // It sends nothing, so its tensors are only a burden; but it keeps a link that suits them.
+    const v1::Job& lightest = *std::ranges::max_element(plan.jobs, {}, &v1::Job::shrink);
+    plan.jobs.front().set_shrink(lightest.shrink());
+    plan.jobs.front().set_link(std::string(lightest.link()));
+  }
   return plan;
+}
+
+bool LabCarries(const v1::Job& job, int shrink, int cores) {
+  // However many cores there are, one thread moves most of a link's bytes.
+  const double cores_for_each_link = std::min(4.0, 1.0 * cores / job.workers());
+  return ParseRate(job.link()).value_or(0) / 8 / shrink <=
+         cores_for_each_link * kLabBytesPerCoreSecond;
 }
 
 std::vector<int> LaunchOrder(const Plan& plan) {
@@ -235,7 +262,8 @@ std::string RunId(const v1::Job& job) {
 std::string RunId(const Plan& plan, int index) {
   if (plan.has_baseline && index == 0) return "baseline";
   v1::Job job = plan.jobs[index];
-  if (plan.jobs.front().link() == plan.jobs.back().link()) job.clear_link();
+  const auto same_link = [&](const v1::Job& other) { return other.link() == job.link(); };
+  if (std::ranges::all_of(plan.jobs, same_link)) job.clear_link();
   return RunId(job);
 }
 

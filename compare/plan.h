@@ -50,6 +50,10 @@ std::string RunId(const v1::Job& job);
 // The id of the plan's job at `index`, which names its link only if the plan has several.
 std::string RunId(const Plan& plan, int index);
 
+// Whether a machine with this many cores has time to spare while the job's links, divided by
+// `shrink`, are all full.
+bool LabCarries(const v1::Job& job, int shrink, int cores);
+
 // Zero under allreduce, and where the shards are colocated.
 int DedicatedServers(const v1::Job& job);
 

@@ -18,6 +18,12 @@ constexpr double kTieRatio = 1.02;
 // Close figures with an interval wider than this are noise, not a tie.
 constexpr double kTieIntervalRatio = 1.05;
 
+// Noise can leave a lead neither.
+bool IsAhead(const Ratio& lead) { return lead.value > kTieRatio && lead.low > 1; }
+bool IsNotAhead(const Ratio& lead) {
+  return lead.value <= kTieRatio && lead.high <= kTieIntervalRatio;
+}
+
 using Group = std::vector<const Measurement*>;
 
 // Runs that one verdict may compare.
@@ -35,6 +41,8 @@ struct Contest {
   const Measurement* leader;
   const Measurement* follower;  // Null unless both modes have a run.
   Ratio lead;                   // At least 1.
+  // A distorted run of the follower's mode that, for all that its links forbid, could have led.
+  const Measurement* wild_card = nullptr;
 };
 
 // `cost` divides a run's samples/s.
@@ -55,7 +63,16 @@ Contest HoldContest(const Group& group, double (*cost)(const v1::Run&)) {
   if (ps == nullptr || allreduce == nullptr) return {ps != nullptr ? ps : allreduce, nullptr};
   const Ratio lead =
       Speedup(ps->rounds, allreduce->rounds).Times(cost(allreduce->run) / cost(ps->run));
-  return lead.value >= 1 ? Contest{ps, allreduce, lead} : Contest{allreduce, ps, lead.Inverse()};
+  Contest contest =
+      lead.value >= 1 ? Contest{ps, allreduce, lead} : Contest{allreduce, ps, lead.Inverse()};
+  const v1::Run& leader = contest.leader->run;
+  for (const Measurement* m : group) {
+    if (m->run.mode() != leader.mode() && FindDistortion(m->run) != nullptr &&
+        m->run.bound_seconds() * cost(m->run) < kTieRatio * leader.step_seconds() * cost(leader)) {
+      contest.wild_card = m;
+    }
+  }
+  return contest;
 }
 
 struct Decision {
@@ -83,11 +100,17 @@ Decision Decide(const Contest& contest) {
   const std::string gap =
       absl::StrFormat("%.1f%% (95%% interval %+.1f%% to %+.1f%%)", 100 * (lead.value - 1),
                       100 * (lead.low - 1), 100 * (lead.high - 1));
-  if (lead.value > kTieRatio && lead.low > 1) {
+  if (IsAhead(lead) && contest.wild_card != nullptr) {
+    const v1::Run& run = contest.wild_card->run;
+    return {
+        "undecided",
+        absl::StrCat(run.id(), " is too distorted to rule out: ", FindDistortion(run)->message())};
+  }
+  if (IsAhead(lead)) {
     return {leader.mode(),
             absl::StrCat(leader.id(), " is faster than ", follower.id(), " by ", gap)};
   }
-  if (lead.value <= kTieRatio && lead.high <= kTieIntervalRatio) {
+  if (IsNotAhead(lead)) {
     return {"tie", absl::StrCat(leader.id(), " and ", follower.id(), " tie: they differ by ", gap)};
   }
   return {"undecided", absl::StrCat("the timings are too noisy to tell: ", leader.id(), " led ",
@@ -96,6 +119,7 @@ Decision Decide(const Contest& contest) {
 
 // The PS runs with dedicated servers that can be set against allreduce's best, split by whether
 // they match it: the one that does with the fewest servers, and the one with the most below that.
+// The search ends at a run that is too noisy or distorted to place.
 struct ServerCounts {
   const v1::Run* enough = nullptr;
   const v1::Run* too_few = nullptr;
@@ -108,17 +132,18 @@ ServerCounts CountServers(const Group& group, const Contest& speed) {
   if (FindDistortion(allreduce.run) != nullptr) return {};
   Group dedicated = group;
   std::erase_if(dedicated, [](const Measurement* m) {
-    return m->run.status() != "ok" || m->run.servers() == 0 || FindDistortion(m->run) != nullptr;
+    return m->run.status() != "ok" || m->run.servers() == 0;
   });
   std::ranges::stable_sort(dedicated, {}, [](const Measurement* m) {
     return std::pair(m->run.servers(), m->run.step_seconds());
   });
   ServerCounts counts;
   for (const Measurement* m : dedicated) {
-    if (Speedup(allreduce.rounds, m->rounds).value <= kTieRatio) {
-      counts.enough = &m->run;
-      break;
-    }
+    const Ratio lead = Speedup(allreduce.rounds, m->rounds);
+    const bool sound = FindDistortion(m->run) == nullptr && lead.has_interval;
+    if (sound && IsNotAhead(lead)) counts.enough = &m->run;
+    const bool links_forbid = m->run.bound_seconds() > kTieRatio * allreduce.run.step_seconds();
+    if (counts.enough != nullptr || !(links_forbid || (sound && IsAhead(lead)))) break;
     if (!counts.too_few || counts.too_few->servers() < m->run.servers()) counts.too_few = &m->run;
   }
   return counts;

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_format.h"
 #include "cluster/rate.h"
+#include "compare/plan.h"
 #include "compare/units.h"
 #include "worker/job_options.h"
 
@@ -31,6 +32,7 @@ struct Evidence {
   // A run this near to what its links allow cannot have been slowed by the machine.
   bool at_bound() const { return run.bound_seconds() > 0.98 * seconds(); }
   std::string remedy() const {
+    if (computes()) return "use a slower --link, or replay a --profile";
     return job.link().empty() ? "use --link, with which --shrink lightens the work"
                               : absl::StrFormat("try --shrink %d", 2 * ShrinkOf(job));
   }
@@ -39,12 +41,16 @@ struct Evidence {
 Message Oversubscription(const Evidence& e) {
   // The lab's hosts are meant to share cores, unless they have to compute on them.
   if (!e.computes() && !(e.job.link().empty() && e.job.profile().empty())) return std::nullopt;
+  // In the lab a server stands for a machine, so it may not take its time from the workers.
+  const int servers = e.job.link().empty() ? 0 : e.run.servers();
   std::map<std::string_view, int> machine_threads;
   for (const v1::RankResult& rank : e.outcome.ranks)
     machine_threads[rank.machine()] += e.job.threads();
   for (const v1::RankResult& rank : e.outcome.ranks) {
-    if (const int threads = machine_threads[rank.machine()]; threads > rank.host_cores()) {
-      return absl::StrFormat("%d compute threads shared %s on %s", threads,
+    if (const int threads = machine_threads[rank.machine()];
+        threads + servers > rank.host_cores()) {
+      return absl::StrFormat("%d compute threads%s shared %s on %s", threads,
+                             servers > 0 ? " and " + Plural(servers, "server") : "",
                              Plural(rank.host_cores(), "core"),
                              e.job.link().empty() ? rank.host() : "this machine");
     }
@@ -63,7 +69,9 @@ Message Divergence(const Evidence& e) {
 Message Saturation(const Evidence& e) {
   const v1::RankResult& first = e.outcome.ranks[0];
   const v1::CpuLoad& cpu = e.is_bench() ? first.sizes(e.size).cpu() : first.cpu();
-  if (e.computes() || e.at_bound() || cpu.saturated_share() < 0.2) return std::nullopt;
+  if (e.at_bound() || cpu.saturated_share() < 0.2) return std::nullopt;
+  // Real compute is meant to fill its cores. It is the links that must be light beside it.
+  if (e.computes() && LabCarries(e.job, ShrinkOf(e.job), first.host_cores())) return std::nullopt;
   return absl::StrFormat(
       "this machine's CPUs were saturated for %.0f%% of the run, so they set the figure; %s",
       100 * cpu.saturated_share(), e.remedy());
@@ -76,14 +84,20 @@ Message Lateness(const Evidence& e) {
 }
 
 Message Burst(const Evidence& e) {
-  if (e.job.link().empty() || e.run.busiest_link_bytes() == 0 ||
-      e.seconds() >= 10 * kLabBurstSeconds) {
-    return std::nullopt;
-  }
+  if (e.run.busiest_link_bytes() == 0) return std::nullopt;
+  const double burst_seconds =
+      LabBurstSeconds(ParseRate(e.job.link()).value() / 8 / ShrinkOf(e.job));
+  if (e.seconds() >= 10 * burst_seconds) return std::nullopt;
   return absl::StrFormat(
       "a lab link lets %s of traffic pass at once and has no latency, so times under %s say "
       "little about a real one",
-      FormatSeconds(kLabBurstSeconds), FormatSeconds(10 * kLabBurstSeconds));
+      FormatSeconds(burst_seconds), FormatSeconds(10 * burst_seconds));
+}
+
+Message BeyondBound(const Evidence& e) {
+  if (e.seconds() >= 0.97 * e.run.bound_seconds() || Burst(e)) return std::nullopt;
+  return absl::StrFormat("it took less than the %s that its links need; raise --steps",
+                         FormatSeconds(e.run.bound_seconds()));
 }
 
 // All ranks' interface bytes over their payload; nothing where small messages would swamp that.
@@ -123,6 +137,7 @@ constexpr auto kWarningRules = std::to_array<WarningRule>({
     {"cpu_saturated", true, Saturation},
     {"late_sleeps", true, Lateness},
     {"too_brief", true, Burst},
+    {"beyond_bound", true, BeyondBound},
     {"links_bypassed", true, Bypass},
     {"link_overhead", true, Overhead},
 });

@@ -204,7 +204,7 @@ void JobState::SendRosters() {
       machine_cpus.insert(other.hello->cpus().begin(), other.hello->cpus().end());
       if (std::ranges::find_first_of(own, other.hello->cpus()) != own.end()) ++sharers;
     }
-    roster.set_machine_cpus(static_cast<int>(machine_cpus.size()));
+    roster.mutable_machine_cpus()->Assign(machine_cpus.begin(), machine_cpus.end());
     roster.set_own_cpu(sharers <= own.size());
     if (member.connection) output_.Send(*member.connection, reply);
   }

@@ -22,14 +22,13 @@ constexpr int64_t kCacheLineBytes = 64;
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// The time in which a pipeline fills and drains is lost, so a group is cut into at least this many
-// chunks for each owner, as long as they keep an eighth of the backend's size.
-constexpr int64_t kChunksPerOwner = 16;
-
+// The time in which a pipeline fills and drains is lost, and more owners make a longer pipeline. So
+// a small group is cut finer, down to an eighth of the backend's size.
 int64_t GroupChunkBytes(std::span<const TensorSpec> specs, const ChunkPolicy& policy) {
+  const int64_t chunks_per_owner = std::min(2 * policy.owners, 16);
   int64_t bytes = 0;
   for (const TensorSpec& spec : specs) bytes += BytesOf(spec);
-  return std::clamp(bytes / (policy.owners * kChunksPerOwner), policy.chunk_bytes / 8,
+  return std::clamp(bytes / (policy.owners * chunks_per_owner), policy.chunk_bytes / 8,
                     policy.chunk_bytes);
 }
 

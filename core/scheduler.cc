@@ -9,7 +9,8 @@ std::optional<ChunkId> Scheduler::Next() {
   for (auto head = queued_.begin(); head != queued_.end();) {
     const auto [id, bytes] = *head;
     if (Admits(id, bytes)) {
-      in_flight_.insert(queued_.extract(head));
+      queued_.erase(head);
+      in_flight_.emplace(id, Flight{bytes});
       return id;
     }
     head = queued_.upper_bound({id.group, std::numeric_limits<uint32_t>::max()});
@@ -17,9 +18,16 @@ std::optional<ChunkId> Scheduler::Next() {
   return std::nullopt;
 }
 
+bool Scheduler::Park(ChunkId id) {
+  const auto found = in_flight_.lower_bound(id);
+  if (found == in_flight_.end() || found->first != id) return false;
+  found->second.parked = true;
+  return true;
+}
+
 bool Scheduler::Credit(ChunkId id) {
-  const auto found = in_flight_.find(id);
-  if (found == in_flight_.end()) return false;
+  const auto found = in_flight_.lower_bound(id);
+  if (found == in_flight_.end() || found->first != id) return false;
   in_flight_.erase(found);
   return true;
 }
@@ -27,9 +35,11 @@ bool Scheduler::Credit(ChunkId id) {
 bool Scheduler::Admits(ChunkId id, int64_t bytes) const {
   const auto less_urgent = in_flight_.lower_bound(id);
   if (in_flight_.lower_bound({id.group, 0}) == less_urgent) return true;
+  int64_t on_wire = bytes;
+  int64_t parked = 0;
   for (auto ahead = in_flight_.begin(); ahead != less_urgent; ++ahead) {
-    bytes += ahead->second;
-    if (bytes > window_bytes_) return false;
+    (ahead->second.parked ? parked : on_wire) += ahead->second.bytes;
+    if (on_wire > window_bytes_ || parked / kWindowsParked >= window_bytes_) return false;
   }
   return true;
 }

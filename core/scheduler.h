@@ -18,6 +18,10 @@ namespace gradsync {
 //  - A group's most urgent chunk always goes, since ranks may wait on groups in any order.
 // The most urgent unfinished chunk of a group is therefore never held back on any rank.
 //
+// A receiver that has a chunk but cannot use it yet may say so. The chunk then stands in nobody's
+// way on the wire, and counts against a larger allowance, which bounds the receiver's memory.
+// Otherwise a rank that is one layer ahead of its peer would leave their link idle.
+//
 // Not thread-safe.
 class Scheduler {
  public:
@@ -29,15 +33,23 @@ class Scheduler {
   // Takes a chunk to send now, which is in flight until its credit returns.
   std::optional<ChunkId> Next();
 
-  // False if `id` is not in flight.
+  // Both give false if `id` is not in flight.
+  [[nodiscard]] bool Park(ChunkId id);
   [[nodiscard]] bool Credit(ChunkId id);
 
  private:
+  static constexpr int kWindowsParked = 8;
+
+  struct Flight {
+    int64_t bytes;
+    bool parked = false;
+  };
+
   bool Admits(ChunkId id, int64_t bytes) const;
 
   int64_t window_bytes_;
   std::map<ChunkId, int64_t> queued_;
-  std::multimap<ChunkId, int64_t> in_flight_;
+  std::multimap<ChunkId, Flight> in_flight_;
 };
 
 }  // namespace gradsync

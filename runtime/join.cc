@@ -89,7 +89,7 @@ class Joiner {
     return Joined{
         member_,
         std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend), member_),
-        roster_.machine_cpus()};
+        {roster_.machine_cpus().begin(), roster_.machine_cpus().end()}};
   }
 
  private:

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "control/member.h"
@@ -25,7 +26,7 @@ struct JoinExtras {
 struct Joined {
   std::shared_ptr<Member> member;
   std::unique_ptr<Engine> store;
-  int machine_cpus = 0;  // That the job may use on this machine.
+  std::vector<int> machine_cpus;  // That the job may use on this machine.
 };
 
 // KVStore::Create, with what gradsync's own workers need beyond the public interface.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,12 +16,19 @@
 namespace gradsync {
 namespace {
 
-// Of all CPUs together. The kernel measures idle time exactly, but only samples busy time.
-double IdleSeconds() {
-  std::string label;
-  int64_t user = 0, nice = 0, system = 0, idle = 0, waiting = 0;
-  std::ifstream("/proc/stat") >> label >> user >> nice >> system >> idle >> waiting;
-  return static_cast<double>(idle + waiting) / sysconf(_SC_CLK_TCK);
+// Of each of `cpus`. The kernel measures idle time exactly, but only samples busy time.
+std::vector<double> IdleSeconds(const std::vector<int>& cpus) {
+  std::vector<double> seconds;
+  std::ifstream table("/proc/stat");
+  for (std::string line; std::getline(table, line) && line.starts_with("cpu");) {
+    std::string label;
+    int64_t user = 0, nice = 0, system = 0, idle = 0, waiting = 0;
+    std::istringstream(line) >> label >> user >> nice >> system >> idle >> waiting;
+    if (int cpu = 0; absl::SimpleAtoi(label.substr(3), &cpu) && std::ranges::count(cpus, cpu) > 0) {
+      seconds.push_back(static_cast<double>(idle + waiting) / sysconf(_SC_CLK_TCK));
+    }
+  }
+  return seconds;
 }
 
 // Loopback aside.
@@ -42,11 +50,12 @@ int64_t InterfaceBytesSent() {
 
 }  // namespace
 
-MachineWatch::MachineWatch(const v1::Job& job, int rank, int cpus)
-    : cpus_(cpus),
+MachineWatch::MachineWatch(const v1::Job& job, int rank, std::vector<int> cpus)
+    : cpus_(std::move(cpus)),
+      pinned_(std::ssize(cpus_) >= job.workers()),
       wire_bytes_at_start_(job.link().empty() ? std::nullopt : std::optional(InterfaceBytesSent())),
       sampled_at_(Now()),
-      idle_seconds_(IdleSeconds()) {
+      idle_seconds_(IdleSeconds(cpus_)) {
   if (rank == 0 && !(job.link().empty() && job.profile().empty())) {
     ticker_.emplace([this](absl::Duration) { Sample(); });
   }
@@ -70,12 +79,19 @@ void MachineWatch::Sample() {
   MutexLock lock(mutex_);
   const absl::Time now = Now();
   const double seconds = absl::ToDoubleSeconds(now - std::exchange(sampled_at_, now));
-  const double idle_before = std::exchange(idle_seconds_, IdleSeconds());
-  const double busy_cpus = sysconf(_SC_NPROCESSORS_ONLN) - (idle_seconds_ - idle_before) / seconds;
-  const double load = busy_cpus / cpus_;
+  const std::vector<double> idle_before = std::exchange(idle_seconds_, IdleSeconds(cpus_));
+  if (idle_before.size() != idle_seconds_.size()) return;
+  double load = 0;
+  double busiest = 0;
+  for (size_t i = 0; i < idle_before.size(); ++i) {
+    const double busy = 1 - (idle_seconds_[i] - idle_before[i]) / seconds;
+    load += busy / idle_before.size();
+    busiest = std::max(busiest, busy);
+  }
   watched_seconds_ += seconds;
   busy_seconds_ += load * seconds;
-  if (load > 0.9) saturated_seconds_ += seconds;
+  // Idle time is counted in hundredths of a second, so one CPU's load moves in steps of 10%.
+  if (load > 0.9 || (pinned_ && busiest > 0.95)) saturated_seconds_ += seconds;
 }
 
 }  // namespace gradsync

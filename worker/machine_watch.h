@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "control/ticker.h"
@@ -15,24 +16,26 @@ namespace gradsync {
 // Watches, from its creation on, for signs that the machine rather than the link sets a figure.
 class MachineWatch {
  public:
-  // `cpus` of the machine's are at the job's disposal.
-  MachineWatch(const v1::Job& job, int rank, int cpus);
+  // `cpus` are those at the job's disposal.
+  MachineWatch(const v1::Job& job, int rank, std::vector<int> cpus);
 
   // What has left this host's interface. Zero outside the lab, where others may use it too.
   int64_t WireBytes() const;
 
-  // How busy the whole machine was, and for how much of the time it was over 90% busy. Rank 0
+  // How busy those CPUs were, and for how much of the time they were over 90% busy. Rank 0
   // samples it, in the lab and in replay; otherwise it is zero.
   v1::CpuLoad Cpu();
 
  private:
   void Sample();
 
-  const int cpus_;
+  const std::vector<int> cpus_;
+  // Then a process cannot move to an idle CPU, and one busy CPU is enough to hold the job back.
+  const bool pinned_;
   const std::optional<int64_t> wire_bytes_at_start_;
   Mutex mutex_;
   absl::Time sampled_at_ ABSL_GUARDED_BY(mutex_);
-  double idle_seconds_ ABSL_GUARDED_BY(mutex_);
+  std::vector<double> idle_seconds_ ABSL_GUARDED_BY(mutex_);
   double watched_seconds_ ABSL_GUARDED_BY(mutex_) = 0;
   double busy_seconds_ ABSL_GUARDED_BY(mutex_) = 0;
   double saturated_seconds_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -64,7 +64,7 @@ absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& ma
     result->set_rank(joined.store->rank());
     result->set_host(HostName());
     result->set_machine(MachineId());
-    result->set_host_cores(joined.machine_cpus);
+    result->set_host_cores(static_cast<int>(joined.machine_cpus.size()));
     result->set_peak_rss_bytes(PeakRssBytes());
     v1::ToCoordinator message;
     *message.mutable_report()->mutable_result() = *std::move(result);

@@ -2,6 +2,7 @@
 #define GRADSYNC_WORKER_TASKS_H_
 
 #include <functional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/clock.h"
@@ -30,7 +31,7 @@ inline v1::Progress ProgressOf(v1::Progress::Phase phase, int64_t done, int64_t 
 struct TaskContext {
   const v1::Assignment& assignment;
   Engine& store;
-  int machine_cpus;
+  std::vector<int> machine_cpus;
   ProgressSink progress;
 };
 

@@ -12,7 +12,8 @@ from torch import nn
 from bench.peers.ddp import UNTIMED_STEPS
 from bench.peers.gloo_group import joined
 
-DEFAULT_BUCKET_MIB = 25
+# DDP's defaults, for its first bucket and for the rest.
+BUCKET_MIB = [1, 25]
 
 
 class Clock:
@@ -20,10 +21,12 @@ class Clock:
 
     def __init__(self) -> None:
         self.due = 0.0
+        self.weighted_lateness = 0.0
 
     def spend(self, seconds: float) -> None:
         self.due += seconds
         time.sleep(max(0.0, self.due - time.perf_counter()))
+        self.weighted_lateness += (time.perf_counter() - self.due) * seconds
 
 
 class Sleep(torch.autograd.Function):  # type: ignore[misc]
@@ -55,14 +58,15 @@ class Layer(nn.Module):  # type: ignore[misc]
         return Sleep.apply(self, activation, *self.weights)
 
 
-def mean_step_seconds(profile: Path, compute_seconds: float, shrink: int, steps: int) -> float:
+def measure(profile: Path, compute_seconds: float, shrink: int, steps: int) -> list[float]:
+    """The mean step, and how late a sleep ended, in seconds."""
     torch.set_num_threads(1)
     layers = json.loads(profile.read_text())["layers"]
     stretch = 1e3 * compute_seconds / sum(x["forward_ms"] + x["backward_ms"] for x in layers)
     clock = Clock()
     model = nn.parallel.DistributedDataParallel(
         nn.Sequential(*(Layer(layer, stretch, shrink, clock) for layer in layers)),
-        bucket_cap_mb=DEFAULT_BUCKET_MIB / shrink,
+        bucket_cap_mb_list=[size / shrink for size in BUCKET_MIB],
         gradient_as_bucket_view=True,
         init_sync=False,
     )
@@ -72,11 +76,12 @@ def mean_step_seconds(profile: Path, compute_seconds: float, shrink: int, steps:
         starts.append(clock.due)
         model(torch.zeros((), requires_grad=True)).backward()
         model.zero_grad()
-    return (time.perf_counter() - starts[UNTIMED_STEPS]) / (steps - UNTIMED_STEPS)
+    step_seconds = (time.perf_counter() - starts[UNTIMED_STEPS]) / (steps - UNTIMED_STEPS)
+    return [step_seconds, clock.weighted_lateness / (steps * compute_seconds)]
 
 
 if __name__ == "__main__":
     with joined() as (path, seconds, divisor, count):
-        result = mean_step_seconds(Path(path), float(seconds), int(divisor), int(count))
+        result = measure(Path(path), float(seconds), int(divisor), int(count))
         if dist.get_rank() == 0:
-            print(result)
+            print(*result, sep="\n")

@@ -69,7 +69,7 @@ def ddp(lab: Lab | None, batch_size: int, steps: int, rate: float, momentum: flo
 
 
 def ddp_replay(lab: Lab, profile: Path, seconds: float, shrink: int, steps: int) -> list[float]:
-    """The same for a profile that is stretched to `seconds` of compute."""
+    """The same for a profile stretched to `seconds` of compute, and how late its sleeps ended."""
     return _run_torch(lab, "ddp_replay", profile, seconds, shrink, steps)
 
 

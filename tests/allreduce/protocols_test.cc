@@ -129,10 +129,19 @@ TEST(Ring, AnUrgentChunkOvertakesThoseSubmittedBeforeIt) {
   }
 }
 
-TEST(Ring, ARankThatIsAheadSendsOnlyItsWindow) {
+TEST(Ring, ARankThatIsAheadDoesNotHoldUpWhatAllHave) {
+  Ranks ranks(Algorithm::kRing, 2);
+  for (uint32_t index = 0; index < 40; ++index) ranks.Start(0, index);
+  for (uint32_t index = 20; index < 40; ++index) ranks.Start(1, index);
+  ranks.Settle();
+  for (const Ranks::Rank& rank : ranks.all) EXPECT_EQ(rank.done.size(), 20U);
+}
+
+TEST(Ring, ARankThatIsFarAheadSendsABoundedAmount) {
   Ranks ranks(Algorithm::kRing, 2);
   for (uint32_t index = 0; index < 200; ++index) ranks.Start(0, index);
-  EXPECT_EQ(ranks.Settle(), 2);
+  // Nine windows of two chunks, and an answer to each.
+  EXPECT_LE(ranks.Settle(), 9 * 2 * 2);
 }
 
 TEST(Sequencer, GivesEveryRankOneOrder) {

@@ -96,6 +96,9 @@ TEST_F(CliTest, AReplayInTheLabResolvesAndLoadsBack) {
   EXPECT_EQ(job.model(), "");
   std::ofstream("job.json") << *ToJson(Document(out.str()).runs(1).config());
   EXPECT_EQ(JobOf("compare --config job.json").DebugString(), job.DebugString());
+  const v1::Job real = JobOf("train --config job.json --model mlp");
+  EXPECT_EQ(real.data(), "synthetic");
+  EXPECT_EQ(real.shrink(), 1);
 }
 
 TEST_F(CliTest, LabAndReplayFlagsThatContradictAreRefused) {
@@ -109,6 +112,8 @@ TEST_F(CliTest, LabAndReplayFlagsThatContradictAreRefused) {
   ExpectRefusal("train --profile vgg16 --batch-size 8", "has no meaning with --profile");
   ExpectRefusal("train --profile vgg16 --global-batch-size 8", "needs real compute");
   ExpectRefusal("compare --workers 2,3 --global-batch-size 64", "try 66");
+  ExpectRefusal("train --profile vgg16 --workers 100", "use --link");
+  ExpectRefusal("train --out o --trace o/./result.json", "name another file");
   ExpectRefusal("train --timeout 100ms", "from 500ms");
 }
 

@@ -61,7 +61,8 @@ TEST(Bounds, CountOnlyTheComputeThatCanHideATransfer) {
 
 class LabSweep : public testing::Test, private SweepObserver {
  protected:
-  // The step of each PS configuration by its servers, and of allreduce under "".
+  // The step of each PS configuration by its servers, and of allreduce under "". `amend` changes
+  // the runs with colocated shards and with 4 servers.
   v1::Result Compare(const std::map<std::string, double>& steps,
                      const std::function<void(v1::RankResult&)>& amend = nullptr) {
     v1::Job job = XeonJob();
@@ -81,7 +82,7 @@ class LabSweep : public testing::Test, private SweepObserver {
         rank.set_parameters(ParametersOf(profile));
         rank.set_bytes_sent_per_step(1'000'000);
         rank.set_wire_bytes_per_step(1'020'000);
-        if (amend) amend(rank);
+        if (amend && (each.servers() == "colocated" || each.servers() == "4")) amend(rank);
       }
       return absl::OkStatus();
     };
@@ -120,9 +121,20 @@ TEST_F(LabSweep, NamesTheFewestServersAndWhyFewerFallShort) {
   EXPECT_THAT(verdict.reason(), HasSubstr("the one server must receive 4.43 GB a step"));
 }
 
+TEST_F(LabSweep, AModeDoesNotLoseByItsSoundRunWhileADistortedOneCouldHaveWon) {
+  const v1::Result result =
+      Compare({{"1", 3.75}, {"4", 2.4}, {"", 2.19}},
+              [](v1::RankResult& rank) { rank.mutable_cpu()->set_saturated_share(0.5); });
+  EXPECT_EQ(result.verdicts(0).fastest(), "undecided");
+  EXPECT_EQ(result.verdicts(0).cheapest(), "allreduce");
+  EXPECT_FALSE(result.verdicts(0).has_fewest_servers());
+  EXPECT_EQ(result.baseline().shrink(), 32);
+}
+
 TEST_F(LabSweep, WarnsWhenTheMachineSetTheFigure) {
   const auto saturate = [](v1::RankResult& rank) { rank.mutable_cpu()->set_saturated_share(0.5); };
   EXPECT_THAT(WarningsWhen(3, nullptr), IsEmpty());
+  EXPECT_THAT(WarningsWhen(2, nullptr), ElementsAre("beyond_bound"));
   EXPECT_THAT(WarningsWhen(3, saturate), ElementsAre("cpu_saturated"));
   EXPECT_THAT(WarningsWhen(2.2, saturate), IsEmpty()) << "a run at its bound was not slowed";
   EXPECT_THAT(WarningsWhen(3, [](v1::RankResult& rank) { rank.set_late_seconds(0.1); }),

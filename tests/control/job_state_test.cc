@@ -79,7 +79,7 @@ TEST_F(Job, RosterSaysWhoHasACpuToItself) {
   EXPECT_FALSE(last[0].has_roster());
   Say(2, "ready { shard { tcp: 'h2:1' } }");
   EXPECT_EQ(last[0].roster().shards(0).tcp(), "h2:1");
-  EXPECT_EQ(last[0].roster().machine_cpus(), 3);
+  EXPECT_THAT(last[0].roster().machine_cpus(), testing::ElementsAre(0, 1, 2));
   EXPECT_FALSE(last[0].roster().own_cpu());
   EXPECT_TRUE(last[1].roster().own_cpu());
 }

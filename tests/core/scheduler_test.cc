@@ -33,6 +33,16 @@ TEST(Scheduler, LessUrgentChunksInFlightHoldNothingBack) {
   EXPECT_EQ(TakeAll(scheduler), (Ids{{0, 1}}));
 }
 
+TEST(Scheduler, ParkedChunksMakeRoomUpToEightWindows) {
+  Scheduler scheduler(10);
+  for (uint32_t index = 0; index < 20; ++index) scheduler.Enqueue({0, index}, 10);
+  int sent = 0;
+  for (; const auto id = scheduler.Next(); ++sent) EXPECT_TRUE(scheduler.Park(*id));
+  EXPECT_EQ(sent, 8);
+  EXPECT_TRUE(scheduler.Credit({0, 3}));
+  EXPECT_EQ(TakeAll(scheduler), (Ids{{0, 8}}));
+}
+
 TEST(Scheduler, EachGroupMayHaveOneChunkInFlightWhateverItsSize) {
   Scheduler scheduler(1);
   for (const ChunkId id : Ids{{0, 0}, {0, 1}, {1, 0}, {1, 1}}) scheduler.Enqueue(id, 10);
