@@ -16,6 +16,7 @@ dependencies:
   - libgrpc=1.83.1
   - libhwy=1.4
   - libjpeg-turbo=3.2
+  - libnl=3.11
   - libpng=1.6
   - libprotobuf=7.35.1
   - libtorch=2.14.1=cpu*

@@ -4,6 +4,7 @@
 
 #include "cluster/rate.h"
 #include "compare/plan.h"
+#include "worker/job_options.h"
 #include "worker/profile.h"
 
 namespace gradsync {
@@ -14,8 +15,16 @@ double BusiestLinkBytes(const v1::Job& job, double bytes) {
   return bytes * (servers > 0 ? std::max(1.0, workers / servers) : 2 * (workers - 1) / workers);
 }
 
+double BurstSeconds(const v1::Job& job) {
+  return LabBurstSeconds(ParseRate(job.link()).value() / 8 / ShrinkOf(job));
+}
+
 double LinkSeconds(const v1::Job& job, double bytes) {
   return BusiestLinkBytes(job, bytes) / (ParseRate(job.link()).value() / 8 * kTcpPayloadShare);
+}
+
+double ShortestPushPullSeconds(const v1::Job& job, double bytes) {
+  return std::max(0.0, LinkSeconds(job, bytes) - BurstSeconds(job));
 }
 
 // For any layer, the gradients of it and all layers before it exist only once its backward has

@@ -14,8 +14,14 @@ namespace gradsync {
 // The bytes that the busiest link carries each way, to combine tensors of `bytes` in all.
 double BusiestLinkBytes(const v1::Job& job, double bytes);
 
-// The time that those take at TCP's payload rate.
+// How much traffic a link lets pass at once after a pause.
+double BurstSeconds(const v1::Job& job);
+
+// The time that the busiest link's bytes take at TCP's payload rate.
 double LinkSeconds(const v1::Job& job, double bytes);
+
+// Likewise for links that were idle, and so have their burst to spend.
+double ShortestPushPullSeconds(const v1::Job& job, double bytes);
 
 // The shortest step that the job's links and overlap allow for this timeline.
 double ShortestStepSeconds(const v1::Job& job, const v1::Profile& profile);

@@ -37,7 +37,7 @@ void AddBound(const Trial& trial, double bytes, v1::Run& run) {
   if (trial.job.link().empty()) return;
   run.set_busiest_link_bytes(std::llround(BusiestLinkBytes(trial.job, bytes)));
   run.set_bound_seconds(trial.profile != nullptr ? ShortestStepSeconds(trial.job, *trial.profile)
-                                                 : LinkSeconds(trial.job, bytes));
+                                                 : ShortestPushPullSeconds(trial.job, bytes));
 }
 
 void Fail(std::string_view error, v1::Run& run) {

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/strings/str_format.h"
-#include "cluster/rate.h"
+#include "compare/bounds.h"
 #include "compare/plan.h"
 #include "compare/units.h"
 #include "worker/job_options.h"
@@ -85,8 +85,7 @@ Message Lateness(const Evidence& e) {
 
 Message Burst(const Evidence& e) {
   if (e.run.busiest_link_bytes() == 0) return std::nullopt;
-  const double burst_seconds =
-      LabBurstSeconds(ParseRate(e.job.link()).value() / 8 / ShrinkOf(e.job));
+  const double burst_seconds = BurstSeconds(e.job);
   if (e.seconds() >= 10 * burst_seconds) return std::nullopt;
   return absl::StrFormat(
       "a lab link lets %s of traffic pass at once and has no latency, so times under %s say "

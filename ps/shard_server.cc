@@ -2,6 +2,7 @@
 
 #include <grpcpp/generic/callback_generic_service.h>
 
+#include <cstdlib>
 #include <deque>
 #include <map>
 #include <optional>
@@ -186,6 +187,10 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
 };
 
 }  // namespace
+
+void ConfigureGrpcForChunks() {
+  setenv("GRPC_EXPERIMENTS", "tcp_frame_size_tuning,tcp_rcv_lowat", /*replace=*/0);
+}
 
 absl::StatusOr<std::unique_ptr<ShardServer>> ShardServer::Start(int workers, Address listen) {
   auto server = std::make_unique<GrpcShardServer>(workers);

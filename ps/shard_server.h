@@ -13,6 +13,11 @@
 
 namespace gradsync {
 
+// Asks gRPC to wake a reader once for each chunk instead of once for each packet, which on a slow
+// link spares three quarters of its context switches. It only counts before gRPC starts, and where
+// the user has not set GRPC_EXPERIMENTS.
+void ConfigureGrpcForChunks();
+
 // Serves one Shard over gRPC, and to a worker in the same process without it. Sums run on the
 // threads that bring the data, several chunks at once. Thread-safe.
 class ShardServer {

@@ -71,6 +71,7 @@ class Joiner {
       : options_(options), extras_(std::move(extras)), placement_(placement) {}
 
   absl::StatusOr<Joined> Join() {
+    if (options_.mode == Mode::kPs) ConfigureGrpcForChunks();
     if (placement_.has_mpi) {
       ConfigureMpi(options_.transport == Transport::kTcp, placement_.single_host, JobInterface());
     }

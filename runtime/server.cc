@@ -9,6 +9,7 @@
 namespace gradsync {
 
 absl::Status RunServer(const ServerOptions& options) {
+  ConfigureGrpcForChunks();
   ASSIGN_OR_RETURN(const Address coordinator, ParseAddress(options.coordinator));
   std::optional<Address> listen;
   if (!options.listen.empty()) {

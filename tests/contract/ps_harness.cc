@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "control/coordinator.h"
+#include "ps/shard_server.h"
 #include "runtime/join.h"
 #include "runtime/server.h"
 #include "tests/contract/harness.h"
@@ -12,6 +13,8 @@
 namespace gradsync {
 
 void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+  // Before gRPC starts, and before the threads that would race to set it.
+  ConfigureGrpcForChunks();
   // As a launcher would.
   const auto coordinator =
       Coordinator::Start({std::string(kLoopback)}, {wish.workers, wish.servers}, nullptr);
