@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cluster/lab_network.h"
 #include "cluster/programs.h"
@@ -28,17 +29,18 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, p
     slots[i] = absl::StrCat(here ? "localhost" : host, ":", shares[i].workers.size());
   }
   ProcessSpec command;
-  command.arguments = {
-      GRADSYNC_MPIRUN, "-n", absl::StrCat(launch.assignment().job().workers()),  //
-      "--host", absl::StrJoin(slots, ","), "--map-by", "slot",
-      // The hosts are ours to choose and to reach, even inside a Slurm allocation.
-      "--prtemca", "ras", "^slurm", "--prtemca", "plm", "ssh",
-      // The supervisors pin.
-      "--bind-to", "none",
-      // mpirun reaches every host from here, by our way of doing so, under the name that we gave.
-      "--prtemca", "plm_ssh_agent", absl::StrCat("gradsync internal agent ", lab_keeper),  //
-      "--prtemca", "plm_ssh_no_tree_spawn", "1",                                           //
-      "--prtemca", "prte_keep_fqdn_hostnames", "1"};
+  command.arguments = {GRADSYNC_MPIRUN, "-n", absl::StrCat(launch.assignment().job().workers()),  //
+                       "--host", absl::StrJoin(slots, ","), "--map-by", "slot",
+                       // The hosts are ours to choose and to reach, even inside a Slurm allocation.
+                       "--prtemca", "ras", "^slurm", "--prtemca", "plm", "ssh",
+                       // The supervisors pin.
+                       "--bind-to", "none",
+                       // mpirun reaches every host from here, by our way of doing so, under the
+                       // name that we gave. It would drop a last word of one character.
+                       "--prtemca", "plm_ssh_agent",
+                       absl::StrFormat("gradsync internal agent %02d", lab_keeper),  //
+                       "--prtemca", "plm_ssh_no_tree_spawn", "1",                    //
+                       "--prtemca", "prte_keep_fqdn_hostnames", "1"};
   // Everyone is root of their own lab.
   if (geteuid() == 0 || lab_keeper != 0) command.arguments.emplace_back("--allow-run-as-root");
   for (std::string& word : Supervised(launch)) command.arguments.push_back(std::move(word));

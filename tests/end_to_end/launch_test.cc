@@ -74,6 +74,16 @@ TEST(Launch, AHostfilePlacesWorkersAndServers) {
   EXPECT_TRUE(std::filesystem::exists(folder / "127.0.0.3"));
 }
 
+TEST(Launch, MpirunReachesHostsTheSameWay) {
+  const TempFolder folder;
+  const std::string ssh =
+      FakeSsh(folder, "case $2 in *prted*) touch " + folder / "daemon" + "; esac");
+  const std::string hosts = folder.Write("hosts", "127.0.0.2:2\n");
+  EXPECT_THAT(RunOf(ssh + kTrain + "--mode allreduce --hostfile " + hosts).weight_digests(),
+              SizeIs(2));
+  EXPECT_TRUE(std::filesystem::exists(folder / "daemon"));
+}
+
 TEST(Launch, AHostThatCannotBeUsedIsNamedBeforeAnythingStarts) {
   const TempFolder folder;
   const std::string hosts = folder.Write("hosts", "127.0.0.2\n");
