@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "cluster/remote.h"
 #include "tests/end_to_end/program.h"
 
 namespace gradsync {
@@ -89,6 +90,27 @@ TEST(Lab, NeedsNoRootAndLeavesNothingAfterSigkill) {
     ASSERT_TRUE(job.AwaitMessage("samples/s")) << job.err();
     kill(job.pid(), SIGKILL);
     EXPECT_THAT(job.Leftovers(absl::Seconds(20)), IsEmpty());
+  }
+}
+
+// mpirun needs a real network for other hosts, so a lab stands in for the cluster and for ssh.
+TEST(Hostfile, BothModesRunAcrossHosts) {
+  Program lab("sh -c 'exec \"$@\" >&2' - gradsync internal lab 3 100000000");
+  ASSERT_TRUE(lab.AwaitMessage("ready"));
+  const std::string enter =
+      ShellLine({GRADSYNC_PROGRAM, "internal", "enter", absl::StrCat(lab.pid())});
+  const TempFolder folder;
+  const std::string ssh = folder.Write(
+      "ssh",
+      absl::StrCat("#!/bin/sh\nSSH_CONNECTION=198.18.0.1 exec ", enter, " $1 sh -c \"$2\"\n"));
+  const std::string train = absl::StrCat(
+      "GRADSYNC_SSH=", ssh, " ", enter, " switch gradsync train --model mlp --steps 5 --hostfile ",
+      folder.Write("hosts", "host0:2\nhost1\nhost2 role=server\n"));
+  for (const auto& [flags, hosts] :
+       {std::pair{" --mode allreduce", 2}, {" --mode ps --servers 1", 3}}) {
+    const v1::Run run = RunOf(train + flags);
+    EXPECT_THAT(run.weight_digests(), SizeIs(3));
+    EXPECT_EQ(run.hosts(), hosts);
   }
 }
 

@@ -19,7 +19,7 @@ std::string FakeSsh(const TempFolder& folder, const std::string& prelude = "") {
       folder.Write("ssh", absl::StrCat("#!/bin/sh\ntouch ", folder / "$1", "\n", prelude,
                                        "\nexport SSH_CONNECTION='127.0.0.1 1 "
                                        "127.0.0.1 22'\nexec sh -c \"$2\"\n")),
-      " OMPI_MCA_btl_tcp_if_include=lo PRTE_MCA_prte_if_include=lo ");
+      " ");
 }
 
 TEST(Launch, UnderMpirunItIsOneRankInEitherMode) {
@@ -72,16 +72,6 @@ TEST(Launch, AHostfilePlacesWorkersAndServers) {
   EXPECT_EQ(run.worker_hosts(), 2);
   EXPECT_EQ(run.hosts(), 3);
   EXPECT_TRUE(std::filesystem::exists(folder / "127.0.0.3"));
-}
-
-TEST(Launch, MpirunReachesHostsTheSameWay) {
-  const TempFolder folder;
-  const std::string ssh =
-      FakeSsh(folder, "case $2 in *prted*) touch " + folder / "daemon" + "; esac");
-  const std::string hosts = folder.Write("hosts", "127.0.0.2:2\n");
-  EXPECT_THAT(RunOf(ssh + kTrain + "--mode allreduce --hostfile " + hosts).weight_digests(),
-              SizeIs(2));
-  EXPECT_TRUE(std::filesystem::exists(folder / "daemon"));
 }
 
 TEST(Launch, AHostThatCannotBeUsedIsNamedBeforeAnythingStarts) {
