@@ -129,7 +129,7 @@ class Reporter : public SweepObserver {
 
   void OnProgress(const v1::Progress& progress) override { progress_.Update(progress, Now()); }
 
-  void OnTrace(TracedRun run) override { traces_.push_back(std::move(run)); }
+  void OnTrace(const TracedRun& run) override { traces_.push_back(run); }
 
   void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
     // A full disk must not cost the measurements; the last save reports it.

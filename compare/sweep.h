@@ -21,7 +21,7 @@ class SweepObserver {
   virtual void OnLaunch(const std::string& id, int launch, int launches) = 0;
   virtual void OnProgress(const v1::Progress& progress) = 0;
   // For each configuration's first launch, if the job asks for a trace.
-  virtual void OnTrace(TracedRun /*run*/) {}
+  virtual void OnTrace(const TracedRun& /*run*/) {}
   // `so_far` is a whole document, with the status "running".
   virtual void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) = 0;
 };
