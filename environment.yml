@@ -12,6 +12,7 @@ dependencies:
   - cli11=2.7
   - gmock=1.17
   - gtest=1.17
+  - inja=3.5
   - libabseil=20260526
   - libgrpc=1.83.1
   - libhwy=1.4
@@ -19,8 +20,11 @@ dependencies:
   - libnl=3.11
   - libpng=1.6
   - libprotobuf=7.35.1
+  - libsqlite=3.54
   - libtorch=2.14.1=cpu*
+  - nlohmann_json=3.12
   - openmpi=5.0.11
+  - prometheus-cpp=1.3
   - xxhash=0.8
   - yaml-cpp=0.8
   - zlib=1.3

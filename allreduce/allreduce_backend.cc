@@ -57,7 +57,7 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
                      .channel = channel,
                      .window_bytes = info.pacing.For(options_, wiring_.shrink).window_bytes,
                      .sender = wiring_.messenger.get(),
-                     .on_done = [this](ChunkId id, int64_t bytes_sent) { OnDone(id, bytes_sent); },
+                     .on_done = [this](ChunkId id, Traffic traffic) { OnDone(id, traffic); },
                      .on_moving = [this](ChunkId id) { listener_->OnChunkMoving(id); }},
                     wiring_);
     }
@@ -147,9 +147,9 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
     return absl::InternalError(absl::StrCat("rank ", peer, " uses another algorithm"));
   }
 
-  void OnDone(ChunkId id, int64_t bytes_sent) {
+  void OnDone(ChunkId id, Traffic traffic) {
     --chunks_in_flight_;
-    listener_->OnChunkDone(id, bytes_sent);
+    listener_->OnChunkDone(id, traffic);
   }
 
   void StopOnError(const absl::Status& status) {

@@ -19,7 +19,7 @@ struct ProtocolContext {
   int64_t window_bytes = 0;
   Sender* sender = nullptr;
   // As Backend::Listener's methods, except that they must not call the protocol.
-  std::function<void(ChunkId, int64_t bytes_sent)> on_done;
+  std::function<void(ChunkId, Traffic)> on_done;
   std::function<void(ChunkId)> on_moving = [](ChunkId) {};
 };
 

@@ -111,9 +111,13 @@ void Ring::Answer(const ChunkHeader& header, Kind kind) {
 void Ring::FinishIfDone(ChunkId id) {
   const Active& active = active_.at(id);
   if (active.stage != Stage::kHasResult || active.credits < active.sends) return;
-  const int64_t bytes_sent = active.sends * active.chunk.header.bytes;
+  // The rank after the owner gets no partial sum, and the owner no result.
+  const int owner = active.chunk.owner;
+  const int receipts = (owner != previous_) + (owner != context_.rank);
+  const int64_t bytes = active.chunk.header.bytes;
+  const Traffic traffic = {active.sends * bytes, receipts * bytes};
   active_.erase(id);
-  context_.on_done(id, bytes_sent);
+  context_.on_done(id, traffic);
 }
 
 absl::Status Ring::Unexpected(int peer, const Envelope& envelope) const {

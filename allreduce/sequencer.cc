@@ -29,7 +29,8 @@ absl::StatusOr<bool> Sequencer::Poll() {
     Finalize(header.type, header.op, context_.workers, active_.at(id).data);
     active_.erase(id);
     // The library does not say what it sent; this is what a bandwidth-optimal algorithm sends.
-    context_.on_done(id, 2 * (context_.workers - 1) * header.bytes / context_.workers);
+    const int64_t bytes = 2 * (context_.workers - 1) * header.bytes / context_.workers;
+    context_.on_done(id, {bytes, bytes});
     if (scheduler_.Credit(id)) RETURN_IF_ERROR(LaunchWhatFits());
   }
   return !ended.empty();

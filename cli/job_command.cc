@@ -122,9 +122,9 @@ class Reporter : public SweepObserver {
   Reporter(const System& system, std::string folder)
       : err_(system.err), folder_(std::move(folder)), progress_(err_, system.terminal_columns) {}
 
-  void OnLaunch(const std::string& id, int launch, int launches) override {
-    id_ = id;
-    progress_.Begin(id, launch, launches, Now());
+  void OnLaunch(const Trial& trial, int launch, int launches) override {
+    id_ = trial.id;
+    progress_.Begin(id_, launch, launches, Now());
   }
 
   void OnProgress(const v1::Progress& progress) override { progress_.Update(progress, Now()); }

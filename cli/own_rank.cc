@@ -16,23 +16,30 @@ namespace {
 
 class OwnRankLauncher : public Launcher {
  public:
-  OwnRankLauncher(int workers, WorkloadFactory make_workload, LastWords last_words)
-      : workers_(workers),
+  OwnRankLauncher(const Placement& placement, WorkloadFactory make_workload, LastWords last_words)
+      : placement_(placement),
         make_workload_(std::move(make_workload)),
         last_words_(std::move(last_words)) {}
 
-  int Capacity(int /*threads*/) const override { return workers_; }
+  int Capacity(int /*threads*/) const override { return placement_.workers; }
 
   absl::Status Check(const v1::Job& /*job*/) const override { return absl::OkStatus(); }
 
   absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
-                              const ProgressCallback& on_progress) override {
+                              const NewsCallback& on_news) override {
     Outcome outcome;
     RankHooks hooks;
     hooks.on_report = [&](const v1::Report& report) {
       if (report.has_result()) return outcome.ranks.push_back(report.result());
+      if (report.has_pulse()) return on_news(report);
       const MutexLock lock(output_);
-      on_progress(report.progress());
+      on_news(report);
+    };
+    // Rank 0 hears its own with everyone's.
+    hooks.on_pulse = [&](const v1::Pulse& pulse) {
+      v1::Report report;
+      *report.mutable_pulse() = pulse;
+      if (placement_.rank != 0) on_news(report);
     };
     hooks.on_failure = [&](const absl::Status& failure) {
       const MutexLock lock(output_);
@@ -51,7 +58,7 @@ class OwnRankLauncher : public Launcher {
   }
 
  private:
-  const int workers_;
+  const Placement placement_;
   const WorkloadFactory make_workload_;
   const LastWords last_words_;
   Mutex output_;  // Never released after a failure, so that one thread reports it, once.
@@ -61,7 +68,7 @@ class OwnRankLauncher : public Launcher {
 
 std::unique_ptr<Launcher> MakeOwnRankLauncher(const Placement& placement,
                                               WorkloadFactory make_workload, LastWords last_words) {
-  return std::make_unique<OwnRankLauncher>(placement.workers, std::move(make_workload),
+  return std::make_unique<OwnRankLauncher>(placement, std::move(make_workload),
                                            std::move(last_words));
 }
 

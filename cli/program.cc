@@ -102,7 +102,7 @@ absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv
       .environment = DescribeEnvironment(),
       .memory_bytes = AvailableMemoryBytes(),
       .placement = placement,
-      .make_launcher = Launcher::Create,
+      .make_launcher = [](const v1::Job& job) { return Launcher::Create(job); },
       .count_training_samples = CountTrainingSamples,
   };
   if (request.command->command == kProfile) {

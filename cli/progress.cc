@@ -14,6 +14,7 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 std::string_view UnitOf(v1::Progress::Phase phase) {
   if (phase == v1::Progress::PHASE_EVALUATING) return "test batch";
+  if (phase == v1::Progress::PHASE_BASELINE) return "baseline step";
   return phase == v1::Progress::PHASE_BENCH ? "size" : "step";
 }
 

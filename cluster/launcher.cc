@@ -25,8 +25,8 @@ namespace {
 class HostLauncher final : public Launcher {
  public:
   // Without hosts, everything runs on this machine, however many its cores.
-  HostLauncher(std::vector<Host> hosts, std::map<std::string, v1::HostFacts> remote_facts)
-      : hosts_(std::move(hosts)), remote_facts_(std::move(remote_facts)) {}
+  HostLauncher(std::vector<Host> hosts, std::map<std::string, v1::HostFacts> remote_facts, std::stop_token stop)
+      : hosts_(std::move(hosts)), remote_facts_(std::move(remote_facts)), stop_(std::move(stop)) {}
 
   int Capacity(int threads) const override {
     return std::max(1, hosts_.empty() ? UsableCoreCount() / threads : WorkerSlots(hosts_));
@@ -35,16 +35,21 @@ class HostLauncher final : public Launcher {
   absl::Status Check(const v1::Job& job) const override { return SharesOf(job).status(); }
 
   absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
-                              const ProgressCallback& on_progress) override {
+                              const NewsCallback& on_news) override {
     const v1::Job& job = assignment.job();
     ASSIGN_OR_RETURN(const std::vector<HostShare> shares, SharesOf(job));
     Outcome outcome{.ranks = std::vector<v1::RankResult>(job.workers())};
-    const auto on_report = [&](const v1::Report& report) {
-      if (report.has_progress() && on_progress) on_progress(report.progress());
-      const int rank = report.result().rank();
-      if (report.has_result() && rank >= 0 && rank < job.workers()) {
-        outcome.ranks[rank] = report.result();
-      }
+    const std::vector<int> cores = HostCoresByRank(shares);
+    std::map<int, std::string> server_machines;
+    const auto on_report = [&](v1::Report report) {
+      if (report.has_progress()) return on_news(report);
+      v1::RankResult& facts =
+          report.has_pulse() ? *report.mutable_pulse()->mutable_news() : *report.mutable_result();
+      if (facts.rank() < 0 || facts.rank() >= job.workers()) return;
+      facts.set_host_cores(cores[facts.rank()]);
+      if (report.pulse().server()) server_machines[report.pulse().index()] = facts.machine();
+      if (report.has_pulse()) return on_news(report);
+      outcome.ranks[facts.rank()] = facts;
     };
     std::unique_ptr<Lab> lab;
     Address address{AddressFor(shares)};
@@ -58,28 +63,41 @@ class HostLauncher final : public Launcher {
     }
     const Options options = OptionsOf(job);
     ASSIGN_OR_RETURN(
-        const std::unique_ptr<Coordinator> coordinator,
+        std::unique_ptr<Coordinator> coordinator,
         Coordinator::Start(listen, {job.workers(), options.servers, options.timeout}, on_report));
     address.port = coordinator->address().port;
     RETURN_IF_ERROR(RunToEnd(
-        StartersOf(assignment, shares, address.ToString(), lab ? lab->keeper() : 0), *coordinator));
+        StartersOf(assignment, shares, address.ToString(), lab ? lab->keeper() : 0), *coordinator, stop_));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());
     }
+    coordinator.reset();  // No report comes after this.
     outcome.hosts = static_cast<int>(shares.size());
     outcome.worker_hosts = 0;
     for (const HostShare& share : shares) {
-      outcome.worker_hosts += share.workers.empty() ? 0 : 1;
-      // A rank counts logical CPUs, and knows of no quota.
-      const auto facts = remote_facts_.find(share.host);
-      const int cores = facts != remote_facts_.end() ? facts->second.cores() : UsableCoreCount();
-      for (const int rank : share.workers) outcome.ranks[rank].set_host_cores(cores);
+      if (!share.workers.empty()) {
+        ++outcome.worker_hosts;
+        continue;
+      }
+      for (const int server : share.servers) {
+        outcome.lone_server_machines.push_back(server_machines[server]);
+      }
     }
     return outcome;
   }
 
  private:
+  // A rank counts logical CPUs, and knows of no quota.
+  std::vector<int> HostCoresByRank(const std::vector<HostShare>& shares) const {
+    std::vector<int> cores;
+    for (const HostShare& share : shares) {
+      const auto facts = remote_facts_.find(share.host);
+      cores.insert(cores.end(), share.workers.size(),
+                   facts != remote_facts_.end() ? facts->second.cores() : UsableCoreCount());
+    }
+    return cores;
+  }
   absl::StatusOr<std::vector<HostShare>> SharesOf(const v1::Job& job) const {
     const int servers = OptionsOf(job).servers;
     std::vector<Host> hosts = hosts_;
@@ -106,11 +124,12 @@ class HostLauncher final : public Launcher {
 
   const std::vector<Host> hosts_;
   const std::map<std::string, v1::HostFacts> remote_facts_;
+  const std::stop_token stop_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job) {
+absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job, std::stop_token stop) {
   std::vector<Host> hosts;
   if (!job.hostfile().empty()) {
     ASSIGN_OR_RETURN(hosts, ReadHostfile(job.hostfile()));
@@ -120,7 +139,7 @@ absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job) {
   }
   ASSIGN_OR_RETURN(auto remote_facts, CheckHosts(hosts, job));
   CancelJobsOnSignal();
-  return std::make_unique<HostLauncher>(std::move(hosts), std::move(remote_facts));
+  return std::make_unique<HostLauncher>(std::move(hosts), std::move(remote_facts), std::move(stop));
 }
 
 }  // namespace gradsync

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <stop_token>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -19,17 +21,21 @@ struct Outcome {
   int worker_hosts = 1;               // Hosts that ran a worker.
   int hosts = 1;                      // Hosts that ran anything.
   std::vector<int64_t> server_peak_rss_bytes;
+  // The machine of each dedicated server whose host runs no worker.
+  std::vector<std::string> lone_server_machines;
 };
 
 // Starts jobs on this machine, in its lab or on the hosts of a hostfile, and sees them to their
 // end.
 class Launcher {
  public:
-  using ProgressCallback = std::function<void(const v1::Progress&)>;
+  // Gets progress on one thread, where it may block, and pulses one at a time on others, where it
+  // may not.
+  using NewsCallback = std::function<void(const v1::Report&)>;
 
   // Reads the job's hostfile, if it has one, and checks every host's program, version and data.
   // If the job has links, checks that a lab can start. What the user must mend is InvalidArgument.
-  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job);
+  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job, std::stop_token stop = {});
 
   virtual ~Launcher() = default;
 
@@ -41,9 +47,10 @@ class Launcher {
   virtual absl::Status Check(const v1::Job& job) const = 0;
 
   // Runs the workers and servers of one resolved job. A failure names the process that caused it;
-  // Cancelled means that SIGINT or SIGTERM stopped the job. Nothing is left running either way.
+  // Cancelled means that SIGINT, SIGTERM or `stop` stopped the job. Nothing is left running either
+  // way.
   virtual absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
-                                      const ProgressCallback& on_progress) = 0;
+                                      const NewsCallback& on_news) = 0;
 };
 
 }  // namespace gradsync

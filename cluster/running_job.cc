@@ -16,15 +16,12 @@ namespace {
 
 std::atomic<int> stop_signal = 0;
 
-absl::Status CheckNotCancelled() {
-  if (stop_signal == 0) return absl::OkStatus();
-  return absl::CancelledError(stop_signal == SIGINT ? "stopped by SIGINT" : "stopped by SIGTERM");
-}
+
 
 class RunningJob {
  public:
-  RunningJob(const std::vector<Starter>& starters, Coordinator& coordinator, OutputPipe& output)
-      : starters_(starters), coordinator_(coordinator), output_(output) {}
+  RunningJob(const std::vector<Starter>& starters, Coordinator& coordinator, OutputPipe& output, const std::stop_token& stop)
+      : starters_(starters), coordinator_(coordinator), output_(output), stop_(stop) {}
 
   absl::Status Run() {
     if (const absl::Status started = StartAll(); !started.ok()) coordinator_.Fail(started);
@@ -43,6 +40,10 @@ class RunningJob {
   }
 
  private:
+  absl::Status CheckNotCancelled() const {
+    return stop_.stop_requested() ? absl::CancelledError("cancelled") : CheckNoStopSignal();
+  }
+
   absl::Status StartAll() {
     for (const Starter& starter : starters_) {
       RETURN_IF_ERROR(CheckNotCancelled());
@@ -105,6 +106,7 @@ class RunningJob {
   const std::vector<Starter>& starters_;
   Coordinator& coordinator_;
   OutputPipe& output_;
+  const std::stop_token& stop_;
   std::vector<std::unique_ptr<Process>> processes_;
   std::string unfinished_line_;
 };
@@ -118,9 +120,14 @@ void CancelJobsOnSignal() {
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
-absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator) {
+absl::Status CheckNoStopSignal() {
+  if (stop_signal == 0) return absl::OkStatus();
+  return absl::CancelledError(stop_signal == SIGINT ? "stopped by SIGINT" : "stopped by SIGTERM");
+}
+
+absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputPipe> output, OutputPipe::Open());
-  return RunningJob(starters, coordinator, *output).Run();
+  return RunningJob(starters, coordinator, *output, stop).Run();
 }
 
 }  // namespace gradsync

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <stop_token>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -16,9 +17,12 @@ namespace gradsync {
 // second ends this process.
 void CancelJobsOnSignal();
 
-// Starts the processes, passes on what they print, and waits for the job's end. When it returns,
-// nothing that it started is running.
-absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator);
+// Cancelled, once that first signal has come.
+absl::Status CheckNoStopSignal();
+
+// Starts the processes, passes on what they print, and waits for the job's end or for `stop`. When
+// it returns, nothing that it started is running.
+absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator, const std::stop_token& stop);
 
 }  // namespace gradsync
 

@@ -83,8 +83,7 @@ void AddSizeFigures(const Trial& trial, int size, v1::Run& run) {
 
 }  // namespace
 
-// A short launch keeps at least half of its steps.
-int64_t WarmUpSteps(int64_t steps) { return std::min<int64_t>(2, steps / 2); }
+
 
 absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome) {
   const v1::Job& job = assignment.job();
@@ -121,6 +120,7 @@ v1::Run DescribeRun(const Trial& trial) {
   // These now exist, so a configuration that named them could not be run again.
   run.mutable_config()->clear_out();
   run.mutable_config()->clear_trace();
+  run.mutable_config()->clear_metrics_listen();
   for (const Outcome& outcome : trial.outcomes) {
     run.set_worker_hosts(outcome.worker_hosts);
     run.set_hosts(outcome.hosts);
@@ -199,6 +199,23 @@ void AddEfficiency(const Measurement& baseline, Measurement& measurement) {
     warning.set_code("baseline_distorted");
     warning.set_message("the baseline was distorted, so the efficiency may be too high");
   }
+}
+
+v1::Run MeasureTraining(const Trial& trial) {
+  Measurement measurement = MeasureSteps(trial);
+  if (measurement.run.status() != "ok") return measurement.run;
+  const v1::Job& job = trial.job;
+  const int batch_size = job.has_global_batch_size() ? job.global_batch_size() : job.batch_size();
+  const auto& alone = trial.outcomes[0].ranks[0].baseline_step_seconds();
+  std::vector<double> steps(alone.begin(), alone.end());
+  // A given figure has no error of its own.
+  if (job.has_baseline()) steps.assign(measurement.rounds[0].size(), batch_size / job.baseline());
+  if (steps.empty()) return measurement.run;
+  Measurement baseline{.rounds = {steps}};
+  baseline.run.set_status("ok");
+  baseline.run.mutable_config()->set_batch_size(batch_size);
+  AddEfficiency(baseline, measurement);
+  return measurement.run;
 }
 
 std::vector<v1::Run> MeasureSizes(const Trial& trial) {

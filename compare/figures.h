@@ -30,8 +30,7 @@ struct Measurement {
   Rounds rounds;
 };
 
-// How many of a launch's first steps no timing includes: they allocate memory and open connections.
-int64_t WarmUpSteps(int64_t steps);
+
 
 // Fails if an outcome lacks what the task was to report. The functions below rely on that check.
 absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome);
@@ -47,6 +46,9 @@ void AddTraining(const Outcome& outcome, v1::Run& run);
 
 // Does nothing unless both runs are "ok".
 void AddEfficiency(const Measurement& baseline, Measurement& measurement);
+
+// The figures of `train`, with an efficiency if the job gave a baseline or rank 0 measured one.
+v1::Run MeasureTraining(const Trial& trial);
 
 // One run for each size of a bench.
 std::vector<v1::Run> MeasureSizes(const Trial& trial);

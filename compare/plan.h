@@ -29,6 +29,7 @@ struct Plan {
   bool has_baseline = false;  // If so, it is the first job.
   int repeats = 1;
   std::optional<v1::Profile> profile;
+  std::string command_line;  // For the result.
 };
 
 // Resolves every combination of the choices in the job's sweep. The job has its constant defaults;

@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "compare/figures.h"
+
 #include "compare/statistics.h"
 #include "compare/units.h"
+#include "worker/job_options.h"
 #include "worker/profile.h"
 
 namespace gradsync {

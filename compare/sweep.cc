@@ -46,6 +46,7 @@ v1::Result Summarize(const Plan& plan, std::span<const Trial> trials,
   v1::Result result;
   result.set_format(kFormat);
   result.set_status(status);
+  result.set_command_line(plan.command_line);
   *result.mutable_environment() = environment;
   for (const Trial& trial : trials) {
     if (trial.outcomes.empty()) continue;
@@ -61,7 +62,7 @@ v1::Result Summarize(const Plan& plan, std::span<const Trial> trials,
     }
   } else {
     result.set_command("train");
-    v1::Run& run = *result.add_runs() = MeasureSteps(trials[0]).run;
+    v1::Run& run = *result.add_runs() = MeasureTraining(trials[0]);
     if (run.status() == "ok") AddTraining(trials[0].outcomes[0], run);
   }
   return result;
@@ -73,8 +74,11 @@ absl::Status Launch(v1::Assignment::Task task, Launcher& launcher, SweepObserver
   assignment.set_task(task);
   *assignment.mutable_job() = trial.job;
   if (!trial.outcomes.empty()) assignment.mutable_job()->clear_trace();
-  const auto on_progress = [&](const v1::Progress& progress) { observer.OnProgress(progress); };
-  ASSIGN_OR_RETURN(Outcome outcome, launcher.Run(assignment, on_progress));
+  const auto on_news = [&](const v1::Report& report) {
+    if (report.has_progress()) observer.OnProgress(report.progress());
+    if (report.has_pulse()) observer.OnPulse(report.pulse());
+  };
+  ASSIGN_OR_RETURN(Outcome outcome, launcher.Run(assignment, on_news));
   RETURN_IF_ERROR(CheckOutcome(assignment, outcome));
   if (!assignment.job().trace().empty()) {
     observer.OnTrace({trial.id, trial.job.shrink(), outcome.ranks});
@@ -92,7 +96,7 @@ v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launch
   std::vector<int> order = LaunchOrder(plan);
   for (int launch = 0; launch < std::ssize(order); ++launch) {
     const int index = order[launch];
-    observer.OnLaunch(trials[index].id, launch, order.size());
+    observer.OnLaunch(trials[index], launch, order.size());
     const absl::Status status = Launch(plan.task, launcher, observer, trials[index]);
     if (absl::IsCancelled(status)) return Summarize(plan, trials, environment, "stopped");
     if (!status.ok()) {

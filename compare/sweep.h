@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "cluster/launcher.h"
+#include "compare/figures.h"
 #include "compare/plan.h"
 #include "compare/trace_file.h"
 #include "proto/report.pb.h"
@@ -12,14 +13,17 @@
 
 namespace gradsync {
 
-// Follows a sweep. Calls come one at a time.
+// Follows a sweep. Calls come one at a time, except that a pulse may come beside progress.
 class SweepObserver {
  public:
   virtual ~SweepObserver() = default;
 
   // `launch` counts from 0. `launches` falls when a failed configuration's repeats are dropped.
-  virtual void OnLaunch(const std::string& id, int launch, int launches) = 0;
+  virtual void OnLaunch(const Trial& trial, int launch, int launches) = 0;
   virtual void OnProgress(const v1::Progress& progress) = 0;
+
+  // Must not block.
+  virtual void OnPulse(const v1::Pulse& /*pulse*/) {}
   // For each configuration's first launch, if the job asks for a trace.
   virtual void OnTrace(const TracedRun& /*run*/) {}
   // `so_far` is a whole document, with the status "running".

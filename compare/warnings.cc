@@ -41,18 +41,21 @@ struct Evidence {
 Message Oversubscription(const Evidence& e) {
   // The lab's hosts are meant to share cores, unless they have to compute on them.
   if (!e.computes() && !(e.job.link().empty() && e.job.profile().empty())) return std::nullopt;
-  // In the lab a server stands for a machine, so it may not take its time from the workers.
-  const int servers = e.job.link().empty() ? 0 : e.run.servers();
+  
   std::map<std::string_view, int> machine_threads;
   for (const v1::RankResult& rank : e.outcome.ranks)
     machine_threads[rank.machine()] += e.job.threads();
   for (const v1::RankResult& rank : e.outcome.ranks) {
+    // A server on a host of its own, such as a container, stands for a machine. So it may not take
+    // its time from the workers.
+    const int servers = std::ranges::count(e.outcome.lone_server_machines, rank.machine());
     if (const int threads = machine_threads[rank.machine()];
         threads + servers > rank.host_cores()) {
       return absl::StrFormat("%d compute threads%s shared %s on %s", threads,
                              servers > 0 ? " and " + Plural(servers, "server") : "",
                              Plural(rank.host_cores(), "core"),
-                             e.job.link().empty() ? rank.host() : "this machine");
+                             !e.job.link().empty() ? "this machine"
+: e.outcome.hosts > 1 ? absl::StrCat("the machine of ", rank.host()) : rank.host());
     }
   }
   return std::nullopt;

@@ -27,6 +27,7 @@ class GrpcCoordinator final : public Coordinator,
     Drain(0);
     ticker_.reset();
     progress_ticker_.reset();
+    if (on_report_) ForwardProgress();
     ShutDown(*server_);
   }
 

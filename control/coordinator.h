@@ -15,8 +15,9 @@ namespace gradsync {
 // Serves one job's JobState over gRPC. Thread-safe.
 class Coordinator {
  public:
-  // Gets results one at a time, each before any later message of its sender counts. Meanwhile it
-  // gets the latest progress on another thread, where it may block without delaying a heartbeat.
+  // Gets results and pulses one at a time, each before any later message of its sender counts.
+  // Meanwhile it gets the latest progress on another thread, where it may block without delaying a
+  // heartbeat.
   using ReportCallback = std::function<void(const v1::Report&)>;
 
   // `on_report` may be null.

@@ -106,6 +106,12 @@ class GrpcMember final : public Member,
     Write(message);
   }
 
+  void SetPulse(std::function<v1::Pulse()> source) override {
+    Beat();
+    MutexLock lock(pulse_mutex_);
+    pulse_source_ = std::move(source);
+  }
+
   absl::Status health() const override {
     MutexLock lock(mutex_);
     return end_.value_or(absl::OkStatus());
@@ -143,23 +149,31 @@ class GrpcMember final : public Member,
     Send(message);
   }
 
+  void Beat() {
+    MutexLock lock(pulse_mutex_);
+    v1::ToCoordinator heartbeat;
+    if (pulse_source_) *heartbeat.mutable_report()->mutable_pulse() = pulse_source_();
+    Send(heartbeat);
+  }
+
   void Tick(absl::Duration elapsed) {
+    bool beat = false;
     absl::Status silent;
     {
       MutexLock lock(mutex_);
       since_heartbeat_ += elapsed;
       silence_ += elapsed;
-      if (since_heartbeat_ >= HeartbeatPeriod(timeout_) && outbox_.empty()) {
-        since_heartbeat_ = absl::ZeroDuration();
-        Write({});
-      }
-      if (silence_ <= timeout_) return;
+      beat = since_heartbeat_ >= HeartbeatPeriod(timeout_) && outbox_.empty();
+      if (beat) since_heartbeat_ = absl::ZeroDuration();
+      if (silence_ > timeout_) {
       silent = absl::DeadlineExceededError(
           absl::StrCat("the coordinator at ", options_.coordinator.ToString(),
                        welcome_ ? " has been silent for " : " did not answer within ",
                        absl::FormatDuration(timeout_)));
     }
-    End(silent);
+    }
+    if (beat) Beat();
+    if (!silent.ok()) End(silent);
   }
 
   void End(const absl::Status& status) {
@@ -251,6 +265,9 @@ class GrpcMember final : public Member,
   Listener* listener_ ABSL_GUARDED_BY(listener_mutex_) = nullptr;
   std::vector<v1::Departure> departures_ ABSL_GUARDED_BY(listener_mutex_);
   absl::Status told_failure_ ABSL_GUARDED_BY(listener_mutex_);
+
+  Mutex pulse_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  std::function<v1::Pulse()> pulse_source_ ABSL_GUARDED_BY(pulse_mutex_);
 
   mutable Mutex mutex_;
   CondVar changed_;

@@ -47,6 +47,10 @@ class Member : public JobLink {
   // For messages that have no answer.
   virtual void Send(const v1::ToCoordinator& message) = 0;
 
+  // From now on each heartbeat carries what `source` gives, on the heartbeats' thread. The old
+  // source, if any, is sent once more, and not called after this returns. May be null.
+  virtual void SetPulse(std::function<v1::Pulse()> source) = 0;
+
   // OK until the job has failed.
   virtual absl::Status health() const = 0;
 

@@ -39,8 +39,8 @@ class Backend {
    public:
     // The chunk has left this rank's queue, for the first or a later hop.
     virtual void OnChunkMoving(ChunkId id) = 0;
-    // The chunk holds its result, for which `bytes_sent` of payload left this process.
-    virtual void OnChunkDone(ChunkId id, int64_t bytes_sent) = 0;
+    // The chunk holds its result, which took this traffic.
+    virtual void OnChunkDone(ChunkId id, Traffic traffic) = 0;
     virtual void OnBackendError(const absl::Status& status) = 0;
 
    protected:
@@ -74,7 +74,7 @@ class SoloBackend final : public Backend {
   std::string_view AlgorithmFor(int64_t) const override { return "none"; }
   void Attach(Listener& listener) override { listener_ = &listener; }
   void Start(std::vector<Chunk> chunks) override {
-    for (const Chunk& chunk : chunks) listener_->OnChunkDone(chunk.header.id, 0);
+    for (const Chunk& chunk : chunks) listener_->OnChunkDone(chunk.header.id, {});
   }
   void Abort() override {}
 

@@ -54,6 +54,12 @@ struct Chunk {
   std::shared_ptr<void> keep_alive;
 };
 
+// Payload that crossed the boundary of this process.
+struct Traffic {
+  int64_t bytes_sent = 0;
+  int64_t bytes_received = 0;
+};
+
 // Checks a header that came from the wire.
 absl::Status Validate(const ChunkHeader& header);
 

@@ -132,17 +132,24 @@ std::string_view Engine::AlgorithmOf(std::string_view key) const {
   return chunks.empty() ? "none" : backend_->AlgorithmFor(plan.chunks[chunks.front()].bytes);
 }
 
+Traffic Engine::traffic() const {
+  MutexLock lock(mutex_);
+  return traffic_;
+}
+
 void Engine::OnChunkMoving(ChunkId id) {
   if (observer_) observer_->OnChunkMoving(id);
 }
 
-void Engine::OnChunkDone(ChunkId id, int64_t bytes_sent) {
+void Engine::OnChunkDone(ChunkId id, Traffic traffic) {
   std::vector<Operation> ended;
   {
     MutexLock lock(mutex_);
     if (!failure_.ok()) return;
     KeyGroup& group = groups_.at(id.group);
-    ended = group.Finish(static_cast<int>(id.index), bytes_sent);
+    ended = group.Finish(static_cast<int>(id.index), traffic.bytes_sent);
+    traffic_.bytes_sent += traffic.bytes_sent;
+    traffic_.bytes_received += traffic.bytes_received;
     if (observer_) {
       const PlannedChunk& chunk = group.plan().chunks[id.index];
       observer_->OnChunkDone(id, group.specs()[chunk.segments.front().tensor].name, chunk.bytes);

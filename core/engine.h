@@ -55,6 +55,9 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   int64_t BytesSent(std::string_view key) const;
   std::string_view AlgorithmOf(std::string_view key) const;
 
+  // Of all finished chunks.
+  Traffic traffic() const;
+
  private:
   struct KeyPlace {
     uint32_t group;
@@ -67,7 +70,7 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   };
 
   void OnChunkMoving(ChunkId id) override;
-  void OnChunkDone(ChunkId id, int64_t bytes_sent) override;
+  void OnChunkDone(ChunkId id, Traffic traffic) override;
   void OnBackendError(const absl::Status& status) override;
   void OnJobFailed(const absl::Status& status) override;
   void OnPeerLeft(int rank, int64_t operations) override;
@@ -93,6 +96,7 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   absl::flat_hash_map<std::string, KeyPlace> keys_ ABSL_GUARDED_BY(mutex_);
   uint32_t next_group_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;
+  Traffic traffic_ ABSL_GUARDED_BY(mutex_);
   std::optional<Departure> earliest_departure_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };

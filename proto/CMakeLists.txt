@@ -29,3 +29,12 @@ add_library(gradsync_proto STATIC ${sources})
 target_compile_options(gradsync_proto PRIVATE -w)
 target_include_directories(gradsync_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(gradsync_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
+
+# Apart, so that the library does not carry it.
+if(NOT GRADSYNC_SANITIZER)
+  set(sources)
+  compile_proto(service GRPC)
+  add_library(gradsync_service_proto STATIC ${sources})
+  target_compile_options(gradsync_service_proto PRIVATE -w -O0)
+  target_link_libraries(gradsync_service_proto PUBLIC gradsync_proto)
+endif()

@@ -43,7 +43,7 @@ void Lane::OnResult(const ChunkHeader& header, Fragments result) {
   }
   Gather(result, chunk.data);
   chunk = {};
-  listener_.OnChunkDone(header.id, copies_sent_ * header.bytes);
+  listener_.OnChunkDone(header.id, {copies_sent_ * header.bytes, copies_sent_ * header.bytes});
   Pump();
 }
 

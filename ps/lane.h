@@ -17,7 +17,7 @@ namespace gradsync {
 // the shard's memory and both directions of the link. Subclasses carry the bytes. Thread-safe.
 class Lane {
  public:
-  // For each chunk, `copies_sent` times its size leaves this process.
+  // For each chunk, `copies_sent` times its size leaves this process, and as much arrives.
   Lane(int64_t window_bytes, int copies_sent, Backend::Listener& listener)
       : copies_sent_(copies_sent), listener_(listener), scheduler_(window_bytes) {}
   virtual ~Lane() = default;

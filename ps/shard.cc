@@ -14,6 +14,7 @@ absl::StatusOr<std::optional<Buffer>> Shard::Add(int rank, const ChunkHeader& he
   if (first) {
     sum = {header, rank, workers_, std::vector<bool>(workers_), pool_.Take(header.bytes)};
     Gather(payload, sum.buffer.data);
+    queued_bytes_ += header.bytes;
   } else {
     RETURN_IF_ERROR(CheckSame(sum.header, sum.first_rank, header, rank));
     if (sum.has_rank[rank]) {
@@ -26,6 +27,7 @@ absl::StatusOr<std::optional<Buffer>> Shard::Add(int rank, const ChunkHeader& he
   if (--sum.missing > 0) return std::nullopt;
   Buffer result = std::move(sum.buffer);
   sums_.erase(found);
+  queued_bytes_ -= header.bytes;
   Finalize(header.type, header.op, workers_, result.data);
   return result;
 }

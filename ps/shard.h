@@ -24,6 +24,9 @@ class Shard {
   // `header` must be valid, and `payload` as long as the header says.
   absl::StatusOr<std::optional<Buffer>> Add(int rank, const ChunkHeader& header, Fragments payload);
 
+ // The size of the sums that still lack a copy.
+  int64_t queued_bytes() const { return queued_bytes_; }
+
  private:
   struct Sum {
     ChunkHeader header;
@@ -35,6 +38,7 @@ class Shard {
 
   const int workers_;
   BufferPool pool_;
+  int64_t queued_bytes_ = 0;
   absl::flat_hash_map<ChunkId, Sum> sums_;
 };
 

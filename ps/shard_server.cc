@@ -152,7 +152,9 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
     {
       Stripe& stripe = stripes_[(header.id.group + header.id.index) % kStripes];
       MutexLock lock(stripe.mutex);
+      const int64_t queued_before = stripe.shard.queued_bytes();
       ASSIGN_OR_RETURN(result, stripe.shard.Add(rank, header, payload));
+      Count(header.bytes, stripe.shard.queued_bytes() - queued_before);
     }
     if (!result) return absl::OkStatus();
     // Every rank has pushed, so every sink is set and stays so. Each chunk starts with another
@@ -161,6 +163,14 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
       sinks_[(header.id.index + i) % sinks_.size()](header, *result);
     }
     return absl::OkStatus();
+  }
+
+ v1::ShardLoad TakeLoad() override {
+    MutexLock lock(load_mutex_);
+    v1::ShardLoad load;
+    load.set_summed_bytes(summed_bytes_);
+    load.set_peak_queued_bytes(std::exchange(peak_queued_bytes_, queued_bytes_));
+    return load;
   }
 
  private:
@@ -178,7 +188,18 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
     return WorkerStream::Accept(*this, *call);
   }
 
+  void Count(int64_t summed_bytes, int64_t newly_queued_bytes) {
+    MutexLock lock(load_mutex_);
+    summed_bytes_ += summed_bytes;
+    queued_bytes_ += newly_queued_bytes;
+    peak_queued_bytes_ = std::max(peak_queued_bytes_, queued_bytes_);
+  }
+
   std::deque<Stripe> stripes_;
+  Mutex load_mutex_;
+  int64_t summed_bytes_ ABSL_GUARDED_BY(load_mutex_) = 0;
+  int64_t queued_bytes_ ABSL_GUARDED_BY(load_mutex_) = 0;
+  int64_t peak_queued_bytes_ ABSL_GUARDED_BY(load_mutex_) = 0;
   Mutex connect_mutex_;
   std::vector<Sink> sinks_;
   Address address_;

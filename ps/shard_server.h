@@ -10,6 +10,7 @@
 #include "core/buffer_pool.h"
 #include "core/chunk.h"
 #include "core/kernels.h"
+#include "proto/report.pb.h"
 
 namespace gradsync {
 
@@ -41,6 +42,9 @@ class ShardServer {
 
   // Does not keep `payload`.
   virtual absl::Status Push(int rank, const ChunkHeader& header, Fragments payload) = 0;
+
+  // Starts the queue's peak afresh.
+  virtual v1::ShardLoad TakeLoad() = 0;
 };
 
 }  // namespace gradsync

@@ -90,7 +90,7 @@ class Joiner {
     return Joined{
         member_,
         std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend), member_),
-        {roster_.machine_cpus().begin(), roster_.machine_cpus().end()}};
+        {roster_.machine_cpus().begin(), roster_.machine_cpus().end()}, own_shard_};
   }
 
  private:
@@ -176,6 +176,7 @@ class Joiner {
     if (options_.servers == 0) {
       ASSIGN_OR_RETURN(wiring.own_shard, StartShard(placement_.workers, coordinator_, std::nullopt,
                                                     *ready.mutable_shard()));
+      own_shard_ = wiring.own_shard.get();
     }
     ASSIGN_OR_RETURN(roster_, member_->Ready(ready));
     const int expected = options_.servers == 0 ? placement_.workers : options_.servers;
@@ -208,6 +209,7 @@ class Joiner {
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Member> member_;
   v1::Roster roster_;
+  ShardServer* own_shard_ = nullptr;
 };
 
 }  // namespace

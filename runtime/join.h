@@ -9,6 +9,7 @@
 #include "control/member.h"
 #include "core/engine.h"
 #include "gradsync/options.h"
+#include "ps/shard_server.h"
 
 namespace gradsync {
 
@@ -27,6 +28,7 @@ struct Joined {
   std::shared_ptr<Member> member;
   std::unique_ptr<Engine> store;
   std::vector<int> machine_cpus;  // That the job may use on this machine.
+  ShardServer* own_shard = nullptr;  // If it is colocated here. It lives as long as `store`.
 };
 
 // KVStore::Create, with what gradsync's own workers need beyond the public interface.

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "absl/cleanup/cleanup.h"
 #include "control/member.h"
 #include "core/status_macros.h"
 #include "runtime/shard_address.h"
@@ -25,11 +26,22 @@ absl::Status RunServer(const ServerOptions& options) {
   v1::Ready ready;
   const absl::StatusOr<std::unique_ptr<ShardServer>> shard =
       StartShard(member->welcome().workers(), coordinator, listen, *ready.mutable_shard());
-  if (shard.ok()) {
-    RETURN_IF_ERROR(member->Ready(ready).status());
-  } else {
+  if (!shard.ok()) {
     member->Fail(shard.status());
+    return member->WaitForEnd();
   }
+  member->SetPulse([&, welcome = member->welcome()] {
+    v1::Pulse pulse;
+    pulse.set_server(true);
+    pulse.set_index(welcome.index());
+    pulse.mutable_news()->set_host(HostName());
+    pulse.mutable_news()->set_machine(MachineId());
+    *pulse.mutable_shard() = (*shard)->TakeLoad();
+    if (options.on_pulse) options.on_pulse(pulse, welcome.workers());
+    return pulse;
+  });
+  const absl::Cleanup last_pulse = [&] { member->SetPulse(nullptr); };
+  RETURN_IF_ERROR(member->Ready(ready).status());
   return member->WaitForEnd();
 }
 

@@ -1,11 +1,13 @@
 #ifndef GRADSYNC_RUNTIME_SERVER_H_
 #define GRADSYNC_RUNTIME_SERVER_H_
 
+#include <functional>
 #include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "proto/report.pb.h"
 
 namespace gradsync {
 
@@ -16,6 +18,8 @@ struct ServerOptions {
   std::string listen;
   std::optional<int> index;  // Which shard this is; by default, the first that is free.
   absl::Duration timeout = absl::Seconds(60);  // For reaching the coordinator.
+  // Gets each pulse that the coordinator gets, with the job's worker count. May be null.
+  std::function<void(const v1::Pulse&, int workers)> on_pulse;
 };
 
 // Runs one dedicated shard until its job ends.

@@ -23,6 +23,9 @@ absl::Duration FromProto(const google::protobuf::Duration& duration) {
 
 int ShrinkOf(const v1::Job& job) { return std::max(1, job.shrink()); }
 
+// A short launch keeps at least half of its steps.
+int64_t WarmUpSteps(int64_t steps) { return std::min<int64_t>(2, steps / 2); }
+
 int64_t Shrunk(int64_t elements, const v1::Job& job) {
   return (elements + ShrinkOf(job) - 1) / ShrinkOf(job);
 }

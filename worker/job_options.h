@@ -19,6 +19,9 @@ absl::Duration FromProto(const google::protobuf::Duration& duration);
 // At least 1, also for a job that is not resolved.
 int ShrinkOf(const v1::Job& job);
 
+// How many of a launch's first steps no timing includes: they allocate memory and open connections.
+int64_t WarmUpSteps(int64_t steps);
+
 // How many elements stand in for a tensor of this many.
 int64_t Shrunk(int64_t elements, const v1::Job& job);
 

@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "core/status_macros.h"
 #include "runtime/join.h"
+#include "worker/baseline.h"
 #include "worker/job_options.h"
 #include "worker/replay.h"
 #include "worker/tasks.h"
@@ -27,7 +28,7 @@ int64_t PeakRssBytes() {
 }
 
 absl::StatusOr<v1::RankResult> Work(const v1::Assignment& assignment,
-                                    const WorkloadFactory& make_workload, Joined& joined) {
+                                    const WorkloadFactory& make_workload, Joined& joined, PulseLog& pulse) {
   const v1::Job& job = assignment.job();
   absl::Time last_sent = absl::InfinitePast();
   const auto send_progress = [&](const v1::Progress& progress) {
@@ -38,12 +39,23 @@ absl::StatusOr<v1::RankResult> Work(const v1::Assignment& assignment,
     *message.mutable_report()->mutable_progress() = progress;
     joined.member->Send(message);
   };
-  const TaskContext context{assignment, *joined.store, joined.machine_cpus, send_progress};
+  const TaskContext context{assignment, *joined.store, joined.machine_cpus, send_progress, pulse};
   if (assignment.task() == v1::Assignment::TASK_BENCH) return Bench(context);
   const int rank = joined.store->rank();
-  ASSIGN_OR_RETURN(const auto workload, NeedsModels(assignment) ? make_workload(job, rank)
-                                                                : MakeReplayWorkload(job, rank));
-  return Train(context, *workload);
+  const WorkloadFactory make = NeedsModels(assignment) ? make_workload : MakeReplayWorkload;
+  std::vector<double> alone;
+  if (rank == 0 && WantsBaseline(assignment)) {
+    ASSIGN_OR_RETURN(alone, TimeStepsAlone(job, make, send_progress));
+    pulse.Note([&](v1::RankResult& news) {
+      news.mutable_baseline_step_seconds()->Assign(alone.begin(), alone.end());
+    });
+  }
+  // The others sleep here meanwhile, so that they take no CPU from the baseline.
+  RETURN_IF_ERROR(joined.store->Init({}));
+  ASSIGN_OR_RETURN(const auto workload, make(job, rank));
+  ASSIGN_OR_RETURN(v1::RankResult result, Train(context, *workload));
+  result.mutable_baseline_step_seconds()->Assign(alone.begin(), alone.end());
+  return result;
 }
 
 }  // namespace
@@ -59,12 +71,21 @@ absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& ma
   const bool may_spin = job.link().empty() && job.profile().empty();
   ASSIGN_OR_RETURN(Joined joined, JoinJob(OptionsOf(job), {hooks.on_report, hooks.on_failure,
                                                            ShrinkOf(job), may_spin}));
-  absl::StatusOr<v1::RankResult> result = Work(assignment, make_workload, joined);
+  v1::RankResult identity;
+  identity.set_rank(joined.store->rank());
+  identity.set_host(HostName());
+  identity.set_machine(MachineId());
+  identity.set_host_cores(static_cast<int>(joined.machine_cpus.size()));
+  PulseLog log(identity, *joined.store, joined.own_shard);
+  joined.member->SetPulse([&] {
+    v1::Pulse pulse = log.Take();
+    if (hooks.on_pulse) hooks.on_pulse(pulse);
+    return pulse;
+  });
+  absl::StatusOr<v1::RankResult> result = Work(assignment, make_workload, joined, log);
+  joined.member->SetPulse(nullptr);
   if (result.ok()) {
-    result->set_rank(joined.store->rank());
-    result->set_host(HostName());
-    result->set_machine(MachineId());
-    result->set_host_cores(static_cast<int>(joined.machine_cpus.size()));
+    result->MergeFrom(identity);
     result->set_peak_rss_bytes(PeakRssBytes());
     v1::ToCoordinator message;
     *message.mutable_report()->mutable_result() = *std::move(result);

@@ -10,11 +10,14 @@
 
 namespace gradsync {
 
-// Both are called on threads of the control plane.
+// All are called on threads of the control plane.
 struct RankHooks {
-  // Gets every rank's results, one at a time, and progress beside them, if this process is the
-  // job's coordinator: rank 0 of a job that the gradsync command did not start.
+  // Gets every process's reports as the coordinator does, if this process is that: rank 0 of a job
+  // that the gradsync command did not start.
   std::function<void(const v1::Report&)> on_report;
+
+  // Gets this rank's own pulses. May be null.
+  std::function<void(const v1::Pulse&)> on_pulse;
   // Gets the job's first failure at once, even while this rank is deep in compute. It may end the
   // process.
   std::function<void(const absl::Status&)> on_failure;

@@ -15,6 +15,11 @@ constexpr char kLossKey[] = "(loss)";
 
 }  // namespace
 
+Overlap OverlapNamed(std::string_view name) {
+  if (name == "none") return Overlap::kNone;
+  return name == "backward" ? Overlap::kBackward : Overlap::kFull;
+}
+
 absl::StatusOr<std::unique_ptr<StepLoop>> StepLoop::Create(Workload& workload, KVStore& store,
                                                            Overlap overlap,
                                                            StepObserver* observer) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,9 @@ enum class Overlap {
   kBackward,  // They leave during backward, and the step ends when all means are applied.
   kFull,      // A stage's means are applied just before its next forward.
 };
+
+// From the word that a job has.
+Overlap OverlapNamed(std::string_view name);
 
 // Told of each thing that the compute thread does, as it ends.
 class StepObserver {

@@ -9,6 +9,7 @@
 #include "core/engine.h"
 #include "proto/job.pb.h"
 #include "proto/report.pb.h"
+#include "worker/pulse.h"
 #include "worker/workload.h"
 
 namespace gradsync {
@@ -33,6 +34,7 @@ struct TaskContext {
   Engine& store;
   std::vector<int> machine_cpus;
   ProgressSink progress;
+  PulseLog& pulse;
 };
 
 // Takes the job's steps, and does what the assignment's task adds to that.

@@ -23,18 +23,20 @@ namespace {
 
 constexpr int kStepsInProgressRate = 10;
 
-Overlap OverlapOf(const v1::Job& job) {
-  if (job.overlap() == "none") return Overlap::kNone;
-  return job.overlap() == "backward" ? Overlap::kBackward : Overlap::kFull;
-}
-
-absl::Status TakeSteps(const v1::Job& job, StepLoop& loop, const ProgressSink& report,
+absl::Status TakeSteps(const TaskContext& context, StepLoop& loop, MachineWatch& watch,
                        v1::RankResult& result) {
+  const v1::Job& job = context.assignment.job();
   const absl::Time start = Now();
   for (int64_t step = 0; step < job.steps(); ++step) {
     ASSIGN_OR_RETURN(const StepLoop::Timing timing, loop.Step(LearningRate(job, step)));
     result.add_step_seconds(timing.seconds);
     result.add_exposed_comm_seconds(timing.exposed_comm_seconds);
+    context.pulse.Note([&](v1::RankResult& news) {
+      news.add_step_seconds(timing.seconds);
+      news.add_exposed_comm_seconds(timing.exposed_comm_seconds);
+      news.set_parameters(result.parameters());
+      *news.mutable_cpu() = watch.Cpu();
+    });
 
     v1::Progress progress = ProgressOf(v1::Progress::PHASE_TRAINING, step + 1, job.steps(), start);
     const auto end = result.step_seconds().end();
@@ -42,7 +44,7 @@ absl::Status TakeSteps(const v1::Job& job, StepLoop& loop, const ProgressSink& r
     progress.set_samples_per_second(recent * job.workers() * job.batch_size() /
                                     std::accumulate(end - recent, end, 0.0));
     if (!loop.losses().empty() && job.profile().empty()) progress.set_loss(loop.losses().back());
-    report(progress);
+    context.progress(progress);
   }
   RETURN_IF_ERROR(loop.Drain());
   result.mutable_losses()->Assign(loop.losses().begin(), loop.losses().end());
@@ -115,11 +117,11 @@ absl::StatusOr<v1::RankResult> Train(const TaskContext& context, Workload& workl
     store.Observe(recorder);
   }
   ASSIGN_OR_RETURN(const auto loop,
-                   StepLoop::Create(workload, store, OverlapOf(job), recorder.get()));
+                   StepLoop::Create(workload, store, OverlapNamed(job.overlap()), recorder.get()));
   if (recorder) recorder->Begin();
   MachineWatch watch(job, store.rank(), context.machine_cpus);
   const int64_t broadcast_bytes = store.BytesSent(any_key);
-  RETURN_IF_ERROR(TakeSteps(job, *loop, context.progress, result));
+  RETURN_IF_ERROR(TakeSteps(context, *loop, watch, result));
   // A colocated shard sends until the last rank has its means.
   RETURN_IF_ERROR(store.Barrier().Wait());
   result.set_wire_bytes_per_step(watch.WireBytes() / job.steps());

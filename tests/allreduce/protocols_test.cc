@@ -43,7 +43,7 @@ class Ranks {
     std::map<uint32_t, int32_t> values;
     std::vector<uint32_t> done;
     std::vector<ChunkId> launched;
-    int64_t bytes_sent = 0;
+    Traffic traffic;
   };
 
   Ranks(Algorithm algorithm, int workers) : all(workers) {
@@ -51,9 +51,10 @@ class Ranks {
     for (int index = 0; Rank& rank : all) {
       rank.messenger = network.Connect(index);
       const ProtocolContext context{
-          index++, workers, 0, 8, rank.messenger.get(), [&rank](ChunkId id, int64_t bytes) {
+          index++, workers, 0, 8, rank.messenger.get(), [&rank](ChunkId id, Traffic traffic) {
             rank.done.push_back(id.index);
-            rank.bytes_sent += bytes;
+            rank.traffic.bytes_sent += traffic.bytes_sent;
+rank.traffic.bytes_received += traffic.bytes_received;
           }};
       if (algorithm == Algorithm::kRing) {
         rank.protocol = std::make_unique<Ring>(context);
@@ -111,7 +112,8 @@ TEST(Ring, SumsInAnyOrderAndSendsTheOptimalAmount) {
     for (const Ranks::Rank& rank : ranks.all) {
       ASSERT_EQ(std::ssize(rank.done), 3 * workers) << "seed " << seed;
       EXPECT_THAT(rank.values, Each(testing::Pair(testing::_, (1 << workers) - 1)));
-      EXPECT_EQ(rank.bytes_sent, 2 * (workers - 1) * 3 * 4);
+      EXPECT_EQ(rank.traffic.bytes_sent, 2 * (workers - 1) * 3 * 4);
+EXPECT_EQ(rank.traffic.bytes_received, rank.traffic.bytes_sent);
     }
   }
 }

@@ -122,7 +122,7 @@ class SweepTest : public ::testing::Test, public SweepObserver {
     return Sweep(kBothModes).verdicts(0);
   }
 
-  void OnLaunch(const std::string&, int, int) override {}
+  void OnLaunch(const Trial&, int, int) override {}
   void OnProgress(const v1::Progress&) override {}
   void OnLaunchEnd(const absl::Status&, const v1::Result&) override {}
 

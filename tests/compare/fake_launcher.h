@@ -29,7 +29,7 @@ class FakeLauncher : public Launcher {
   absl::Status Check(const v1::Job& /*job*/) const override { return absl::OkStatus(); }
 
   absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
-                              const ProgressCallback& /*on_progress*/) override {
+                              const NewsCallback& /*on_news*/) override {
     const v1::Job& job = assignment.job();
     const int launch = script_.launched.size();
     script_.launched.push_back(job);

@@ -101,7 +101,7 @@ class LabSweep : public testing::Test, private SweepObserver {
   }
 
  private:
-  void OnLaunch(const std::string&, int, int) override {}
+  void OnLaunch(const Trial&, int, int) override {}
   void OnProgress(const v1::Progress&) override {}
   void OnLaunchEnd(const absl::Status&, const v1::Result&) override {}
 };

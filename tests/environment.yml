@@ -1,0 +1,10 @@
+# The clients and tools of tests/system. `./dev test --system` creates this beside the main one.
+name: gradsync-system-tests
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - docker-compose=5.5
+  - grpcurl=1.9
+  - pytest=9.1
+  - python=3.13

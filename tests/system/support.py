@@ -1,0 +1,48 @@
+"""What the system tests share: this build's program, and processes that end with their test."""
+
+import contextlib
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+GRADSYNC = ROOT / "build" / "gradsync"
+
+
+def run(*command, status=0, timeout=300, **options):
+    """Runs a command to its end, which must be `status`, and returns what it printed."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+        **options,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+@contextlib.contextmanager
+def started(*command, **options):
+    """Starts a process that does not outlive the block."""
+    with subprocess.Popen([str(word) for word in command], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(condition, timeout=60):
+    """Returns the first value of `condition()` that is true."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"not true within {timeout} s"
+        time.sleep(0.1)
+    return value
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
