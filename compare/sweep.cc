@@ -62,8 +62,9 @@ v1::Result Summarize(const Plan& plan, std::span<const Trial> trials,
     }
   } else {
     result.set_command("train");
-    v1::Run& run = *result.add_runs() = MeasureTraining(trials[0]);
+    v1::Run run = MeasureTraining(trials[0]);
     if (run.status() == "ok") AddTraining(trials[0].outcomes[0], run);
+    *result.add_runs() = run;
   }
   return result;
 }
