@@ -5,7 +5,7 @@ find_package(yaml-cpp CONFIG REQUIRED)
 gradsync_library(cli
   SOURCES command_line.cc config_file.cc flags.cc job_command.cc profile_command.cc progress.cc
           tables.cc text.cc values.cc
-  DEPS gradsync_compare CLI11::CLI11 yaml-cpp::yaml-cpp)
+  DEPS gradsync_compare gradsync_report CLI11::CLI11 yaml-cpp::yaml-cpp)
 # Nothing here is hot, and CLI11 takes several times as long to compile when optimised.
 target_compile_options(gradsync_cli PRIVATE -O0)
 

@@ -10,6 +10,7 @@
 #include "cli/progress.h"
 #include "cli/tables.h"
 #include "compare/plan.h"
+#include "compare/report/result_folder.h"
 #include "compare/result_file.h"
 #include "compare/sweep.h"
 #include "core/clock.h"
@@ -141,8 +142,7 @@ class Reporter : public SweepObserver {
   absl::Status Save(const v1::Result& result) {
     progress_.Clear();
     if (folder_.empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string json, ToJson(result));
-    return SaveFile(ResultPath(folder_), json);
+    return SaveResult(result, folder_);
   }
 
   absl::Status SaveTraces(const std::string& path) {

@@ -4,3 +4,5 @@ gradsync_library(compare
   DEPS gradsync_cluster utf8_range::utf8_validity)
 set_source_files_properties(machine.cc
   PROPERTIES COMPILE_DEFINITIONS GRADSYNC_GRPC_VERSION="${gRPC_VERSION}")
+
+add_subdirectory(report)

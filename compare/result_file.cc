@@ -40,6 +40,10 @@ absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document) {
 
 std::string ResultPath(const std::string& folder) { return fs::path(folder) / "result.json"; }
 
+std::string CsvPath(const std::string& folder) { return fs::path(folder) / "result.csv"; }
+
+std::string ReportPath(const std::string& folder) { return fs::path(folder) / "report.html"; }
+
 std::string ProfilePath(const std::string& folder) { return fs::path(folder) / "profile.json"; }
 
 absl::Status CheckNewFile(std::string_view flag, const std::string& path) {

@@ -15,6 +15,8 @@ absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document);
 
 // Where each document lies under an --out folder.
 std::string ResultPath(const std::string& folder);
+std::string CsvPath(const std::string& folder);
+std::string ReportPath(const std::string& folder);
 std::string ProfilePath(const std::string& folder);
 
 // InvalidArgument, after the name of `flag`, if there is already something at `path` or a file

@@ -1,0 +1,244 @@
+#include "compare/report/line_chart.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace gradsync::report {
+namespace {
+
+// In pixels.
+constexpr double kPlotTop = 10;
+constexpr double kPlotBottom = 230;
+constexpr double kHeight = 272;
+// In percent of the width, and enough for a phone's.
+constexpr double kMargin = 4;
+constexpr double kSpacing = 3.6;  // Between points side by side.
+constexpr double kLabelWidth = 9;
+
+struct Spot {
+  double x;
+  double y;
+};
+
+// From a chart's values to places in its picture.
+class Frame {
+ public:
+  explicit Frame(const LineChart& chart) : logarithmic_(chart.spread) {
+    std::vector<Estimate> estimates;
+    const auto include = [&](int x, const Estimate& estimate) {
+      xs_.insert(x);
+      estimates.push_back(estimate);
+    };
+    for (const auto& [x, y] : chart.ideal) include(x, {.value = y});
+    for (const auto& [x, estimate] : chart.origin) include(x, estimate);
+    for (const Curve& curve : chart.curves) {
+      for (const auto& [x, estimate] : curve.points) include(x, estimate);
+    }
+    top_ = Reach(estimates, 0);
+    if (chart.spread) MakeRoom(chart.curves.size());
+  }
+
+  const std::set<int>& xs() const { return xs_; }
+  double top() const { return top_; }
+
+  double X(int x) const {
+    if (xs_.size() == 1) return 50;
+    const double first = Scaled(*xs_.begin());
+    const double share = (Scaled(x) - first) / (Scaled(*xs_.rbegin()) - first);
+    return std::lerp(margin_, 100 - margin_, share);
+  }
+
+  // What to add to X for the points of one curve.
+  double Shift(int curve) const { return curve * spacing_ - (margin_ - kMargin); }
+
+  double Y(double y) const { return std::lerp(kPlotBottom, kPlotTop, std::min(y / top_, 1.0)); }
+
+ private:
+  double Scaled(int x) const { return logarithmic_ ? std::log(x) : x; }
+
+  // The points of one x take at most half of the way to the next.
+  void MakeRoom(int curves) {
+    double room = 50;
+    for (auto x = xs_.begin(); std::next(x) != xs_.end(); ++x) {
+      room = std::min(room, (X(*std::next(x)) - X(*x)) / 2);
+    }
+    spacing_ = std::min(kSpacing, room / curves);
+    margin_ += spacing_ * (curves - 1) / 2;
+  }
+
+  const bool logarithmic_;
+  std::set<int> xs_;
+  double top_ = 0;
+  double margin_ = kMargin;
+  double spacing_ = 0;
+};
+
+std::string Line(std::string_view css_class, Spot from, Spot to) {
+  return absl::StrFormat(R"(<line class="%s" x1="%.2f%%" y1="%.1f" x2="%.2f%%" y2="%.1f"/>)",
+                         css_class, from.x, from.y, to.x, to.y);
+}
+
+std::string Text(std::string_view css_class, Spot spot, std::string_view text) {
+  return absl::StrFormat(R"(<text class="%s" x="%.2f%%" y="%.1f">%s</text>)", css_class, spot.x,
+                         spot.y, EscapeHtml(text));
+}
+
+// Moves SVG from the origin to `spot`.
+std::string Place(Spot spot, std::string_view svg) {
+  return absl::StrFormat(R"(<svg x="%.2f%%" y="%.1f">%s</svg>)", spot.x, spot.y, svg);
+}
+
+// A round number that goes into `top` at most 6 times.
+double GridStep(double top) {
+  const double decade = std::pow(10, std::floor(std::log10(top / 6)));
+  for (double factor : {1, 2, 5}) {
+    if (6 * factor * decade >= top) return factor * decade;
+  }
+  return 10 * decade;
+}
+
+std::string Axes(const LineChart& chart, const Frame& frame) {
+  std::string svg;
+  const double step = GridStep(frame.top());
+  for (int i = 0; i * step <= frame.top() * 1.001; ++i) {
+    const double y = frame.Y(i * step);
+    absl::StrAppend(&svg, Line(i == 0 ? "axis" : "grid", {0, y}, {100, y}),
+                    Text("y", {-1.5, y + 4}, chart.format_y(i * step)));
+  }
+  // From the right, so that crowding never costs the largest its label.
+  double taken = 100 + kLabelWidth;
+  for (auto x = frame.xs().rbegin(); x != frame.xs().rend(); ++x) {
+    const double place = frame.X(*x);
+    svg += Line("axis", {place, kPlotBottom}, {place, kPlotBottom + 4});
+    if (place > taken - kLabelWidth) continue;
+    svg += Text("x", {place, kPlotBottom + 19}, absl::StrCat(*x));
+    taken = place;
+  }
+  return svg + Text("x", {50, kHeight - 4}, chart.x_title);
+}
+
+std::string Ideal(const LineChart& chart, const Frame& frame) {
+  std::vector<Spot> spots;
+  spots.reserve(chart.ideal.size());
+  for (const auto& [x, y] : chart.ideal) spots.push_back({frame.X(x), frame.Y(y)});
+  // Points that stand side by side reach past their x.
+  if (chart.spread && !spots.empty()) spots = {{0, spots.front().y}, {100, spots.back().y}};
+  std::string svg;
+  for (size_t i = 1; i < spots.size(); ++i) svg += Line("ideal", spots[i - 1], spots[i]);
+  return svg;
+}
+
+// An end that the frame cuts off gets no cap.
+std::string Whisker(const Estimate& estimate, double x, const Frame& frame) {
+  if (estimate.low == estimate.high) return "";
+  constexpr std::string_view kCap = R"(<path class="interval" d="M-4 0h8"/>)";
+  const Spot low = {x, frame.Y(estimate.low)};
+  const Spot high = {x, frame.Y(estimate.high)};
+  return absl::StrCat(Line("interval", low, high), Place(low, kCap),
+                      estimate.high <= frame.top() ? Place(high, kCap) : "");
+}
+
+constexpr std::string_view kBoundMark = R"(<path class="bound" d="M-9 0h18"/>)";
+
+// Every curve's lines go under every curve's points.
+struct Layers {
+  std::string lines;
+  std::string points;
+};
+
+Layers DrawCurve(const LineChart& chart, int index, const Frame& frame) {
+  const Curve& curve = chart.curves[index];
+  Layers layers;
+  const Estimate* last = nullptr;
+  double last_x = 0;
+  for (const auto& [x, estimate] : chart.origin) {
+    if (curve.points.contains(x)) continue;
+    last = &estimate;
+    last_x = frame.X(x);
+  }
+  for (const auto& [at, estimate] : curve.points) {
+    const double x = frame.X(at) + frame.Shift(index);
+    const Spot spot = {x, frame.Y(estimate.value)};
+    const Spot bound = {x, frame.Y(estimate.bound)};
+    if (last != nullptr) {
+      if (estimate.bound > 0 && last->bound > 0) {
+        layers.lines += Line("bound-curve", {last_x, frame.Y(last->bound)}, bound);
+      }
+      layers.lines += Line(estimate.distorted || last->distorted ? "curve faint" : "curve",
+                           {last_x, frame.Y(last->value)}, spot);
+    }
+    if (estimate.bound > 0) layers.lines += Place(bound, kBoundMark);
+    const std::string tip =
+        absl::StrFormat("%s at %d: %s%s", curve.name, at, chart.format_y(estimate.value),
+                        estimate.distorted ? ", distorted" : "");
+    absl::StrAppend(&layers.points, Whisker(estimate, x, frame),
+                    Place(spot, absl::StrCat("<title>", EscapeHtml(tip), "</title>",
+                                             Marker(curve.style, estimate.distorted))));
+    last = &estimate;
+    last_x = x;
+  }
+  return layers;
+}
+
+std::string InStyle(int style, std::string_view svg) {
+  return absl::StrFormat("<g class=\"%s\">%s</g>\n", StyleClass(style), svg);
+}
+
+std::string OriginMark(bool hollow) {
+  return absl::StrFormat(R"(<circle class="marker%s" r="3"/>)", hollow ? " hollow" : "");
+}
+
+}  // namespace
+
+std::string DrawLines(const LineChart& chart) {
+  const Frame frame(chart);
+  Layers all;
+  for (int i = 0; i < std::ssize(chart.curves); ++i) {
+    const Layers layers = DrawCurve(chart, i, frame);
+    all.lines += InStyle(chart.curves[i].style, layers.lines);
+    all.points += InStyle(chart.curves[i].style, layers.points);
+  }
+  for (const auto& [x, estimate] : chart.origin) {
+    all.points += Place({frame.X(x), frame.Y(estimate.value)}, OriginMark(estimate.distorted));
+  }
+  const std::string title = EscapeHtml(chart.title);
+  return absl::StrFormat(
+      "<figure class=\"lines\"><figcaption>%s</figcaption>\n"
+      "<svg height=\"%.0f\" role=\"img\" aria-label=\"%s, against %s\">\n%s\n%s%s\n%s</svg>"
+      "</figure>\n",
+      title, kHeight, title, EscapeHtml(chart.x_title), Axes(chart, frame), all.lines,
+      Ideal(chart, frame), all.points);
+}
+
+std::string DrawLegend(const LineChart& chart) {
+  std::string curves;
+  bool intervals = false;
+  bool bounds = false;
+  bool distorted = false;
+  for (const Curve& curve : chart.curves) {
+    const std::string picture =
+        R"(<path class="curve" d="M-12 0h24"/>)" + Marker(curve.style, false);
+    curves += Key(InStyle(curve.style, picture), curve.name);
+    for (const auto& [x, estimate] : curve.points) {
+      intervals |= estimate.low != estimate.high;
+      bounds |= estimate.bound > 0;
+      distorted |= estimate.distorted;
+    }
+  }
+  std::string marks;
+  if (!chart.origin.empty()) marks += Key(OriginMark(false), "baseline");
+  if (!chart.ideal.empty()) marks += Key(R"(<path class="ideal" d="M-12 0h24"/>)", "ideal");
+  if (bounds) marks += Key(kBoundMark, "bound: the most that the links allow");
+  if (intervals) {
+    marks += Key(R"(<path class="interval" d="M-4-6h8M0-6v12M-4 6h8"/>)", "95% interval");
+  }
+  if (distorted) marks += Key(Marker(0, true), "hollow: distorted");
+  return Legend(curves) + (marks.empty() ? "" : Legend(marks));
+}
+
+}  // namespace gradsync::report

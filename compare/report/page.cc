@@ -1,0 +1,167 @@
+#include "compare/report/page.h"
+
+#include <algorithm>
+#include <exception>
+#include <inja/inja.hpp>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "compare/report/chart_parts.h"
+#include "compare/report/result_charts.h"
+#include "compare/report/result_table.h"
+#include "compare/report/result_view.h"
+#include "compare/report/wording.h"
+#include "compare/units.h"
+
+namespace gradsync::report {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Table::Row, name, id, absence, cells, distorted)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Table::Group, name, rows)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Table, titles, groups)
+
+namespace {
+
+using nlohmann::json;
+
+#include "compare/report/page_files.inc"
+
+// Escapes every string, except under a key that ends in "_html"; inja can only escape all or none.
+// Empty strings become null, which inja takes for false.
+void PrepareStrings(json& data, bool is_html = false) {
+  if (data.is_string()) {
+    const auto& text = data.get_ref<const std::string&>();
+    if (text.empty()) {
+      data = nullptr;
+    } else if (!is_html) {
+      data = EscapeHtml(text);
+    }
+  } else if (data.is_structured()) {
+    for (const auto& item : data.items())
+      PrepareStrings(item.value(), item.key().ends_with("_html"));
+  }
+}
+
+json SettingData(const v1::Result& result, const Setting& setting) {
+  const v1::Verdict& verdict = setting.verdict ? *setting.verdict : v1::Verdict::default_instance();
+  const bool has_winner = verdict.fastest() == "ps" || verdict.fastest() == "allreduce";
+  return {
+      {"name", SettingName(setting.runs[0]->workers(), setting.runs[0]->link())},
+      {"fastest", OutcomeName(verdict.fastest())},
+      {"margin", has_winner ? Percent(verdict.margin()) : ""},
+      {"cheapest", OutcomeName(verdict.cheapest())},
+      {"fewest_servers", verdict.fewest_servers()},
+      {"reason", Reason(setting)},
+      {"steps_html", DrawSteps(result, setting)},
+  };
+}
+
+json ScalingData(const v1::Result& result) {
+  json links = json::array();
+  for (const ScalingCharts& charts : DrawScaling(result)) {
+    links.push_back({{"link", LinkName(charts.link)},
+                     {"legend_html", charts.legend},
+                     {"efficiency_html", charts.efficiency},
+                     {"throughput_html", charts.throughput}});
+  }
+  return links;
+}
+
+// Each failure and warning once, with the runs that it concerns. Failures come first.
+json NoteData(const v1::Result& result) {
+  json notes = json::array();
+  const auto add = [&](std::string_view kind, const std::string& message, const v1::Run& run) {
+    auto note = std::find_if(notes.begin(), notes.end(),
+                             [&](const json& each) { return each["message"] == message; });
+    if (note == notes.end()) note = notes.insert(note, json{{"kind", kind}, {"message", message}});
+    (*note)["ids"].push_back(run.id());
+  };
+  const Runs runs = AllRuns(result);
+  for (const v1::Run* run : runs) {
+    if (run->status() == "failed") add("failed", run->error(), *run);
+  }
+  for (const v1::Run* run : runs) {
+    for (const v1::Warning& warning : run->warnings()) {
+      add(warning.distorts() ? "distorted" : "warning", warning.message(), *run);
+    }
+  }
+  return notes;
+}
+
+std::string DescribeNetwork(const v1::Result& result) {
+  const v1::Job& job = result.baseline().config();
+  if (!job.hostfile().empty()) {
+    return absl::StrCat("the hosts of ", job.hostfile(), ", transport ", job.transport());
+  }
+  if (job.link().empty()) return "one machine, with no network; transport " + job.transport();
+  std::vector<std::string> links;
+  for (const v1::Run& run : result.runs()) {
+    std::string link = LinkName(run.link());
+    if (run.shrink() > 1) absl::StrAppend(&link, " (run at 1/", run.shrink(), " scale)");
+    if (std::ranges::count(links, link) == 0) links.push_back(std::move(link));
+  }
+  return "links emulated on one machine: " + absl::StrJoin(links, ", ");
+}
+
+json EnvironmentData(const v1::Result& result) {
+  const v1::Environment& environment = result.environment();
+  const v1::Job& job = result.baseline().config();
+  json rows = json::array();
+  const auto add = [&](std::string_view name, const std::string& value) {
+    if (!value.empty()) rows.push_back({{"name", name}, {"value", value}});
+  };
+  add("Work", DescribeWork(job));
+  add("Network", DescribeNetwork(result));
+  add("Each run", absl::StrCat(job.repeats(), " × ", Plural(job.steps(), "step"), ", with ",
+                               Plural(job.threads(), "compute thread"), " per worker"));
+  add("Started on", absl::StrCat(environment.cpu(), environment.cpu().empty() ? "" : ", ",
+                                 Plural(environment.cores(), "core")));
+  add("gradsync", environment.gradsync());
+  add("Framework", environment.framework());
+  add("gRPC", environment.grpc());
+  add("Protobuf", environment.protobuf());
+  add("MPI", environment.mpi());
+  return rows;
+}
+
+json PageData(const v1::Result& result) {
+  const std::vector<Setting> settings = SettingsOf(result);
+  json data = {
+      {"style_html", kPageCss},
+      {"headline", Headline(result)},
+      {"work", DescribeWork(result.baseline().config())},
+      {"source", result.baseline().source()},
+      {"in_lab", !result.baseline().link().empty()},
+      {"on_one_machine", result.baseline().config().hostfile().empty()},
+      {"caveats", Caveats(result)},
+      {"settings", json::array()},
+      {"has_one_setting", settings.size() == 1},
+      {"has_fewest_servers",
+       std::ranges::any_of(result.verdicts(), &v1::Verdict::has_fewest_servers)},
+      {"efficiencies_html", settings.size() == 1 ? DrawEfficiencies(result, settings[0]) : ""},
+      {"scaling", ScalingData(result)},
+      {"step_legend_html", DrawStepLegend()},
+      {"table", MakeTable(result)},
+      {"notes", NoteData(result)},
+      {"environment", EnvironmentData(result)},
+      {"command_line", result.command_line()},
+  };
+  for (const Setting& setting : settings) data["settings"].push_back(SettingData(result, setting));
+  PrepareStrings(data);
+  return data;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> FormatPage(const v1::Result& result) try {
+  inja::Environment inja;
+  inja.set_trim_blocks(true);
+  inja.set_lstrip_blocks(true);
+  return inja.render(kPageHtml, PageData(result));
+} catch (const std::exception& error) {
+  return absl::InternalError(absl::StrCat("cannot make the report: ", error.what()));
+}
+
+}  // namespace gradsync::report

@@ -1,0 +1,143 @@
+#include "compare/report/result_charts.h"
+
+#include <algorithm>
+#include <map>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "compare/report/bar_chart.h"
+#include "compare/report/line_chart.h"
+#include "compare/report/wording.h"
+#include "compare/units.h"
+
+namespace gradsync::report {
+namespace {
+
+// By run name. Each mode's first configuration has the same style in every report.
+std::map<std::string, int> Styles(const v1::Result& result) {
+  std::map<std::string, int> styles;
+  std::map<std::string_view, int> firsts = {{"ps", 0}, {"allreduce", 1}};
+  int next = firsts.size();
+  for (const v1::Run& run : result.runs()) {
+    const auto [style, is_new] = styles.try_emplace(RunName(run));
+    if (!is_new) continue;
+    const auto first = firsts.extract(run.mode());
+    style->second = first.empty() ? next++ : first.mapped();
+  }
+  return styles;
+}
+
+Estimate Efficiency(const v1::Result& result, const v1::Run& run) {
+  if (!HasFigures(run)) return {};
+  return {run.efficiency(), run.efficiency_low(), run.efficiency_high(), run.efficiency_bound(),
+          IsDistorted(run) || IsDistorted(result.baseline())};
+}
+
+// Its interval and bound are the efficiency's, to scale.
+Estimate Throughput(const v1::Run& run) {
+  const double ideal = run.efficiency() > 0 ? run.samples_per_second() / run.efficiency() : 0;
+  return {run.samples_per_second(), ideal * run.efficiency_low(), ideal * run.efficiency_high(),
+          ideal * run.efficiency_bound(), IsDistorted(run)};
+}
+
+std::string ShortPercent(double ratio) { return absl::StrFormat("%.3g%%", 100 * ratio); }
+
+std::string ShortCount(double count) {
+  if (count >= 999.5e3) return absl::StrFormat("%.3gM", count / 1e6);
+  return count >= 999.5 ? absl::StrFormat("%.3gk", count / 1e3) : absl::StrFormat("%.3g", count);
+}
+
+void AddPoint(const v1::Run& run, int style, const Estimate& estimate, LineChart& chart) {
+  auto curve = std::ranges::find(chart.curves, style, &Curve::style);
+  if (curve == chart.curves.end()) curve = chart.curves.insert(curve, {RunName(run), style});
+  curve->points[run.workers()] = estimate;
+}
+
+// At least one run on `link` has figures.
+ScalingCharts DrawLink(const v1::Result& result, const std::string& link) {
+  LineChart efficiency = {"Scaling efficiency", "workers", ShortPercent, /*spread=*/true};
+  LineChart throughput = {"Throughput, in samples/s", "workers", ShortCount};
+  const v1::Run& baseline = result.baseline();
+  const double alone = baseline.samples_per_second();
+  const std::map<std::string, int> styles = Styles(result);
+  for (const v1::Run& run : result.runs()) {
+    if (run.link() != link || !HasFigures(run)) continue;
+    const int style = styles.at(RunName(run));
+    AddPoint(run, style, Throughput(run), throughput);
+    if (!HasFigures(baseline)) continue;
+    AddPoint(run, style, Efficiency(result, run), efficiency);
+    efficiency.ideal[run.workers()] = 1;
+    throughput.ideal[run.workers()] = alone * run.workers();
+  }
+  if (!HasFigures(baseline)) return {link, DrawLegend(throughput), "", DrawLines(throughput)};
+
+  for (const auto& [chart, value] : {std::pair(&efficiency, 1.0), std::pair(&throughput, alone)}) {
+    chart->ideal[1] = value;
+    chart->origin[1] = {.value = value, .bound = value, .distorted = IsDistorted(baseline)};
+  }
+  return {link, DrawLegend(efficiency), DrawLines(efficiency), DrawLines(throughput)};
+}
+
+std::string Marked(std::string_view figure, bool distorted) {
+  return absl::StrCat(figure, distorted ? kDagger : "");
+}
+
+SplitBar StepBar(const v1::Run& run) {
+  if (!HasFigures(run)) return {{RunName(run), Absence(run)}};
+  const double waiting = run.exposed_comm_seconds() / run.step_seconds();
+  return {{RunName(run), Marked(FormatSeconds(run.step_seconds()), IsDistorted(run)),
+           absl::StrFormat("%.0f%% exposed", 100 * waiting)},
+          run.compute_seconds(),
+          run.exposed_comm_seconds(),
+          IsDistorted(run)};
+}
+
+bool AnyHasFigures(const Setting& setting) {
+  return std::ranges::any_of(setting.runs, [](const v1::Run* run) { return HasFigures(*run); });
+}
+
+}  // namespace
+
+std::vector<ScalingCharts> DrawScaling(const v1::Result& result) {
+  std::vector<ScalingCharts> charts;
+  for (const v1::Run& run : result.runs()) {
+    if (HasFigures(run) && std::ranges::count(charts, run.link(), &ScalingCharts::link) == 0) {
+      charts.push_back(DrawLink(result, run.link()));
+    }
+  }
+  return charts;
+}
+
+std::string DrawEfficiencies(const v1::Result& result, const Setting& setting) {
+  if (!HasFigures(result.baseline()) || !AnyHasFigures(setting)) return "";
+  const std::map<std::string, int> styles = Styles(result);
+  std::vector<EstimateBar> bars;
+  for (const v1::Run* run : setting.runs) {
+    const Estimate efficiency = Efficiency(result, *run);
+    BarWords words = {RunName(*run), Absence(*run)};
+    if (HasFigures(*run)) {
+      words.figure = Marked(Percent(efficiency.value), efficiency.distorted);
+      words.remark = Interval(*run);
+    }
+    bars.push_back({words, styles.at(words.name), efficiency});
+  }
+  return DrawEstimateBars(bars, /*ideal=*/1);
+}
+
+std::string DrawSteps(const v1::Result& result, const Setting& setting) {
+  if (!AnyHasFigures(setting)) return "";
+  double longest = 0;
+  for (const v1::Run* run : AllRuns(result)) {
+    if (HasFigures(*run)) longest = std::max(longest, run->step_seconds());
+  }
+  std::vector<SplitBar> bars = {StepBar(result.baseline())};
+  for (const v1::Run* run : setting.runs) bars.push_back(StepBar(*run));
+  return DrawSplitBars(bars, longest);
+}
+
+std::string DrawStepLegend() {
+  return DrawSplitLegend("compute", "exposed communication: waiting for gradients");
+}
+
+}  // namespace gradsync::report

@@ -1,0 +1,34 @@
+#ifndef GRADSYNC_COMPARE_REPORT_RESULT_CHARTS_H_
+#define GRADSYNC_COMPARE_REPORT_RESULT_CHARTS_H_
+
+#include <string>
+#include <vector>
+
+#include "compare/report/result_view.h"
+#include "proto/result.pb.h"
+
+// A comparison's charts, as HTML. A chart that would have nothing to show is empty.
+
+namespace gradsync::report {
+
+struct ScalingCharts {
+  std::string link;
+  std::string legend;
+  std::string efficiency;
+  std::string throughput;
+};
+
+// Curves against workers, for each link that has figures.
+std::vector<ScalingCharts> DrawScaling(const v1::Result& result);
+
+// A bar for each run of the setting.
+std::string DrawEfficiencies(const v1::Result& result, const Setting& setting);
+
+// Compute and exposed communication of the baseline and the setting's runs, on a scale that all
+// settings share.
+std::string DrawSteps(const v1::Result& result, const Setting& setting);
+std::string DrawStepLegend();
+
+}  // namespace gradsync::report
+
+#endif  // GRADSYNC_COMPARE_REPORT_RESULT_CHARTS_H_

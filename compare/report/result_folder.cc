@@ -1,0 +1,19 @@
+#include "compare/report/result_folder.h"
+
+#include "compare/report/csv.h"
+#include "compare/report/page.h"
+#include "compare/result_file.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+
+absl::Status SaveResult(const v1::Result& result, const std::string& folder) {
+  ASSIGN_OR_RETURN(const std::string json, ToJson(result));
+  RETURN_IF_ERROR(SaveFile(ResultPath(folder), json));
+  RETURN_IF_ERROR(SaveFile(CsvPath(folder), report::FormatCsv(result)));
+  if (result.command() != "compare") return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string page, report::FormatPage(result));
+  return SaveFile(ReportPath(folder), page);
+}
+
+}  // namespace gradsync

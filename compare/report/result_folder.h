@@ -1,0 +1,17 @@
+#ifndef GRADSYNC_COMPARE_REPORT_RESULT_FOLDER_H_
+#define GRADSYNC_COMPARE_REPORT_RESULT_FOLDER_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "proto/result.pb.h"
+
+namespace gradsync {
+
+// Writes result.json, result.csv and, for a comparison, report.html, each as SaveFile does. The
+// result may be unfinished. The JSON goes first, and nothing is written after a failure.
+absl::Status SaveResult(const v1::Result& result, const std::string& folder);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_REPORT_RESULT_FOLDER_H_

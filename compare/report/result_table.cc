@@ -1,0 +1,77 @@
+#include "compare/report/result_table.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "absl/strings/str_format.h"
+#include "compare/report/result_view.h"
+#include "compare/report/wording.h"
+#include "compare/units.h"
+
+namespace gradsync::report {
+namespace {
+
+using v1::Run;
+
+struct Column {
+  std::string_view title;
+  std::string (*cell)(const Run&);
+  bool needs_baseline = false;
+};
+
+std::string Share(double ratio) { return ratio > 0 ? Percent(ratio) : ""; }
+
+constexpr auto kColumns = std::to_array<Column>({
+    {"Efficiency", [](const Run& r) { return Share(r.efficiency()); }, true},
+    {"95% interval", Interval},
+    {"Bound", [](const Run& r) { return Share(r.efficiency_bound()); }},
+    {"Per machine", [](const Run& r) { return Share(r.efficiency_per_machine()); }, true},
+    {"Samples/s", [](const Run& r) { return absl::StrFormat("%.1f", r.samples_per_second()); }},
+    {"Step", [](const Run& r) { return FormatSeconds(r.step_seconds()); }},
+    {"Compute", [](const Run& r) { return FormatSeconds(r.compute_seconds()); }},
+    {"Exposed", [](const Run& r) { return FormatSeconds(r.exposed_comm_seconds()); }},
+    {"Sent", [](const Run& r) { return FormatBytes(r.bytes_sent_per_step()); }},
+});
+
+Table::Row MakeRow(const Run& run, const std::vector<Column>& columns, bool baseline_distorted) {
+  Table::Row row = {RunName(run), run.id()};
+  if (!HasFigures(run)) {
+    row.absence = Absence(run);
+    return row;
+  }
+  row.distorted = IsDistorted(run);
+  for (const Column& column : columns) {
+    std::string& cell = row.cells.emplace_back(column.cell(run));
+    if (!cell.empty() && column.needs_baseline && (row.distorted || baseline_distorted)) {
+      cell += kDagger;
+    }
+  }
+  return row;
+}
+
+}  // namespace
+
+Table MakeTable(const v1::Result& result) {
+  Table table;
+  std::vector<Column> columns;
+  const Runs runs = AllRuns(result);
+  for (const Column& column : kColumns) {
+    const auto has_cell = [&](const Run* r) { return HasFigures(*r) && !column.cell(*r).empty(); };
+    if (std::ranges::none_of(runs, has_cell)) continue;
+    columns.push_back(column);
+    table.titles.emplace_back(column.title);
+  }
+  const bool baseline_distorted = IsDistorted(result.baseline());
+  table.groups.push_back({"1 worker alone", {MakeRow(result.baseline(), columns, false)}});
+  for (const Setting& setting : SettingsOf(result)) {
+    Table::Group& group = table.groups.emplace_back();
+    group.name = SettingName(setting.runs[0]->workers(), setting.runs[0]->link());
+    for (const Run* run : setting.runs) {
+      group.rows.push_back(MakeRow(*run, columns, baseline_distorted));
+    }
+  }
+  return table;
+}
+
+}  // namespace gradsync::report

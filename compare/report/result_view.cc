@@ -1,0 +1,38 @@
+#include "compare/report/result_view.h"
+
+#include <algorithm>
+
+namespace gradsync::report {
+
+std::vector<Setting> SettingsOf(const v1::Result& result) {
+  std::vector<Setting> settings;
+  for (const v1::Run& run : result.runs()) {
+    const auto is_alike = [&](const auto& other) {
+      return other.workers() == run.workers() && other.link() == run.link();
+    };
+    auto setting =
+        std::ranges::find_if(settings, [&](const Setting& s) { return is_alike(*s.runs[0]); });
+    if (setting == settings.end()) {
+      setting = settings.emplace(settings.end());
+      const auto verdict = std::ranges::find_if(result.verdicts(), is_alike);
+      if (verdict != result.verdicts().end()) setting->verdict = &*verdict;
+    }
+    setting->runs.push_back(&run);
+  }
+  return settings;
+}
+
+Runs AllRuns(const v1::Result& result) {
+  Runs runs;
+  if (result.has_baseline()) runs.push_back(&result.baseline());
+  for (const v1::Run& run : result.runs()) runs.push_back(&run);
+  return runs;
+}
+
+bool HasFigures(const v1::Run& run) { return run.status() == "ok"; }
+
+bool IsDistorted(const v1::Run& run) {
+  return std::ranges::any_of(run.warnings(), &v1::Warning::distorts);
+}
+
+}  // namespace gradsync::report

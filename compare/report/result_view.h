@@ -1,0 +1,30 @@
+#ifndef GRADSYNC_COMPARE_REPORT_RESULT_VIEW_H_
+#define GRADSYNC_COMPARE_REPORT_RESULT_VIEW_H_
+
+#include <vector>
+
+#include "proto/result.pb.h"
+
+// Ways into a result. What they return points into it.
+
+namespace gradsync::report {
+
+using Runs = std::vector<const v1::Run*>;
+
+// The runs of one worker count and link.
+struct Setting {
+  Runs runs;                             // Never empty.
+  const v1::Verdict* verdict = nullptr;  // Null until one of them has been launched.
+};
+
+std::vector<Setting> SettingsOf(const v1::Result& result);
+
+// The baseline first, if there is one.
+Runs AllRuns(const v1::Result& result);
+
+bool HasFigures(const v1::Run& run);
+bool IsDistorted(const v1::Run& run);
+
+}  // namespace gradsync::report
+
+#endif  // GRADSYNC_COMPARE_REPORT_RESULT_VIEW_H_

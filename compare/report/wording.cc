@@ -1,0 +1,194 @@
+#include "compare/report/wording.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "cluster/rate.h"
+#include "compare/units.h"
+#include "worker/job_options.h"
+
+namespace gradsync::report {
+namespace {
+
+std::string ModeName(std::string_view mode) {
+  return mode == "ps" ? "the parameter server" : "allreduce";
+}
+
+std::string Margin(double ratio) {
+  return absl::StrFormat("%.*f%%", ratio < 0.0995 ? 1 : 0, 100 * ratio);
+}
+
+std::string WhyUndecided(const Setting& setting) {
+  Runs rivals = setting.runs;
+  std::erase_if(rivals, [&](const v1::Run* run) {
+    return setting.verdict == nullptr ||
+           std::ranges::count(setting.verdict->runs(), run->id()) == 0;
+  });
+  if (rivals.empty()) return "no run has finished";
+  if (rivals.size() == 1)
+    return absl::StrCat("only ", ModeName(rivals[0]->mode()), " has a result");
+  if (IsDistorted(*rivals[0]) || IsDistorted(*rivals[1])) return "the figures are distorted";
+  return "these runs cannot tell the two modes apart";
+}
+
+// Where `outcome` is the fastest, as a clause. Empty if nowhere.
+std::string Tally(std::span<const Setting> settings, std::string_view outcome) {
+  std::vector<const v1::Verdict*> found;
+  for (const Setting& setting : settings) {
+    if (setting.verdict != nullptr && setting.verdict->fastest() == outcome) {
+      found.push_back(setting.verdict);
+    }
+  }
+  if (found.empty()) return "";
+  std::string where = absl::StrFormat("in %d of %d settings", found.size(), settings.size());
+  if (found.size() == 1) {
+    where = "with " + SettingName(found[0]->workers(), found[0]->link());
+  } else if (found.size() == settings.size()) {
+    where = found.size() == 2 ? "in both settings"
+                              : absl::StrFormat("in all %d settings", found.size());
+  }
+  const bool everywhere = found.size() == settings.size();
+  if (outcome == "tie") {
+    return (everywhere ? "the parameter server and allreduce tie " : "the two modes tie ") + where;
+  }
+  const auto [least, most] = std::ranges::minmax(found, {}, &v1::Verdict::margin);
+  std::string margin = Margin(most->margin());
+  if (Margin(least->margin()) != margin) margin = Margin(least->margin()) + " to " + margin;
+  const std::string than =
+      everywhere ? " than " + ModeName(outcome == "ps" ? "allreduce" : "ps") : "";
+  return absl::StrCat(ModeName(outcome), " is ", margin, " faster", than, " ", where);
+}
+
+std::string Summary(std::span<const Setting> settings) {
+  std::vector<std::string> clauses = {Tally(settings, "allreduce"), Tally(settings, "ps"),
+                                      Tally(settings, "tie")};
+  std::erase(clauses, "");
+  std::vector<std::string> causes;
+  for (const Setting& setting : settings) {
+    if (setting.verdict == nullptr || setting.verdict->fastest() == "undecided") {
+      causes.push_back(WhyUndecided(setting));
+    }
+  }
+  if (clauses.empty()) {
+    const bool alike =
+        !causes.empty() && std::ranges::count(causes, causes[0]) == std::ssize(causes);
+    return "no verdict: " + (alike ? causes[0] : "every setting is undecided");
+  }
+  if (!causes.empty()) {
+    clauses.push_back(absl::StrCat(Plural(causes.size(), "setting"),
+                                   causes.size() == 1 ? " is" : " are", " undecided"));
+  }
+  return absl::StrJoin(clauses, "; ");
+}
+
+}  // namespace
+
+std::string Headline(const v1::Result& result) {
+  std::string text = Summary(SettingsOf(result));
+  if (result.status() != "ok" && result.status() != "failed") return "So far, " + text;
+  text[0] = absl::ascii_toupper(text[0]);
+  return text;
+}
+
+std::vector<std::string> Caveats(const v1::Result& result) {
+  std::vector<std::string> caveats;
+  if (result.status() == "running" || result.status() == "stopped") {
+    int finished = 0;
+    int launches = 0;
+    for (const v1::Run* run : AllRuns(result)) {
+      finished += run->repeats();
+      launches += run->status() == "failed" ? run->repeats() : run->config().repeats();
+    }
+    caveats.push_back(absl::StrFormat(
+        "Unfinished: %s after %d of %d launches.",
+        result.status() == "stopped" ? "the comparison was stopped" : "this page was written",
+        finished, launches));
+  }
+  const auto share = [&](int count) {
+    return absl::StrCat(count, " of ", Plural(result.runs_size(), "run"));
+  };
+  if (const int failed = std::ranges::count(result.runs(), "failed", &v1::Run::status)) {
+    caveats.push_back(share(failed) + " failed.");
+  }
+  if (const int distorted = std::ranges::count_if(result.runs(), IsDistorted)) {
+    caveats.push_back(absl::StrCat("The test set-up distorted ", share(distorted),
+                                   ". Their figures are marked ", kDagger,
+                                   " and decide no verdict."));
+  }
+  if (result.baseline().status() == "failed") {
+    caveats.emplace_back("The baseline failed, so there are no efficiencies.");
+  } else if (IsDistorted(result.baseline())) {
+    caveats.push_back(absl::StrCat("The baseline was distorted, so every efficiency may be too ",
+                                   "high, and is marked ", kDagger, "."));
+  }
+  return caveats;
+}
+
+std::string DescribeWork(const v1::Job& job) {
+  const std::string batch = job.has_global_batch_size()
+                                ? absl::StrCat(job.global_batch_size(), " in all")
+                                : absl::StrCat(job.batch_size(), " per worker");
+  if (job.profile().empty()) {
+    return absl::StrFormat("%s on %s data, batch %s", job.model(), job.data(), batch);
+  }
+  const std::string pace =
+      job.has_step_time()
+          ? absl::StrCat(" at ", absl::FormatDuration(FromProto(job.step_time())), " a step")
+          : "";
+  return absl::StrFormat("Profile %s%s, batch %s", job.profile(), pace, batch);
+}
+
+std::string OutcomeName(std::string_view outcome) {
+  return std::string(outcome == "ps" ? "PS" : outcome);
+}
+
+std::string Reason(const Setting& setting) {
+  if (setting.verdict == nullptr) return "";
+  const std::string& link = setting.verdict->link();
+  std::vector<std::pair<std::string, std::string>> names = {
+      {" ps ", " PS "}, {" on " + link + ",", " on " + LinkName(link) + ","}};
+  for (const v1::Run* run : setting.runs) names.emplace_back(run->id(), RunName(*run));
+  return absl::StrReplaceAll(setting.verdict->reason(), names);
+}
+
+std::string RunName(const v1::Run& run) {
+  if (run.id() == "baseline") return run.id();
+  std::vector<std::string> choices;
+  if (run.mode() == "ps") {
+    choices.push_back(run.colocated() ? "colocated" : Plural(run.servers(), "server"));
+  } else if (run.algorithm() != "auto") {
+    choices.push_back(run.algorithm());
+  }
+  if (run.overlap() != "full") {
+    choices.push_back(run.overlap() == "none" ? "no overlap" : run.overlap() + " overlap");
+  }
+  if (choices.empty()) return OutcomeName(run.mode());
+  return absl::StrCat(OutcomeName(run.mode()), " (", absl::StrJoin(choices, ", "), ")");
+}
+
+std::string SettingName(int workers, std::string_view link) {
+  return absl::StrCat(Plural(workers, "worker"), link.empty() ? "" : " on ", LinkName(link));
+}
+
+std::string LinkName(std::string_view link) {
+  const double bits = ParseRate(link).value_or(0);
+  if (bits == 0) return std::string(link);
+  return bits >= 1e9 ? absl::StrCat(bits / 1e9, " Gbit/s") : absl::StrCat(bits / 1e6, " Mbit/s");
+}
+
+std::string Absence(const v1::Run& run) { return run.status() == "failed" ? "failed" : "not run"; }
+
+std::string Percent(double ratio) { return absl::StrFormat("%.1f%%", 100 * ratio); }
+
+std::string Interval(const v1::Run& run) {
+  if (run.efficiency_low() == run.efficiency_high()) return "";
+  return absl::StrFormat("%.1f–%s", 100 * run.efficiency_low(), Percent(run.efficiency_high()));
+}
+
+}  // namespace gradsync::report

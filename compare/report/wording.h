@@ -1,0 +1,50 @@
+#ifndef GRADSYNC_COMPARE_REPORT_WORDING_H_
+#define GRADSYNC_COMPARE_REPORT_WORDING_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compare/report/result_view.h"
+#include "proto/result.pb.h"
+
+// A comparison in plain text, for a reader who has never seen gradsync's flags or run ids.
+
+namespace gradsync::report {
+
+// All verdicts in one sentence.
+std::string Headline(const v1::Result& result);
+
+// What a reader must know before trusting it: unfinished, failed or distorted runs.
+std::vector<std::string> Caveats(const v1::Result& result);
+
+// The model or profile, and the batch.
+std::string DescribeWork(const v1::Job& job);
+
+// A verdict's `fastest` or `cheapest`: "PS", "allreduce", "tie", "undecided".
+std::string OutcomeName(std::string_view outcome);
+
+// The reason of the setting's verdict, with names in place of ids. Empty if it has no verdict.
+std::string Reason(const Setting& setting);
+
+// "PS (2 servers)". Runs that differ only in workers and link have the same name.
+std::string RunName(const v1::Run& run);
+
+// "8 workers on 10 Gbit/s".
+std::string SettingName(int workers, std::string_view link);
+std::string LinkName(std::string_view link);
+
+// Why a run has no figures.
+std::string Absence(const v1::Run& run);
+
+// Follows a figure that is distorted.
+inline constexpr std::string_view kDagger = "†";
+
+std::string Percent(double ratio);
+
+// The efficiency's: "98.4–99.1%". Empty if it has none.
+std::string Interval(const v1::Run& run);
+
+}  // namespace gradsync::report
+
+#endif  // GRADSYNC_COMPARE_REPORT_WORDING_H_
