@@ -17,13 +17,17 @@ constexpr double kPlotBottom = 230;
 constexpr double kHeight = 272;
 // In percent of the width, and enough for a phone's.
 constexpr double kMargin = 4;
-constexpr double kSpacing = 3.6;  // Between points side by side.
+constexpr double kSpacing = 4.2;  // Between points side by side.
 constexpr double kLabelWidth = 9;
 
 struct Spot {
   double x;
   double y;
 };
+
+bool HasPointAt(const std::vector<Curve>& curves, int x) {
+  return std::ranges::any_of(curves, [x](const Curve& curve) { return curve.points.contains(x); });
+}
 
 // From a chart's values to places in its picture.
 class Frame {
@@ -40,7 +44,7 @@ class Frame {
       for (const auto& [x, estimate] : curve.points) include(x, estimate);
     }
     top_ = Reach(estimates, 0);
-    if (chart.spread) MakeRoom(chart.curves.size());
+    if (chart.spread) MakeRoom(chart.curves);
   }
 
   const std::set<int>& xs() const { return xs_; }
@@ -50,11 +54,11 @@ class Frame {
     if (xs_.size() == 1) return 50;
     const double first = Scaled(*xs_.begin());
     const double share = (Scaled(x) - first) / (Scaled(*xs_.rbegin()) - first);
-    return std::lerp(margin_, 100 - margin_, share);
+    return std::lerp(left_, right_, share);
   }
 
   // What to add to X for the points of one curve.
-  double Shift(int curve) const { return curve * spacing_ - (margin_ - kMargin); }
+  double Shift(int curve) const { return curve * spacing_ - overhang_; }
 
   double Y(double y) const { return std::lerp(kPlotBottom, kPlotTop, std::min(y / top_, 1.0)); }
 
@@ -62,20 +66,24 @@ class Frame {
   double Scaled(int x) const { return logarithmic_ ? std::log(x) : x; }
 
   // The points of one x take at most half of the way to the next.
-  void MakeRoom(int curves) {
+  void MakeRoom(const std::vector<Curve>& curves) {
     double room = 50;
     for (auto x = xs_.begin(); std::next(x) != xs_.end(); ++x) {
       room = std::min(room, (X(*std::next(x)) - X(*x)) / 2);
     }
-    spacing_ = std::min(kSpacing, room / curves);
-    margin_ += spacing_ * (curves - 1) / 2;
+    spacing_ = std::min(kSpacing, room / curves.size());
+    overhang_ = spacing_ * (curves.size() - 1) / 2;
+    right_ -= overhang_;
+    if (HasPointAt(curves, *xs_.begin())) left_ += overhang_;
   }
 
   const bool logarithmic_;
   std::set<int> xs_;
   double top_ = 0;
-  double margin_ = kMargin;
+  double left_ = kMargin;
+  double right_ = 100 - kMargin;
   double spacing_ = 0;
+  double overhang_ = 0;
 };
 
 std::string Line(std::string_view css_class, Spot from, Spot to) {
@@ -93,17 +101,30 @@ std::string Place(Spot spot, std::string_view svg) {
   return absl::StrFormat(R"(<svg x="%.2f%%" y="%.1f">%s</svg>)", spot.x, spot.y, svg);
 }
 
-// A round number that goes into `top` at most 6 times.
+// A round number that goes into `top` at most 7 times.
 double GridStep(double top) {
-  const double decade = std::pow(10, std::floor(std::log10(top / 6)));
+  const double decade = std::pow(10, std::floor(std::log10(top / 7)));
   for (double factor : {1, 2, 5}) {
-    if (6 * factor * decade >= top) return factor * decade;
+    if (7 * factor * decade >= top) return factor * decade;
   }
   return 10 * decade;
 }
 
-std::string Axes(const LineChart& chart, const Frame& frame) {
+// Shows that points side by side have one x.
+std::string Bands(const LineChart& chart, const Frame& frame) {
+  if (frame.Shift(0) == 0) return "";
+  const double reach = kMargin / 2 - frame.Shift(0);
   std::string svg;
+  for (int x : frame.xs()) {
+    if (!HasPointAt(chart.curves, x)) continue;
+    absl::StrAppendFormat(&svg, R"(<rect class="track" x="%.2f%%" width="%.2f%%" height="%.0f"/>)",
+                          frame.X(x) - reach, 2 * reach, kPlotBottom);
+  }
+  return svg;
+}
+
+std::string Axes(const LineChart& chart, const Frame& frame) {
+  std::string svg = Bands(chart, frame);
   const double step = GridStep(frame.top());
   for (int i = 0; i * step <= frame.top() * 1.001; ++i) {
     const double y = frame.Y(i * step);

@@ -49,11 +49,12 @@ json SettingData(const v1::Result& result, const Setting& setting) {
   const bool has_winner = verdict.fastest() == "ps" || verdict.fastest() == "allreduce";
   return {
       {"name", SettingName(setting.runs[0]->workers(), setting.runs[0]->link())},
+      {"workers", setting.runs[0]->workers()},
       {"fastest", OutcomeName(verdict.fastest())},
       {"margin", has_winner ? Percent(verdict.margin()) : ""},
       {"cheapest", OutcomeName(verdict.cheapest())},
       {"fewest_servers", verdict.fewest_servers()},
-      {"reason", Reason(setting)},
+      {"reason", Reasons(setting)},
       {"steps_html", DrawSteps(result, setting)},
   };
 }
@@ -90,12 +91,23 @@ json NoteData(const v1::Result& result) {
   return notes;
 }
 
+// 0 until a run other than the baseline has finished.
+int MostHosts(const v1::Result& result) {
+  int hosts = 0;
+  for (const v1::Run& run : result.runs()) hosts = std::max(hosts, run.hosts());
+  return hosts;
+}
+
 std::string DescribeNetwork(const v1::Result& result) {
   const v1::Job& job = result.baseline().config();
-  if (!job.hostfile().empty()) {
-    return absl::StrCat("the hosts of ", job.hostfile(), ", transport ", job.transport());
+  if (job.link().empty()) {
+    const int hosts = MostHosts(result);
+    std::string text = "transport " + job.transport();
+    if (hosts > 0)
+      absl::StrAppend(&text, hosts > 1 ? ", on up to " : ", on ", Plural(hosts, "host"));
+    if (!job.hostfile().empty()) absl::StrAppend(&text, ", from ", job.hostfile());
+    return text;
   }
-  if (job.link().empty()) return "one machine, with no network; transport " + job.transport();
   std::vector<std::string> links;
   for (const v1::Run& run : result.runs()) {
     std::string link = LinkName(run.link());
@@ -114,10 +126,10 @@ json EnvironmentData(const v1::Result& result) {
   };
   add("Work", DescribeWork(job));
   add("Network", DescribeNetwork(result));
-  add("Each run", absl::StrCat(job.repeats(), " × ", Plural(job.steps(), "step"), ", with ",
-                               Plural(job.threads(), "compute thread"), " per worker"));
-  add("Started on", absl::StrCat(environment.cpu(), environment.cpu().empty() ? "" : ", ",
-                                 Plural(environment.cores(), "core")));
+  add("Each run", absl::StrCat(Plural(job.repeats(), "round"), " of ", Plural(job.steps(), "step"),
+                               ", with ", Plural(job.threads(), "compute thread"), " per worker"));
+  add("Command ran on", absl::StrCat(environment.cpu(), environment.cpu().empty() ? "" : ", ",
+                                     Plural(environment.cores(), "core")));
   add("gradsync", environment.gradsync());
   add("Framework", environment.framework());
   add("gRPC", environment.grpc());
@@ -134,7 +146,7 @@ json PageData(const v1::Result& result) {
       {"work", DescribeWork(result.baseline().config())},
       {"source", result.baseline().source()},
       {"in_lab", !result.baseline().link().empty()},
-      {"on_one_machine", result.baseline().config().hostfile().empty()},
+      {"on_one_machine", MostHosts(result) == 1},
       {"caveats", Caveats(result)},
       {"settings", json::array()},
       {"has_one_setting", settings.size() == 1},
@@ -148,7 +160,12 @@ json PageData(const v1::Result& result) {
       {"environment", EnvironmentData(result)},
       {"command_line", result.command_line()},
   };
-  for (const Setting& setting : settings) data["settings"].push_back(SettingData(result, setting));
+  std::string_view last_link;
+  for (const Setting& setting : settings) {
+    const std::string_view link = setting.runs[0]->link();
+    json& row = data["settings"].emplace_back(SettingData(result, setting));
+    row["new_link"] = std::exchange(last_link, link) == link ? "" : LinkName(link);
+  }
   PrepareStrings(data);
   return data;
 }

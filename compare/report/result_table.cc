@@ -18,15 +18,22 @@ struct Column {
   std::string_view title;
   std::string (*cell)(const Run&);
   bool needs_baseline = false;
+  // The column appears if this holds for a run; by default, if a run has a cell.
+  bool (*is_needed)(const Run&) = nullptr;
 };
 
 std::string Share(double ratio) { return ratio > 0 ? Percent(ratio) : ""; }
+
+bool HasServerHosts(const Run& run) {
+  return run.efficiency() > 0 && run.hosts() > run.worker_hosts();
+}
 
 constexpr auto kColumns = std::to_array<Column>({
     {"Efficiency", [](const Run& r) { return Share(r.efficiency()); }, true},
     {"95% interval", Interval},
     {"Bound", [](const Run& r) { return Share(r.efficiency_bound()); }},
-    {"Per machine", [](const Run& r) { return Share(r.efficiency_per_machine()); }, true},
+    {"Per machine", [](const Run& r) { return Share(r.efficiency_per_machine()); }, true,
+     HasServerHosts},
     {"Samples/s", [](const Run& r) { return absl::StrFormat("%.1f", r.samples_per_second()); }},
     {"Step", [](const Run& r) { return FormatSeconds(r.step_seconds()); }},
     {"Compute", [](const Run& r) { return FormatSeconds(r.compute_seconds()); }},
@@ -57,8 +64,10 @@ Table MakeTable(const v1::Result& result) {
   std::vector<Column> columns;
   const Runs runs = AllRuns(result);
   for (const Column& column : kColumns) {
-    const auto has_cell = [&](const Run* r) { return HasFigures(*r) && !column.cell(*r).empty(); };
-    if (std::ranges::none_of(runs, has_cell)) continue;
+    const auto needs_it = [&](const Run* r) {
+      return HasFigures(*r) && (column.is_needed ? column.is_needed(*r) : !column.cell(*r).empty());
+    };
+    if (std::ranges::none_of(runs, needs_it)) continue;
     columns.push_back(column);
     table.titles.emplace_back(column.title);
   }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "cluster/rate.h"
 #include "compare/units.h"
 #include "worker/job_options.h"
@@ -22,6 +23,11 @@ std::string ModeName(std::string_view mode) {
 
 std::string Margin(double ratio) {
   return absl::StrFormat("%.*f%%", ratio < 0.0995 ? 1 : 0, 100 * ratio);
+}
+
+std::string_view Fastest(const Setting& setting) {
+  if (setting.verdict == nullptr) return "undecided";
+  return setting.verdict->fastest();
 }
 
 std::string WhyUndecided(const Setting& setting) {
@@ -41,13 +47,11 @@ std::string WhyUndecided(const Setting& setting) {
 std::string Tally(std::span<const Setting> settings, std::string_view outcome) {
   std::vector<const v1::Verdict*> found;
   for (const Setting& setting : settings) {
-    if (setting.verdict != nullptr && setting.verdict->fastest() == outcome) {
-      found.push_back(setting.verdict);
-    }
+    if (Fastest(setting) == outcome) found.push_back(setting.verdict);
   }
   if (found.empty()) return "";
   std::string where = absl::StrFormat("in %d of %d settings", found.size(), settings.size());
-  if (found.size() == 1) {
+  if (settings.size() == 1) {
     where = "with " + SettingName(found[0]->workers(), found[0]->link());
   } else if (found.size() == settings.size()) {
     where = found.size() == 2 ? "in both settings"
@@ -66,14 +70,16 @@ std::string Tally(std::span<const Setting> settings, std::string_view outcome) {
 }
 
 std::string Summary(std::span<const Setting> settings) {
-  std::vector<std::string> clauses = {Tally(settings, "allreduce"), Tally(settings, "ps"),
-                                      Tally(settings, "tie")};
+  std::vector<std::string> clauses = {Tally(settings, "allreduce"), Tally(settings, "ps")};
   std::erase(clauses, "");
+  const int ties = std::ranges::count(settings, "tie", Fastest);
+  if (ties > 0) {
+    clauses.push_back(clauses.empty() ? Tally(settings, "tie")
+                                      : absl::StrCat(ties, ties == 1 ? " is a tie" : " are ties"));
+  }
   std::vector<std::string> causes;
   for (const Setting& setting : settings) {
-    if (setting.verdict == nullptr || setting.verdict->fastest() == "undecided") {
-      causes.push_back(WhyUndecided(setting));
-    }
+    if (Fastest(setting) == "undecided") causes.push_back(WhyUndecided(setting));
   }
   if (clauses.empty()) {
     const bool alike =
@@ -81,8 +87,8 @@ std::string Summary(std::span<const Setting> settings) {
     return "no verdict: " + (alike ? causes[0] : "every setting is undecided");
   }
   if (!causes.empty()) {
-    clauses.push_back(absl::StrCat(Plural(causes.size(), "setting"),
-                                   causes.size() == 1 ? " is" : " are", " undecided"));
+    clauses.push_back(
+        absl::StrCat(causes.size(), causes.size() == 1 ? " is" : " are", " undecided"));
   }
   return absl::StrJoin(clauses, "; ");
 }
@@ -118,7 +124,7 @@ std::vector<std::string> Caveats(const v1::Result& result) {
   }
   if (const int distorted = std::ranges::count_if(result.runs(), IsDistorted)) {
     caveats.push_back(absl::StrCat("The test set-up distorted ", share(distorted),
-                                   ". Their figures are marked ", kDagger,
+                                   ". Distorted figures are marked ", kDagger,
                                    " and decide no verdict."));
   }
   if (result.baseline().status() == "failed") {
@@ -135,7 +141,7 @@ std::string DescribeWork(const v1::Job& job) {
                                 ? absl::StrCat(job.global_batch_size(), " in all")
                                 : absl::StrCat(job.batch_size(), " per worker");
   if (job.profile().empty()) {
-    return absl::StrFormat("%s on %s data, batch %s", job.model(), job.data(), batch);
+    return absl::StrFormat("Model %s on %s data, batch %s", job.model(), job.data(), batch);
   }
   const std::string pace =
       job.has_step_time()
@@ -148,13 +154,13 @@ std::string OutcomeName(std::string_view outcome) {
   return std::string(outcome == "ps" ? "PS" : outcome);
 }
 
-std::string Reason(const Setting& setting) {
-  if (setting.verdict == nullptr) return "";
+std::vector<std::string> Reasons(const Setting& setting) {
+  if (setting.verdict == nullptr) return {};
   const std::string& link = setting.verdict->link();
   std::vector<std::pair<std::string, std::string>> names = {
-      {" ps ", " PS "}, {" on " + link + ",", " on " + LinkName(link) + ","}};
+      {". ", ".\n"}, {" ps ", " PS "}, {" on " + link + ",", " on " + LinkName(link) + ","}};
   for (const v1::Run* run : setting.runs) names.emplace_back(run->id(), RunName(*run));
-  return absl::StrReplaceAll(setting.verdict->reason(), names);
+  return absl::StrSplit(absl::StrReplaceAll(setting.verdict->reason(), names), '\n');
 }
 
 std::string RunName(const v1::Run& run) {

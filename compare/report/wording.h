@@ -24,8 +24,8 @@ std::string DescribeWork(const v1::Job& job);
 // A verdict's `fastest` or `cheapest`: "PS", "allreduce", "tie", "undecided".
 std::string OutcomeName(std::string_view outcome);
 
-// The reason of the setting's verdict, with names in place of ids. Empty if it has no verdict.
-std::string Reason(const Setting& setting);
+// The sentences of the reason for the setting's verdict, if it has one, with names in place of ids.
+std::vector<std::string> Reasons(const Setting& setting);
 
 // "PS (2 servers)". Runs that differ only in workers and link have the same name.
 std::string RunName(const v1::Run& run);

@@ -130,8 +130,7 @@ TEST_F(Report, HeadlineSumsUpSeveralVerdicts) {
   slowdowns.erase("ps-2w");
   distorted = "ps-4w";
   EXPECT_EQ(Headline(Compare(kTwoLinks)),
-            "Allreduce is 40% faster in 2 of 6 settings; the two modes tie in 2 of 6 settings; "
-            "2 settings are undecided");
+            "Allreduce is 40% faster in 2 of 6 settings; 2 are ties; 2 are undecided");
 }
 
 TEST_F(Report, HeadlineClaimsNoLeadThatIsUndecided) {
@@ -180,6 +179,12 @@ TEST_F(Report, ShowsNoBoundOutsideTheLab) {
                     Not(HasSubstr(">replayed<")), Not(HasSubstr("class=\"bound"))));
 }
 
+TEST_F(Report, TellsSeveralHostsFromOne) {
+  v1::Result result = Compare(kTwoWorkers);
+  result.mutable_runs(0)->set_hosts(3);
+  EXPECT_THAT(Page(result), AllOf(HasSubstr("on up to 3 hosts"), Not(HasSubstr("one machine"))));
+}
+
 TEST_F(Report, MarksDistortedFigures) {
   slowdowns = {{"ps-2w", 1.25}};
   EXPECT_THAT(Caveats(Compare(kTwoWorkers)), IsEmpty());
@@ -204,7 +209,7 @@ TEST_F(Report, ShowsWhatIsLeftAfterAFailure) {
   failures = {{"baseline", absl::InternalError("rank 0 died")}};
   page = Page(Compare(kTwoWorkers));
   EXPECT_THAT(page, AllOf(HasSubstr("The baseline failed"), HasSubstr("<title>allreduce at 2: 20<"),
-                          Not(HasSubstr("Scaling efficiency"))));
+                          Not(HasSubstr("Scaling efficiency")), Not(HasSubstr("Efficiency with"))));
 }
 
 TEST_F(Report, SaysThatAComparisonIsUnfinished) {
@@ -216,7 +221,7 @@ TEST_F(Report, SaysThatAComparisonIsUnfinished) {
   failures["ps-4w"] = absl::CancelledError("signal");
   EXPECT_THAT(Page(Compare(kTwoLinks)),
               AllOf(HasSubstr("was stopped after 3 of 26 launches"),
-                    HasSubstr("tie with 2 workers on 10 Gbit/s; 5 settings are undecided")));
+                    HasSubstr("the two modes tie in 1 of 6 settings; 5 are undecided")));
 }
 
 TEST_F(Report, KeepsUsersTextAsText) {
