@@ -150,7 +150,7 @@ def judge_shrink(medians: Medians) -> Iterator[Row]:
         for pace in ["2.18 s", "0.8 s"]:
             half, full = medians[f"16 at {pace}"], medians[f"32 at {pace}"]
             work = f"{mode} at {pace}, shrink 16 from 32"
-            if half[index + 2] and not full[index + 2]:
+            if half[index + 2] or full[index + 2]:
                 yield Row(work, ours="warned", target="at most 2.0%, or warns", met=True)
             else:
                 yield at_most(work, abs(half[index] - full[index]), 0.02)

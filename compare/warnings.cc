@@ -72,12 +72,13 @@ Message Divergence(const Evidence& e) {
 Message Saturation(const Evidence& e) {
   const v1::RankResult& first = e.outcome.ranks[0];
   const v1::CpuLoad& cpu = e.is_bench() ? first.sizes(e.size).cpu() : first.cpu();
-  if (e.at_bound() || cpu.saturated_share() < 0.2) return std::nullopt;
+  // Traffic comes in bursts shorter than a sample, so threads queue well before the mean is full.
+  if (e.at_bound() || (cpu.saturated_share() < 0.2 && cpu.mean() < 0.7)) return std::nullopt;
   // Real compute is meant to fill its cores. It is the links that must be light beside it.
   if (e.computes() && LabCarries(e.job, ShrinkOf(e.job), first.host_cores())) return std::nullopt;
   return absl::StrFormat(
-      "this machine's CPUs were saturated for %.0f%% of the run, so they set the figure; %s",
-      100 * cpu.saturated_share(), e.remedy());
+      "this machine's CPUs were %.0f%% busy, and saturated for %.0f%% of the run, so they set the figure; %s",
+      100 * cpu.mean(), 100 * cpu.saturated_share(), e.remedy());
 }
 
 Message Lateness(const Evidence& e) {
