@@ -3,16 +3,17 @@ find_package(yaml-cpp CONFIG REQUIRED)
 
 # The decisions, which tests drive without starting a process.
 gradsync_library(cli
-  SOURCES command_line.cc config_file.cc flags.cc job_command.cc profile_command.cc progress.cc
-          tables.cc text.cc values.cc
-  DEPS gradsync_compare CLI11::CLI11 yaml-cpp::yaml-cpp)
+  SOURCES command_line.cc config_file.cc flags.cc job_command.cc job_settings.cc profile_command.cc
+          progress.cc served_metrics.cc system.cc tables.cc text.cc values.cc
+  DEPS gradsync_metrics CLI11::CLI11 yaml-cpp::yaml-cpp)
 # Nothing here is hot, and CLI11 takes several times as long to compile when optimised.
 target_compile_options(gradsync_cli PRIVATE -O0)
 
 # The shell that joins them to real processes and data.
 gradsync_library(program
-  SOURCES own_rank.cc program.cc
-  DEPS gradsync_cli gradsync_cluster gradsync_worker gradsync_data gradsync_runtime)
+  SOURCES client_commands.cc own_rank.cc program.cc serve_command.cc server_command.cc
+  DEPS gradsync_cli gradsync_service)
+target_compile_options(gradsync_program PRIVATE -O0)
 
 add_executable(gradsync main.cc)
 target_link_libraries(gradsync PRIVATE gradsync_program)

@@ -17,6 +17,7 @@
 #include "core/status_macros.h"
 #include "google/protobuf/text_format.h"
 #include "runtime/option_names.h"
+#include "worker/job_options.h"
 #include "worker/model_catalog.h"
 #include "worker/profile.h"
 
@@ -25,10 +26,15 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 
-constexpr unsigned kTraining = kCompare | kTrain;
+constexpr unsigned kComparing = kCompare | kSubmit;
+constexpr unsigned kTraining = kComparing | kTrain;
 constexpr unsigned kComputing = kTraining | kProfile;
-constexpr unsigned kSweeping = kCompare | kBench;
-constexpr unsigned kJobs = kCompare | kTrain | kBench;
+constexpr unsigned kSweeping = kComparing | kBench;
+constexpr unsigned kLaunching = kCompare | kTrain | kBench;
+constexpr unsigned kAnyJob = kLaunching | kSubmit;
+constexpr unsigned kExporting = kCompare | kTrain | kServer;
+
+constexpr std::string_view kServiceAddress = "127.0.0.1:7420";
 
 // Limits that only a slip of the finger reaches, and that keep products within their types.
 constexpr uint64_t kMostProcesses = 4096;
@@ -42,9 +48,33 @@ ValueType ModelName() {
   return OneOf(std::move(names));
 }
 
+// These store what a ValueType has already checked.
+template <auto kField>
+void StoreText(const std::string& value, Request& request) {
+  request.*kField = value;
+}
+
+template <auto kField>
+void StoreSwitch(const std::string& value, Request& request) {
+  request.*kField = value == "true";
+}
+
+template <auto kField>
+void StoreCount(const std::string& value, Request& request) {
+  request.*kField = std::stoll(value);
+}
+
+void StoreLinger(const std::string& value, Request& request) {
+  google::protobuf::Duration linger;
+  if (google::protobuf::TextFormat::ParseFromString(value.substr(1, value.size() - 2), &linger)) {
+    request.metrics_linger = FromProto(linger);
+  }
+}
+
 std::vector<Flag> MakeFlags() {
   const ValueType mode = OneOf({"ps", "allreduce"});
   const ValueType processes = Count(1, kMostProcesses);
+  const ValueType job_id = Count(1, uint64_t{1} << 53);
   return {
       {"mode", kTrain, mode, "allreduce", "How gradients are summed"},
       {"mode", kSweeping, mode, "ps,allreduce", "How gradients are summed"},
@@ -53,27 +83,45 @@ std::vector<Flag> MakeFlags() {
       {"workers", kSweeping, processes, "",
        "Worker processes (default: 2, and the most that cores and memory allow; in replay, 8)"},
       {"threads", kComputing, processes, "1", "Compute threads in each worker"},
-      {"servers", kJobs, CountOr("colocated", kMostProcesses), "colocated",
+      {"servers", kAnyJob, CountOr("colocated", kMostProcesses), "colocated",
        "ps: dedicated shards, or one inside each worker"},
-      {"algorithm", kJobs, OneOf({"auto", "ring", "mpi"}), "auto",
+      {"algorithm", kAnyJob, OneOf({"auto", "ring", "mpi"}), "auto",
        "allreduce: our ring, MPI_Iallreduce, or a choice by size"},
       {"overlap", kTraining, OneOf({"none", "backward", "full"}), "full",
        "Send after backward, during it, or into the next forward too"},
-      {"transport", kJobs, OneOf({"auto", "tcp"}), "",
+      {"transport", kAnyJob, OneOf({"auto", "tcp"}), "",
        "Each mode's fastest path within a host, or TCP for both (default: tcp for a compare on one "
        "machine, else auto)"},
-      {"timeout", kJobs | kServer, Duration(kShortestTimeout), "60s",
+      {"timeout", kAnyJob | kServer, Duration(kShortestTimeout), "60s",
        "How long a peer may stay silent"},
-      {"hostfile", kJobs, Path("FILE"), "", "Hosts to run on (default: this machine)"},
+      {"hostfile", kLaunching | kServe, Path("FILE"), "",
+       "Hosts to run on (default: this machine)"},
       {"coordinator", kTrain | kBench | kServer, HostAndPort(1), "",
        "Where rank 0 listens, for processes started by hand"},
       {"listen", kServer, HostAndPort(0), "",
        "Where workers reach this shard (default: a free port on the way to the coordinator)",
-       [](const std::string& value, Request& request) { request.listen = value; }},
+       StoreText<&Request::listen>},
+      {"listen", kServe, HostAndPort(0), kServiceAddress, "Where clients reach the service",
+       StoreText<&Request::listen>},
+      {"allow", kServe, Path("DIR"), "", "Folders under which clients may name data and profiles",
+       [](const std::string& value, Request& request) { request.allowed_folders.push_back(value); },
+       /*is_list=*/true},
+      {"max-queued", kServe, Count(1, kMillion), "100", "Jobs that may wait; more are refused",
+       StoreCount<&Request::most_queued>},
+      {"service", kSubmit | kJobs, HostAndPort(1), kServiceAddress, "Where the service listens",
+       StoreText<&Request::service>},
+      {"detach", kSubmit, Switch(), "", "Print the job's id, and do not wait for it",
+       StoreSwitch<&Request::detach>},
+      {"show", kJobs, job_id, "", "Print this job's result so far",
+       StoreCount<&Request::job_to_show>},
+      {"watch", kJobs, job_id, "", "Follow this job to its end, and print its result",
+       StoreCount<&Request::job_to_watch>},
+      {"cancel", kJobs, job_id, "", "Stop this job; it keeps its finished runs",
+       StoreCount<&Request::job_to_cancel>},
 
-      {"link", kJobs, Rate(), "",
+      {"link", kAnyJob, Rate(), "",
        "Run in the lab, with each process on a host whose link has this rate, such as 10gbit"},
-      {"shrink", kJobs, Count(1, 4096), "",
+      {"shrink", kAnyJob, Count(1, 4096), "",
        "Lab: divide tensors, chunks and rates by this (default: in replay, what this machine "
        "needs; else 1)"},
       {"profile", kTraining, PathOr("FILE", ShippedProfileNames()), "",
@@ -91,12 +139,12 @@ std::vector<Flag> MakeFlags() {
        "Steps in all, with the 2 or fewer that timing leaves out"},
       {"steps", kTrain, Count(1, kMostSteps), "100", "Steps in all"},
       // A step's communication shows in the time of the next.
-      {"steps", kCompare, Count(2, kMostSteps), "8",
+      {"steps", kComparing, Count(2, kMostSteps), "8",
        "Steps of each launch, with the 2 or fewer that timing leaves out"},
       {"steps", kBench, Count(0, kMostSteps), "0", "Timed push-pulls per size; 0 chooses by size"},
       {"epochs", kTraining, Count(1, kMillion), "",
        "Passes over the training set, instead of --steps"},
-      {"repeats", kCompare, Count(1, 1000), "",
+      {"repeats", kComparing, Count(1, 1000), "",
        "Launches of each configuration (default: 4; in replay, 1)"},
       {"repeats", kBench, Count(1, 1000), "1", "Launches of each configuration"},
       {"seed", kTraining, Count(0, std::numeric_limits<uint64_t>::max()), "0",
@@ -113,16 +161,24 @@ std::vector<Flag> MakeFlags() {
       {"warmup-steps", kTraining, Count(0, kMostSteps), "0",
        "Steps over which the learning rate rises"},
 
-      {"out", kJobs, Path("DIR"), "", "Write result.json under this folder"},
+      {"baseline", kTrain, Positive(), "",
+       "Samples/s of one worker alone, for the efficiency (default: with metrics, it is measured)"},
+      {"metrics-listen", kExporting | kServe, HostAndPort(0), "",
+       "Serve Prometheus's metrics here"},
+      {"metrics-linger", kExporting, Duration(absl::ZeroDuration()), "1m",
+       "At the end, wait at most this long for one more scrape", StoreLinger},
+      {"out", kAnyJob | kJobs, Path("DIR"), "",
+       "Write result.json, result.csv and a comparison's report.html under this folder"},
+      {"out", kServe, Path("DIR"), "", "Keep jobs and results under this folder (required)"},
       {"out", kProfile, Path("DIR"), ".", "Write profile.json under this folder"},
-      {"trace", kTraining, Path("FILE"), "",
+      {"trace", kCompare | kTrain, Path("FILE"), "",
        "Write a timeline of all ranks' layers, chunks and waits, for Perfetto"},
-      {"json", kJobs | kProfile, Switch(), "", "Print the document instead of a table",
-       [](const std::string& value, Request& request) { request.json = value == "true"; }},
-      {"dry-run", kJobs, Switch(), "", "Print the plan, and start nothing",
-       [](const std::string& value, Request& request) { request.dry_run = value == "true"; }},
+      {"json", kAnyJob | kProfile | kJobs, Switch(), "", "Print the document instead of a table",
+       StoreSwitch<&Request::json>},
+      {"dry-run", kLaunching, Switch(), "", "Print the plan, and start nothing",
+       StoreSwitch<&Request::dry_run>},
       // Whoever reads the file has used this one by the time that a request is made.
-      {"config", kJobs | kServer | kProfile, Path("FILE"), "",
+      {"config", ~0U, Path("FILE"), "",
        "Read flags from a YAML or JSON file; the command line overrides it",
        [](const std::string&, Request&) {}},
   };
@@ -215,9 +271,7 @@ void AddTo(Settings& settings, std::span<const Setting> more) {
 // A recorded job has a value for these, so only the command line is held to this.
 absl::Status CheckGivenWithReplay(std::span<const Setting> given) {
   for (const Setting& setting : given) {
-    for (const std::string_view name :
-         {"threads", "batch-size", "seed", "optimizer", "lr", "momentum", "weight-decay",
-          "lr-schedule", "warmup-steps"}) {
+    for (const std::string_view name : kUnusedInReplay) {
       if (setting.flag->name != name) continue;
       return absl::InvalidArgumentError(absl::StrCat(
           setting.origin, " has no meaning with --profile, which computes nothing; leave it out"));
@@ -258,12 +312,23 @@ Settings Defaults(const CommandInfo& command) {
   return defaults;
 }
 
+bool UsesMode(const v1::Job& job, std::string_view mode) {
+  return mode.empty() || mode == job.mode() || std::ranges::count(job.sweep().mode(), mode) > 0;
+}
+
+// So that the job passes CheckModes when it is read again.
+void DropOtherModesChoices(v1::Job& job) {
+  if (!UsesMode(job, "ps")) job.clear_servers();
+  if (!UsesMode(job, "allreduce")) job.clear_algorithm();
+  if (!job.has_sweep()) return;
+  if (!UsesMode(job, "ps")) job.mutable_sweep()->clear_servers();
+  if (!UsesMode(job, "allreduce")) job.mutable_sweep()->clear_algorithm();
+}
+
 absl::Status CheckModes(std::span<const Setting> settings, const v1::Job& job) {
   for (const Setting& setting : settings) {
     const std::string_view mode = ModeOfField(FieldName(*setting.flag));
-    if (mode.empty() || mode == job.mode() || std::ranges::count(job.sweep().mode(), mode) > 0) {
-      continue;
-    }
+    if (UsesMode(job, mode)) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s has no meaning with --mode %s; leave it out, or use --mode %s", setting.origin,
         job.mode().empty() ? job.sweep().mode(0) : job.mode(), mode));
@@ -302,7 +367,7 @@ std::string ExplainUnknownFlag(std::string_view name, const CommandInfo& command
 
 bool TakesList(const Flag& flag, const CommandInfo& command) {
   const FieldDescriptor* field = FieldOf(flag, command);
-  return field != nullptr && field->is_repeated();
+  return field != nullptr ? field->is_repeated() : flag.is_list;
 }
 
 absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const Setting> given,
@@ -336,12 +401,13 @@ absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const 
   for (const auto& [name, setting] : settings) RETURN_IF_ERROR(Apply(setting, request));
   RETURN_IF_ERROR(CheckLabAndReplay(request.job, command));
   // Real compute drifts from launch to launch, and sleeps do not.
-  if (command.command == kCompare && !settings.contains("repeats")) {
+  if ((command.command & kComparing) != 0 && !settings.contains("repeats")) {
     request.job.set_repeats(settings.contains("profile") ? 1 : 4);
   }
   RETURN_IF_ERROR(CheckModes(given, request.job));
   // --mode may switch a file that was written for the other mode.
   if (!is_given("mode")) RETURN_IF_ERROR(CheckModes(from_file, request.job));
+  DropOtherModesChoices(request.job);
   return request;
 }
 

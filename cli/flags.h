@@ -15,7 +15,16 @@
 namespace gradsync {
 
 // One bit each, so that a flag can name several.
-enum Command : unsigned { kCompare = 1, kTrain = 2, kBench = 4, kServer = 8, kProfile = 16 };
+enum Command : unsigned {
+  kCompare = 1,
+  kTrain = 2,
+  kBench = 4,
+  kServer = 8,
+  kProfile = 16,
+  kServe = 32,
+  kSubmit = 64,
+  kJobs = 128,
+};
 
 struct CommandInfo {
   Command command;
@@ -35,6 +44,11 @@ inline constexpr auto kCommands = std::to_array<CommandInfo>({
      "Record a model's timeline, for --profile to replay"},
     {kServer, "server", v1::Assignment::TASK_UNSPECIFIED, false,
      "Run one dedicated shard of a job whose workers were started by hand"},
+    {kServe, "serve", v1::Assignment::TASK_UNSPECIFIED, false,
+     "Run comparisons for others, one at a time, and keep their results"},
+    {kSubmit, "submit", v1::Assignment::TASK_MEASURE, true, "Have the service run a comparison"},
+    {kJobs, "jobs", v1::Assignment::TASK_UNSPECIFIED, false,
+     "List, show, watch or cancel the service's jobs"},
 });
 
 // A command line that was understood.
@@ -44,6 +58,16 @@ struct Request {
   std::string listen;
   bool json = false;
   bool dry_run = false;
+  absl::Duration metrics_linger;
+
+  // Of the service and its clients.
+  std::vector<std::string> allowed_folders;
+  int most_queued = 0;
+  std::string service;
+  bool detach = false;
+  int64_t job_to_show = 0;
+  int64_t job_to_watch = 0;
+  int64_t job_to_cancel = 0;
 };
 
 // A flag sets the field of its name in the job, or in the job's sweep where that has the field and
@@ -56,7 +80,13 @@ struct Flag {
   std::string_view help;
   // Stores a flag that is not a field of the job.
   void (*store)(const std::string& value, Request& request) = nullptr;
+  bool is_list = false;  // Of such a flag; `store` then gets each value.
 };
+
+// The flags that a replay, which computes nothing, has no use for.
+inline constexpr auto kUnusedInReplay =
+    std::to_array<std::string_view>({"threads", "batch-size", "seed", "optimizer", "lr", "momentum",
+                                     "weight-decay", "lr-schedule", "warmup-steps"});
 
 std::span<const Flag> Flags();
 

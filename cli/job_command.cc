@@ -7,7 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/job_settings.h"
 #include "cli/progress.h"
+#include "cli/served_metrics.h"
 #include "cli/tables.h"
 #include "compare/plan.h"
 #include "compare/result_file.h"
@@ -18,11 +20,6 @@
 
 namespace gradsync {
 namespace {
-
-// One write, so that the messages of several ranks do not interleave.
-void Say(std::string_view message, std::ostream& err) {
-  err << absl::StrCat("gradsync: ", message, "\n") << std::flush;
-}
 
 // Gives the job that a process runs as one rank.
 absl::StatusOr<v1::Job> AdoptPlacement(const Request& request, const Placement& placement) {
@@ -76,46 +73,6 @@ absl::Status CheckPlanOfRank(const Plan& plan, const Placement& placement) {
 // Of a job's ranks, only the first prints and saves.
 bool Reports(const System& system) { return !system.placement || system.placement->rank == 0; }
 
-struct Prepared {
-  Plan plan;
-  std::unique_ptr<Launcher> launcher;
-};
-
-// Makes every check that can be made before a worker starts, the cheapest first.
-absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
-  v1::Job job = request.job;
-  if (system.placement.has_value()) {
-    ASSIGN_OR_RETURN(job, AdoptPlacement(request, *system.placement));
-  } else if (!job.coordinator().empty()) {
-    return absl::InvalidArgumentError(
-        "--coordinator is for ranks started by hand: set RANK (from 0) and WORLD_SIZE for each, "
-        "or leave it out and gradsync starts them");
-  }
-  if (Reports(system)) {
-    if (!job.out().empty()) RETURN_IF_ERROR(CheckNewFile("--out", ResultPath(job.out())));
-    if (!job.trace().empty()) RETURN_IF_ERROR(CheckNewFile("--trace", job.trace()));
-    if (std::filesystem::path(job.trace()).lexically_normal() ==
-        std::filesystem::path(ResultPath(job.out())).lexically_normal()) {
-      return absl::InvalidArgumentError("--trace names the result of --out; name another file");
-    }
-  }
-
-  Resources resources{.cores = std::max(1, system.environment.cores())};
-  if (!job.profile().empty()) {
-    ASSIGN_OR_RETURN(resources.profile, LoadProfile(job));
-  } else if (request.command->task != v1::Assignment::TASK_BENCH) {
-    ASSIGN_OR_RETURN(resources.training_samples, system.count_training_samples(job));
-  }
-  ASSIGN_OR_RETURN(std::unique_ptr<Launcher> launcher, system.make_launcher(job));
-  resources.capacity = launcher->Capacity(job.threads());
-  if (job.hostfile().empty()) resources.memory_bytes = system.memory_bytes;
-
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(request.command->task, job, resources));
-  if (system.placement.has_value()) RETURN_IF_ERROR(CheckPlanOfRank(plan, *system.placement));
-  for (const v1::Job& each : plan.jobs) RETURN_IF_ERROR(launcher->Check(each));
-  return Prepared{std::move(plan), std::move(launcher)};
-}
-
 // Shows progress, and keeps the result under --out up to date.
 class Reporter : public SweepObserver {
  public:
@@ -160,23 +117,24 @@ class Reporter : public SweepObserver {
   std::vector<TracedRun> traces_;
 };
 
-absl::Status Print(const v1::Result& result, bool json, std::ostream& out) {
-  ASSIGN_OR_RETURN(const std::string text, json ? ToJson(result) : FormatResult(result));
-  if (out << text << std::flush) return absl::OkStatus();
-  return absl::UnavailableError("cannot write the result to standard output");
-}
-
-ExitStatus RunSilentRank(const Prepared& prepared, std::ostream& err) {
+ExitStatus RunSilentRank(const Prepared& prepared, Metrics& metrics, std::ostream& err) {
   v1::Assignment assignment;
   assignment.set_task(prepared.plan.task);
   *assignment.mutable_job() = prepared.plan.jobs[0];
-  const absl::Status status = prepared.launcher->Run(assignment, [](const auto&) {}).status();
+  v1::Result result;
+  metrics.OnBegin(prepared.plan, result);
+  metrics.OnLaunch({.job = assignment.job()}, /*launch=*/0, /*launches=*/1);
+  const auto on_news = [&](const v1::Report& report) { metrics.OnPulse(report.pulse()); };
+  const absl::Status status = prepared.launcher->Run(assignment, on_news).status();
+  result.set_status(status.ok() ? "ok" : "failed");
+  metrics.OnEnd(result);
   if (status.ok()) return kExitDone;
   Say(status.message(), err);
   return absl::IsCancelled(status) ? kExitStopped : kExitFailed;
 }
 
-ExitStatus RunAndReport(const Request& request, const Prepared& prepared, const System& system) {
+ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metrics& metrics,
+                        const System& system) {
   const std::string& folder = request.job.out();
   v1::Result result = DescribePlan(prepared.plan, system.environment);
   result.set_status("running");
@@ -187,9 +145,11 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, const 
     return kExitUsage;
   }
 
-  result = RunSweep(prepared.plan, system.environment, *prepared.launcher, reporter);
+  Observers observers({&reporter});
+  if (request.job.has_metrics_listen()) observers = Observers({&metrics, &reporter});
+  result = RunSweep(prepared.plan, system.environment, *prepared.launcher, observers);
   absl::Status delivered = reporter.Save(result);
-  delivered.Update(Print(result, request.json, system.out));
+  delivered.Update(PrintResult(result, request.json, system.out));
   delivered.Update(reporter.SaveTraces(request.job.trace()));
   if (!delivered.ok()) return Complain(delivered, system.err);
   if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
@@ -201,14 +161,59 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, const 
 
 }  // namespace
 
+// The cheapest checks come first.
+absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
+  v1::Job job = request.job;
+  if (system.placement.has_value()) {
+    ASSIGN_OR_RETURN(job, AdoptPlacement(request, *system.placement));
+  } else if (!job.coordinator().empty()) {
+    return absl::InvalidArgumentError(
+        "--coordinator is for ranks started by hand: set RANK (from 0) and WORLD_SIZE for each, "
+        "or leave it out and gradsync starts them");
+  }
+  if (Reports(system)) {
+    if (!job.out().empty()) RETURN_IF_ERROR(CheckNewFile("--out", ResultPath(job.out())));
+    if (!job.trace().empty()) RETURN_IF_ERROR(CheckNewFile("--trace", job.trace()));
+    if (std::filesystem::path(job.trace()).lexically_normal() ==
+        std::filesystem::path(ResultPath(job.out())).lexically_normal()) {
+      return absl::InvalidArgumentError("--trace names the result of --out; name another file");
+    }
+  }
+
+  Resources resources{.cores = std::max(1, system.environment.cores())};
+  if (!job.profile().empty()) {
+    ASSIGN_OR_RETURN(resources.profile, LoadProfile(job));
+  } else if (request.command->task != v1::Assignment::TASK_BENCH) {
+    ASSIGN_OR_RETURN(resources.training_samples, system.count_training_samples(job));
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<Launcher> launcher, system.make_launcher(job));
+  resources.capacity = launcher->Capacity(job.threads());
+  if (job.hostfile().empty()) resources.memory_bytes = system.memory_bytes;
+
+  ASSIGN_OR_RETURN(Plan plan, MakePlan(request.command->task, job, resources));
+  if (system.placement.has_value()) RETURN_IF_ERROR(CheckPlanOfRank(plan, *system.placement));
+  for (const v1::Job& each : plan.jobs) RETURN_IF_ERROR(launcher->Check(each));
+  plan.command_line = CommandLineOf(request);
+  return Prepared{std::move(plan), std::move(launcher)};
+}
+
 ExitStatus RunJobCommand(const Request& request, const System& system) {
   const absl::StatusOr<Prepared> prepared = Prepare(request, system);
   if (!prepared.ok()) return Complain(prepared.status(), system.err);
-  if (!Reports(system)) return request.dry_run ? kExitDone : RunSilentRank(*prepared, system.err);
-  if (!request.dry_run) return RunAndReport(request, *prepared, system);
-  const absl::Status printed =
-      Print(DescribePlan(prepared->plan, system.environment), request.json, system.out);
-  return printed.ok() ? kExitDone : Complain(printed, system.err);
+  if (request.dry_run) {
+    if (!Reports(system)) return kExitDone;
+    const absl::Status printed =
+        PrintResult(DescribePlan(prepared->plan, system.environment), request.json, system.out);
+    return printed.ok() ? kExitDone : Complain(printed, system.err);
+  }
+  const absl::StatusOr<std::unique_ptr<ServedMetrics>> served =
+      ServedMetrics::Start(request, system);
+  if (!served.ok()) return Complain(served.status(), system.err);
+  Metrics& metrics = (*served)->metrics();
+  const ExitStatus status = Reports(system) ? RunAndReport(request, *prepared, metrics, system)
+                                            : RunSilentRank(*prepared, metrics, system.err);
+  if (status != kExitUsage) (*served)->Linger();
+  return status;
 }
 
 void ReportFailedRank(const Request& request, const System& system,
@@ -217,14 +222,8 @@ void ReportFailedRank(const Request& request, const System& system,
   const v1::Result result = DescribeFailure(assignment, failure, system.environment);
   absl::Status delivered = Reporter(system, request.job.out()).Save(result);
   Say(failure.message(), system.err);
-  delivered.Update(Print(result, request.json, system.out));
+  delivered.Update(PrintResult(result, request.json, system.out));
   if (!delivered.ok()) Say(delivered.message(), system.err);
-}
-
-ExitStatus Complain(const absl::Status& error, std::ostream& err) {
-  Say(error.message(), err);
-  if (absl::IsInvalidArgument(error)) return kExitUsage;
-  return absl::IsCancelled(error) ? kExitStopped : kExitFailed;
 }
 
 }  // namespace gradsync

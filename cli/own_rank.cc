@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "cli/job_command.h"
+#include "cli/system.h"
 #include "core/mutex.h"
 #include "worker/rank.h"
 

@@ -3,7 +3,7 @@
 
 #include "absl/status/status.h"
 #include "cli/flags.h"
-#include "cli/job_command.h"
+#include "cli/system.h"
 
 namespace gradsync {
 

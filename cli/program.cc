@@ -19,19 +19,20 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cli/client_commands.h"
 #include "cli/command_line.h"
 #include "cli/job_command.h"
 #include "cli/own_rank.h"
 #include "cli/profile_command.h"
+#include "cli/serve_command.h"
+#include "cli/server_command.h"
 #include "cli/text.h"
 #include "cluster/internal_commands.h"
 #include "cluster/programs.h"
 #include "compare/machine.h"
 #include "core/status_macros.h"
 #include "runtime/placement.h"
-#include "runtime/server.h"
 #include "worker/data/dataset.h"
-#include "worker/job_options.h"
 
 namespace gradsync {
 namespace {
@@ -57,18 +58,6 @@ absl::StatusOr<int64_t> CountTrainingSamples(const v1::Job& job) {
   return dataset->size(Split::kTrain);
 }
 
-absl::Status Serve(const Request& request) {
-  const v1::Job& job = request.job;
-  if (job.coordinator().empty()) {
-    return absl::InvalidArgumentError("server needs --coordinator HOST:PORT, as given to rank 0");
-  }
-  return RunServer({
-      .coordinator = job.coordinator(),
-      .listen = request.listen,
-      .timeout = OptionsOf(job).timeout,
-  });
-}
-
 // Returns only if it fails.
 absl::Status BecomeTorchProgram(char** argv) {
   std::string path = TorchProgramPath();
@@ -78,37 +67,19 @@ absl::Status BecomeTorchProgram(char** argv) {
   return absl::ErrnoToStatus(cause, absl::StrCat("cannot start ", path));
 }
 
-absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv,
-                             const WorkloadFactory& make_workload) {
-  ASSIGN_OR_RETURN(const CommandLine line, ParseCommandLine(arguments));
-  if (const std::string* text = std::get_if<std::string>(&line)) {
-    std::cout << *text;
-    return kExitDone;
-  }
-  const Request& request = std::get<Request>(line);
-  if (request.command->command == kServer) {
-    RETURN_IF_ERROR(Serve(request));
-    return kExitDone;
-  }
-  ASSIGN_OR_RETURN(const std::optional<Placement> placement, DetectPlacement());
+absl::StatusOr<ExitStatus> Done(const absl::Status& status) {
+  RETURN_IF_ERROR(status);
+  return kExitDone;
+}
+
+// The commands that start workers, or are one.
+absl::StatusOr<ExitStatus> RunWorkers(Request request, System system, char** argv,
+                                      const WorkloadFactory& make_workload) {
+  ASSIGN_OR_RETURN(system.placement, DetectPlacement());
+  const std::optional<Placement>& placement = system.placement;
   const bool computes = request.command->command == kTrain && request.job.profile().empty();
-  if (placement && computes && !request.dry_run && !make_workload) {
-    return BecomeTorchProgram(argv);
-  }
-  System system = {
-      .out = std::cout,
-      .err = std::cerr,
-      .terminal_columns = TerminalColumns(),
-      .environment = DescribeEnvironment(),
-      .memory_bytes = AvailableMemoryBytes(),
-      .placement = placement,
-      .make_launcher = [](const v1::Job& job) { return Launcher::Create(job); },
-      .count_training_samples = CountTrainingSamples,
-  };
-  if (request.command->command == kProfile) {
-    RETURN_IF_ERROR(RunProfileCommand(request, system));
-    return kExitDone;
-  }
+  if (placement && computes && !request.dry_run && !make_workload) return BecomeTorchProgram(argv);
+  if (request.command->command == kProfile) return Done(RunProfileCommand(request, system));
   if (placement) {
     system.make_launcher = [&](const v1::Job&) {
       return MakeOwnRankLauncher(*placement, make_workload,
@@ -116,6 +87,37 @@ absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv
     };
   }
   return RunJobCommand(request, system);
+}
+
+absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> arguments, char** argv,
+                                    const WorkloadFactory& make_workload) {
+  ASSIGN_OR_RETURN(const CommandLine line, ParseCommandLine(arguments));
+  if (const std::string* text = std::get_if<std::string>(&line)) {
+    std::cout << *text;
+    return kExitDone;
+  }
+  const Request& request = std::get<Request>(line);
+  const System system = {
+      .out = std::cout,
+      .err = std::cerr,
+      .terminal_columns = TerminalColumns(),
+      .environment = DescribeEnvironment(),
+      .memory_bytes = AvailableMemoryBytes(),
+      .make_launcher = [](const v1::Job& job) { return Launcher::Create(job); },
+      .count_training_samples = CountTrainingSamples,
+  };
+  switch (request.command->command) {
+    case kServer:
+      return Done(RunServerCommand(request, system));
+    case kServe:
+      return Done(RunServeCommand(request, system));
+    case kSubmit:
+      return RunSubmitCommand(request, system);
+    case kJobs:
+      return RunJobsCommand(request, system);
+    default:
+      return RunWorkers(request, system, argv, make_workload);
+  }
 }
 
 }  // namespace
@@ -129,7 +131,7 @@ int Main(int argc, char** argv, const WorkloadFactory& make_workload) {
   if (!arguments.empty() && arguments[0] == "internal") {
     return RunInternalCommand(std::span(arguments).subspan(1), make_workload);
   }
-  const absl::StatusOr<int> exit_status = Dispatch(arguments, argv, make_workload);
+  const absl::StatusOr<ExitStatus> exit_status = Dispatch(arguments, argv, make_workload);
   return exit_status.ok() ? *exit_status : Complain(exit_status.status(), std::cerr);
 }
 

@@ -25,7 +25,10 @@ void ProgressPrinter::Begin(std::string_view id, int launch, int launches, absl:
   launch_ = launch;
   launches_ = launches;
   began_ = now;
-  if (launch == 0) first_began_ = now;
+  if (launch == 0 || !first_launch_) {
+    first_launch_ = launch;
+    first_began_ = now;
+  }
   shown_phase_ = v1::Progress::PHASE_UNSPECIFIED;
   Show("starting", now);
 }
@@ -68,8 +71,9 @@ void ProgressPrinter::Show(std::string_view text, absl::Time now) {
 double ProgressPrinter::SecondsLeft(const v1::Progress& progress, absl::Time now) const {
   const double in_phase =
       progress.seconds() / progress.done() * (progress.total() - progress.done());
-  const double per_launch = launch_ > 0 ? absl::ToDoubleSeconds(began_ - first_began_) / launch_
-                                        : absl::ToDoubleSeconds(now - began_) + in_phase;
+  const int ended = launch_ - first_launch_.value_or(0);
+  const double per_launch = ended > 0 ? absl::ToDoubleSeconds(began_ - first_began_) / ended
+                                      : absl::ToDoubleSeconds(now - began_) + in_phase;
   return in_phase + per_launch * (launches_ - launch_ - 1);
 }
 

@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_CLI_PROGRESS_H_
 #define GRADSYNC_CLI_PROGRESS_H_
 
+#include <optional>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -33,6 +34,7 @@ class ProgressPrinter {
   std::string label_;
   int launch_ = 0;
   int launches_ = 0;
+  std::optional<int> first_launch_;  // A watcher may come in late.
   absl::Time first_began_;
   absl::Time began_;
   absl::Time shown_;

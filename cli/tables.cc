@@ -9,8 +9,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/system.h"
 #include "cli/text.h"
+#include "compare/result_file.h"
 #include "compare/units.h"
+#include "core/status_macros.h"
 #include "worker/job_options.h"
 
 namespace gradsync {
@@ -141,6 +144,11 @@ std::string TrainingSummary(const Run& run) {
         Wrap("", absl::StrCat("The links allow no step under ", FormatSeconds(run.bound_seconds()),
                               ". Here, ", run.bottleneck(), "."));
   }
+  if (run.efficiency() > 0) {
+    absl::StrAppendFormat(&text, "One worker alone %s %.1f samples/s.\n",
+                          run.config().has_baseline() ? "was given as" : "took",
+                          run.baseline_samples_per_second());
+  }
   if (run.has_test_accuracy()) {
     absl::StrAppendFormat(&text, "Test accuracy %.2f%% on %s.\n", 100 * run.test_accuracy(),
                           Plural(run.test_samples(), "sample"));
@@ -193,6 +201,11 @@ std::string FormatResult(const v1::Result& result) {
     paragraphs.push_back(Wrap("", verdict.reason()));
   std::erase(paragraphs, "");
   return absl::StrJoin(paragraphs, "\n");
+}
+
+absl::Status PrintResult(const v1::Result& result, bool json, std::ostream& out) {
+  ASSIGN_OR_RETURN(const std::string text, json ? ToJson(result) : FormatResult(result));
+  return Deliver(text, out);
 }
 
 }  // namespace gradsync

@@ -146,6 +146,16 @@ ValueType Real(double below) {
           }};
 }
 
+ValueType Positive() {
+  return {"X", [](std::string_view text, const fs::path&) -> Parsed {
+            double number = 0;
+            if (absl::SimpleAtod(text, &number) && number >= 1e-12 && number <= 1e12) {
+              return absl::StrFormat("%.17g", number);
+            }
+            return Refuse("is not a number above 0");
+          }};
+}
+
 ValueType Duration(absl::Duration least) {
   return {"TIME",
           [=](std::string_view text, const fs::path&) { return ParseDuration(text, least); }};

@@ -32,6 +32,7 @@ ValueType OneOf(std::vector<std::string_view> choices);
 ValueType Count(uint64_t least, uint64_t most);
 ValueType CountOr(std::string_view word, uint64_t most);
 ValueType Real(double below);  // From 0.
+ValueType Positive();
 ValueType Duration(absl::Duration least);
 ValueType Rate();
 ValueType TensorSize();

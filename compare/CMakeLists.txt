@@ -1,3 +1,7 @@
+# These build on the target below.
+add_subdirectory(metrics)
+add_subdirectory(service)
+
 gradsync_library(compare
   SOURCES bottleneck.cc bounds.cc figures.cc machine.cc plan.cc recorded_profile.cc result_file.cc
           statistics.cc sweep.cc trace_file.cc units.cc verdict.cc warnings.cc

@@ -42,8 +42,7 @@ void AddBound(const Trial& trial, double bytes, v1::Run& run) {
 
 void Fail(std::string_view error, v1::Run& run) {
   run.set_status("failed");
-  // An error may quote any bytes, and JSON holds only text.
-  run.set_error(utf8_range::IsStructurallyValid(error) ? error : absl::CHexEscape(error));
+  run.set_error(AsText(error));
 }
 
 // A push-pull is over when its slowest rank has the sum.
@@ -83,7 +82,9 @@ void AddSizeFigures(const Trial& trial, int size, v1::Run& run) {
 
 }  // namespace
 
-
+std::string AsText(std::string_view error) {
+  return utf8_range::IsStructurallyValid(error) ? std::string(error) : absl::CHexEscape(error);
+}
 
 absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome) {
   const v1::Job& job = assignment.job();

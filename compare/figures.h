@@ -30,7 +30,8 @@ struct Measurement {
   Rounds rounds;
 };
 
-
+// An error may quote any bytes, but JSON and protobuf's strings hold only text.
+std::string AsText(std::string_view error);
 
 // Fails if an outcome lacks what the task was to report. The functions below rely on that check.
 absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome);

@@ -74,6 +74,19 @@ std::vector<v1::Job> Multiply(v1::Job job, const v1::Sweep& sweep, const Axis& a
   return jobs;
 }
 
+absl::Status CheckSize(const v1::Sweep& sweep) {
+  constexpr double kMostCombinations = 10'000;
+  double combinations = 1;
+  for (const Axis& axis : kAxes) {
+    const FieldDescriptor* choices = v1::Sweep::descriptor()->FindFieldByName(axis.field);
+    combinations *= std::max(1, v1::Sweep::GetReflection()->FieldSize(sweep, choices));
+  }
+  if (combinations <= kMostCombinations) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("the lists make %.0f combinations, and the most is %.0f; shorten them",
+                      combinations, kMostCombinations));
+}
+
 std::vector<v1::Job> Expand(const v1::Job& job) {
   std::vector<v1::Job> jobs = {job};
   jobs[0].clear_sweep();
@@ -204,6 +217,7 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
     }
   }
 
+  RETURN_IF_ERROR(CheckSize(filled.sweep()));
   Plan plan = {task, Expand(filled), comparing, filled.repeats(), resources.profile};
   if (comparing) plan.jobs.insert(plan.jobs.begin(), Baseline(plan.jobs.front()));
   // The most workers first, so that an error's advice holds for the whole sweep.
@@ -260,7 +274,7 @@ std::string RunId(const v1::Job& job) {
 }
 
 std::string RunId(const Plan& plan, int index) {
-  if (plan.has_baseline && index == 0) return "baseline";
+  if (plan.has_baseline && index == 0) return kBaselineId;
   v1::Job job = plan.jobs[index];
   const auto same_link = [&](const v1::Job& other) { return other.link() == job.link(); };
   if (std::ranges::all_of(plan.jobs, same_link)) job.clear_link();

@@ -48,6 +48,8 @@ std::string_view ModeOfField(std::string_view field);
 // Names a configuration by its choices, leaving out the default ones: "ps-8w-2s".
 std::string RunId(const v1::Job& job);
 
+inline constexpr char kBaselineId[] = "baseline";
+
 // The id of the plan's job at `index`, which names its link only if the plan has several.
 std::string RunId(const Plan& plan, int index);
 

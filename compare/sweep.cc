@@ -95,11 +95,14 @@ v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launch
                     SweepObserver& observer) {
   std::vector<Trial> trials = MakeTrials(plan);
   std::vector<int> order = LaunchOrder(plan);
+  observer.OnBegin(plan, Summarize(plan, trials, environment, "running"));
+  bool stopped = false;
   for (int launch = 0; launch < std::ssize(order); ++launch) {
     const int index = order[launch];
     observer.OnLaunch(trials[index], launch, order.size());
     const absl::Status status = Launch(plan.task, launcher, observer, trials[index]);
-    if (absl::IsCancelled(status)) return Summarize(plan, trials, environment, "stopped");
+    stopped = absl::IsCancelled(status);
+    if (stopped) break;
     if (!status.ok()) {
       trials[index].failure = status;
       order.erase(std::remove(order.begin() + launch + 1, order.end(), index), order.end());
@@ -111,6 +114,8 @@ v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launch
   if (failed(result.baseline()) || std::ranges::any_of(result.runs(), failed)) {
     result.set_status("failed");
   }
+  if (stopped) result.set_status("stopped");
+  observer.OnEnd(result);
   return result;
 }
 

@@ -18,6 +18,9 @@ class SweepObserver {
  public:
   virtual ~SweepObserver() = default;
 
+  // `planned` has the status "running", and no figures yet.
+  virtual void OnBegin(const Plan& /*plan*/, const v1::Result& /*planned*/) {}
+
   // `launch` counts from 0. `launches` falls when a failed configuration's repeats are dropped.
   virtual void OnLaunch(const Trial& trial, int launch, int launches) = 0;
   virtual void OnProgress(const v1::Progress& progress) = 0;
@@ -28,6 +31,39 @@ class SweepObserver {
   virtual void OnTrace(const TracedRun& /*run*/) {}
   // `so_far` is a whole document, with the status "running".
   virtual void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) = 0;
+
+  virtual void OnEnd(const v1::Result& /*result*/) {}
+};
+
+// Passes each call on to several, in order.
+class Observers final : public SweepObserver {
+ public:
+  explicit Observers(std::vector<SweepObserver*> all) : all_(std::move(all)) {}
+
+  void OnBegin(const Plan& plan, const v1::Result& planned) override {
+    for (SweepObserver* each : all_) each->OnBegin(plan, planned);
+  }
+  void OnLaunch(const Trial& trial, int launch, int launches) override {
+    for (SweepObserver* each : all_) each->OnLaunch(trial, launch, launches);
+  }
+  void OnProgress(const v1::Progress& progress) override {
+    for (SweepObserver* each : all_) each->OnProgress(progress);
+  }
+  void OnPulse(const v1::Pulse& pulse) override {
+    for (SweepObserver* each : all_) each->OnPulse(pulse);
+  }
+  void OnTrace(const TracedRun& run) override {
+    for (SweepObserver* each : all_) each->OnTrace(run);
+  }
+  void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
+    for (SweepObserver* each : all_) each->OnLaunchEnd(status, so_far);
+  }
+  void OnEnd(const v1::Result& result) override {
+    for (SweepObserver* each : all_) each->OnEnd(result);
+  }
+
+ private:
+  std::vector<SweepObserver*> all_;
 };
 
 // Runs every launch of the plan. A configuration that fails is not launched again, and the others

@@ -71,6 +71,11 @@ bool IsHostName(const std::string& host) {
          inet_pton(AF_INET6, host.c_str(), &parsed) != 1;
 }
 
+std::string CannotListen(const Address& address) {
+  return absl::StrCat("cannot listen on ", address.ToString(),
+                      ": the port is in use, or the address is not one of ", HostName(), "'s");
+}
+
 absl::StatusOr<std::string> LocalAddressToward(const Address& peer) {
   const addrinfo hints{.ai_socktype = SOCK_DGRAM};
   addrinfo* found = nullptr;

@@ -27,6 +27,9 @@ absl::StatusOr<Address> ParseAddress(std::string_view text);
 // host and to its real address elsewhere, so a server that is known by name listens everywhere.
 bool IsHostName(const std::string& host);
 
+// What to say of an address that a server could not have.
+std::string CannotListen(const Address& address);
+
 // The IP address of ours that leads to `peer`. Sends nothing.
 absl::StatusOr<std::string> LocalAddressToward(const Address& peer);
 

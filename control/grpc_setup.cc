@@ -16,6 +16,16 @@ namespace {
 
 constexpr int kMaxMessageBytes = kMaxChunkBytes + 1024;
 
+// Merely linking gRPC's reflection adds it to every server, with polling threads of its own.
+class WithoutReflection final : public grpc::ServerBuilderOption {
+ public:
+  void UpdateArguments(grpc::ChannelArguments*) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    std::erase_if(*plugins,
+                  [](const auto& plugin) { return plugin->name() == "proto_server_reflection"; });
+  }
+};
+
 }  // namespace
 
 std::shared_ptr<grpc::Channel> Dial(const std::string& target, grpc::ChannelArguments arguments) {
@@ -29,18 +39,16 @@ std::shared_ptr<grpc::Channel> Dial(const std::string& target, grpc::ChannelArgu
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
 }
 
-absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder,
-                                                    Address& address) {
+absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder, Address& address,
+                                                    const ServeOptions& options) {
   int port = 0;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.SetMaxReceiveMessageSize(options.most_message_bytes > 0 ? options.most_message_bytes
+                                                                  : kMaxMessageBytes);
+  if (!options.reflection) builder.SetOption(std::make_unique<WithoutReflection>());
   builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port);
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr || port == 0) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", address.ToString(),
-                     ": the port is in use, or the address is not one of ", HostName(), "'s"));
-  }
+  if (server == nullptr || port == 0) return absl::UnavailableError(CannotListen(address));
   address.port = port;
   return server;
 }

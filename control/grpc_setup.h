@@ -20,8 +20,14 @@ namespace gradsync {
 std::shared_ptr<grpc::Channel> Dial(const std::string& target,
                                     grpc::ChannelArguments arguments = {});
 
+struct ServeOptions {
+  int most_message_bytes = 0;  // By default, enough for any chunk.
+  bool reflection = false;
+};
+
 // Starts `builder`'s server on `address`, and fills in the port if the system chose it.
-absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder, Address& address);
+absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder, Address& address,
+                                                    const ServeOptions& options = {});
 
 // Cancels what is still open, and returns once every handler has ended.
 void ShutDown(grpc::Server& server);

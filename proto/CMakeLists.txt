@@ -33,6 +33,7 @@ target_link_libraries(gradsync_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
 # Apart, so that the library does not carry it.
 if(NOT GRADSYNC_SANITIZER)
   set(sources)
+  compile_proto(health)
   compile_proto(service GRPC)
   add_library(gradsync_service_proto STATIC ${sources})
   target_compile_options(gradsync_service_proto PRIVATE -w -O0)

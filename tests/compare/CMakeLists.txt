@@ -1,1 +1,2 @@
 gradsync_test(compare_test SOURCES compare_test.cc lab_test.cc DEPS gradsync_compare)
+gradsync_test(service_test SOURCES metrics_test.cc service_test.cc DEPS gradsync_service)

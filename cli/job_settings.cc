@@ -1,0 +1,122 @@
+#include "cli/job_settings.h"
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "cluster/remote.h"
+#include "google/protobuf/text_format.h"
+#include "worker/job_options.h"
+
+namespace gradsync {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+// By the name of the flag.
+using Values = std::map<std::string, std::vector<std::string>>;
+
+// As a user would write it. `index` is -1 unless the field is repeated.
+std::string TextOf(const Message& message, const FieldDescriptor& field, int index) {
+  const auto& fields = *message.GetReflection();
+  switch (field.type()) {
+    case FieldDescriptor::TYPE_STRING:
+      return index < 0 ? fields.GetString(message, &field)
+                       : fields.GetRepeatedString(message, &field, index);
+    case FieldDescriptor::TYPE_MESSAGE: {
+      google::protobuf::Duration duration;
+      duration.CopyFrom(fields.GetMessage(message, &field));
+      return absl::FormatDuration(FromProto(duration));
+    }
+    default: {
+      std::string text;
+      google::protobuf::TextFormat::PrintFieldValueToString(message, &field, index, &text);
+      return text;
+    }
+  }
+}
+
+void AddValues(const Message& message, Values& values) {
+  std::vector<const FieldDescriptor*> set_fields;
+  message.GetReflection()->ListFields(message, &set_fields);
+  for (const FieldDescriptor* field : set_fields) {
+    if (field->message_type() == v1::Sweep::descriptor()) {
+      AddValues(message.GetReflection()->GetMessage(message, field), values);
+      continue;
+    }
+    std::vector<std::string>& texts = values[absl::StrReplaceAll(field->name(), {{"_", "-"}})];
+    if (!field->is_repeated()) texts.push_back(TextOf(message, *field, -1));
+    for (int i = 0; field->is_repeated() && i < message.GetReflection()->FieldSize(message, field);
+         ++i) {
+      texts.push_back(TextOf(message, *field, i));
+    }
+  }
+}
+
+Values ValuesOf(const v1::Job& job) {
+  Values values;
+  AddValues(job, values);
+  return values;
+}
+
+// Some follow from whether the job replays.
+Values DefaultsBeside(const v1::Job& job, const CommandInfo& command) {
+  std::vector<Setting> replay;
+  if (!job.profile().empty()) replay.push_back({FindFlag("profile", kCompare), {"vgg16"}});
+  Values defaults = ValuesOf(MakeRequest(command, replay, {}).value().job);
+  defaults.erase("profile");
+  return defaults;
+}
+
+std::string Quoted(const std::string& word) {
+  const bool plain = std::ranges::all_of(
+      word, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("+,-./:_", c); });
+  return plain ? word : ShellLine({word});
+}
+
+}  // namespace
+
+std::string CommandLineOf(const Request& request) {
+  const v1::Job& job = request.job;
+  Values values = ValuesOf(job);
+  for (const char* name : {"out", "trace", "metrics-listen"}) values.erase(name);
+  // A configuration file may have these beside the flags that replace them.
+  if (job.epochs() > 0) values.erase("steps");
+  if (job.has_global_batch_size()) values.erase("batch-size");
+  for (const std::string_view name : kUnusedInReplay) {
+    if (!job.profile().empty()) values.erase(std::string(name));
+  }
+  Values defaults = DefaultsBeside(job, *request.command);
+  std::string line = absl::StrCat("gradsync ", request.command->name);
+  for (const Flag& flag : Flags()) {
+    const auto given = values.find(std::string(flag.name));
+    if ((flag.commands & request.command->command) == 0 || given == values.end() ||
+        given->second == defaults[given->first]) {
+      continue;
+    }
+    absl::StrAppend(&line, " --", flag.name, " ", Quoted(absl::StrJoin(given->second, ",")));
+  }
+  return line;
+}
+
+absl::StatusOr<Request> CompareRequestFor(const v1::Job& job, const std::filesystem::path& base) {
+  std::vector<Setting> settings;
+  for (const auto& [name, texts] : ValuesOf(job)) {
+    const std::string origin = absl::StrCat("job.", absl::StrReplaceAll(name, {{"-", "_"}}));
+    const Flag* flag = FindFlag(name, kSubmit);
+    if (flag == nullptr || name == "out") {
+      return absl::InvalidArgumentError(
+          absl::StrCat(origin, " is not for the service's clients to set; leave it out"));
+    }
+    settings.push_back({flag, texts, origin, base});
+  }
+  return MakeRequest(*std::ranges::find(kCommands, kCompare, &CommandInfo::command), {}, settings);
+}
+
+}  // namespace gradsync

@@ -1,0 +1,93 @@
+#include "cli/serve_command.h"
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "cli/job_command.h"
+#include "cli/job_settings.h"
+#include "cli/served_metrics.h"
+#include "cluster/hostfile.h"
+#include "cluster/running_job.h"
+#include "compare/machine.h"
+#include "compare/service/job_queue.h"
+#include "compare/service/readable_folders.h"
+#include "compare/service/rpc_server.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+// What the service makes of its clients' jobs.
+class Comparer {
+ public:
+  Comparer(std::string hostfile, ReadableFolders readable, const System& system)
+      : hostfile_(std::move(hostfile)), readable_(std::move(readable)), system_(system) {}
+
+  absl::StatusOr<v1::JobRecord> Admit(const v1::Job& job) const {
+    ASSIGN_OR_RETURN(const Request request, CompareRequestFor(job, readable_.base()));
+    RETURN_IF_ERROR(readable_.CheckPaths(request.job));
+    v1::JobRecord record;
+    *record.mutable_job() = request.job;
+    record.set_command_line(CommandLineOf(request));
+    return record;
+  }
+
+  absl::StatusOr<v1::Result> Run(const v1::Job& job, const std::stop_token& stop,
+                                 SweepObserver& observer) const {
+    ASSIGN_OR_RETURN(Request request, CompareRequestFor(job, readable_.base()));
+    // The folders, or the links in them, may have changed while it waited.
+    RETURN_IF_ERROR(readable_.CheckContents(request.job));
+    // The lab is on this machine.
+    if (request.job.sweep().link().empty()) request.job.set_hostfile(hostfile_);
+    System system = system_;
+    system.memory_bytes = AvailableMemoryBytes();
+    system.make_launcher = [&](const v1::Job& each) { return Launcher::Create(each, stop); };
+    ASSIGN_OR_RETURN(const Prepared prepared, Prepare(request, system));
+    return RunSweep(prepared.plan, system.environment, *prepared.launcher, observer);
+  }
+
+ private:
+  const std::string hostfile_;
+  const ReadableFolders readable_;
+  const System& system_;
+};
+
+// Whatever keeps the service from starting is for its user to mend.
+absl::Status Misuse(std::string_view flag, const absl::Status& cause) {
+  return absl::InvalidArgumentError(absl::StrCat(flag, ": ", cause.message()));
+}
+
+}  // namespace
+
+absl::Status RunServeCommand(const Request& request, const System& system) {
+  const v1::Job& job = request.job;
+  if (job.out().empty())
+    return absl::InvalidArgumentError("serve needs --out DIR, the folder of its database");
+  if (job.hostfile().starts_with('/')) RETURN_IF_ERROR(ReadHostfile(job.hostfile()).status());
+  ASSIGN_OR_RETURN(const Address listen, ParseAddress(request.listen));
+  ASSIGN_OR_RETURN(ReadableFolders readable, ReadableFolders::Of(request.allowed_folders));
+  const Comparer comparer(job.hostfile(), std::move(readable), system);
+  absl::StatusOr<JobStore> store = JobStore::Open(job.out());
+  if (!store.ok()) return Misuse("--out", store.status());
+  ASSIGN_OR_RETURN(const auto served, ServedMetrics::Start(request, system));
+  CancelJobsOnSignal();
+  ASSIGN_OR_RETURN(const auto queue,
+                   JobQueue::Open(*std::move(store), served->metrics(),
+                                  {.run = std::bind_front(&Comparer::Run, &comparer),
+                                   .log = [&](std::string_view line) { Say(line, system.err); },
+                                   .most_queued = request.most_queued}));
+  const auto server =
+      RpcServer::Start(listen, *queue, std::bind_front(&Comparer::Admit, &comparer));
+  if (!server.ok()) return Misuse("--listen", server.status());
+  Say(absl::StrCat("serving at ", (*server)->address().ToString()), system.err);
+  queue->Start();
+  while (CheckNoStopSignal().ok()) absl::SleepFor(absl::Milliseconds(100));
+  // Before the server goes, so that watchers hear how their job ended.
+  queue->Close();
+  return absl::OkStatus();
+}
+
+}  // namespace gradsync

@@ -1,0 +1,263 @@
+#include "compare/service/job_queue.h"
+
+#include <google/protobuf/util/time_util.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "cluster/running_job.h"
+#include "compare/figures.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+using google::protobuf::util::TimeUtil;
+
+constexpr int kResultsToExport = 1000;
+constexpr absl::Duration kRetryPeriod = absl::Seconds(5);
+// How soon a watch notices that its client has gone.
+constexpr absl::Duration kWatchPeriod = absl::Milliseconds(250);
+
+constexpr std::string_view kInterrupted = "the service stopped while this job ran";
+
+void End(std::string_view state, std::string_view error, v1::JobRecord& record) {
+  record.set_state(state);
+  record.set_error(AsText(error));
+  record.clear_launch();
+  *record.mutable_end_time() = TimeUtil::GetCurrentTime();
+}
+
+std::string FirstFailure(const v1::Result& result) {
+  std::vector<const v1::Run*> runs = {&result.baseline()};
+  for (const v1::Run& run : result.runs()) runs.push_back(&run);
+  for (const v1::Run* run : runs) {
+    if (run->status() == "failed") return absl::StrCat(run->id(), ": ", run->error());
+  }
+  return "";
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<JobQueue>> JobQueue::Open(JobStore store, Metrics& metrics,
+                                                         Options options) {
+  std::unique_ptr<JobQueue> queue(new JobQueue(std::move(store), metrics, std::move(options)));
+  RETURN_IF_ERROR(queue->Recover());
+  return queue;
+}
+
+void JobQueue::Start() {
+  runner_ = std::thread([this] { RunJobs(); });
+}
+
+void JobQueue::Close() {
+  {
+    MutexLock lock(mutex_);
+    closed_ = true;
+    stop_running_.request_stop();
+    changed_.NotifyAll();
+  }
+  if (runner_.joinable()) runner_.join();
+}
+
+absl::StatusOr<v1::JobRecord> JobQueue::Submit(const v1::Job& job,
+                                               const std::string& command_line) {
+  v1::JobRecord record;
+  record.set_state("queued");
+  *record.mutable_job() = job;
+  record.set_command_line(command_line);
+  MutexLock lock(mutex_);
+  *record.mutable_submit_time() = TimeUtil::GetCurrentTime();
+  ASSIGN_OR_RETURN(const int64_t queued, store_.Count("queued"));
+  if (queued >= options_.most_queued) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "the queue is full, at --max-queued %d; try later, or cancel a job", options_.most_queued));
+  }
+  ASSIGN_OR_RETURN(record, store_.Add(std::move(record)));
+  NoteNewState(record);
+  return record;
+}
+
+absl::StatusOr<v1::JobRecord> JobQueue::Get(int64_t id) {
+  MutexLock lock(mutex_);
+  return Find(id);
+}
+
+absl::StatusOr<std::vector<v1::JobRecord>> JobQueue::List(int64_t before, int count) {
+  MutexLock lock(mutex_);
+  return store_.List(before, count);
+}
+
+absl::Status JobQueue::Watch(int64_t id, absl::FunctionRef<void(const v1::JobRecord&)> send,
+                             absl::FunctionRef<bool()> wanted) {
+  v1::JobRecord record;
+  for (int64_t seen = -1; wanted();) {
+    {
+      MutexLock lock(mutex_);
+      if (RevisionOf(id) == seen) {
+        if (closed_ && id != running_.id())
+          return absl::UnavailableError("the service is stopping");
+        changed_.WaitFor(mutex_, kWatchPeriod);
+        continue;
+      }
+      seen = RevisionOf(id);
+      const bool was_queued = record.state() == "queued";
+      ASSIGN_OR_RETURN(record, Find(id));
+      if (was_queued && record.state() == "queued") continue;
+    }
+    send(record);
+    if (HasEnded(record)) return absl::OkStatus();
+  }
+  return absl::CancelledError("the client has gone");
+}
+
+absl::Status JobQueue::Cancel(int64_t id) {
+  MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
+  if (record.state() == "running") {
+    cancelled_ = true;
+    stop_running_.request_stop();
+  } else if (record.state() == "queued") {
+    End("cancelled", "", record);
+    RETURN_IF_ERROR(store_.Update(record));
+    NoteNewState(record);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JobQueue::Recover() {
+  MutexLock lock(mutex_);
+  for (absl::StatusOr<v1::JobRecord> record;
+       !absl::IsNotFound((record = store_.First("running")).status());) {
+    RETURN_IF_ERROR(record.status());
+    End("interrupted", kInterrupted, *record);
+    record->clear_end_time();  // Nobody knows it.
+    if (record->has_result()) record->mutable_result()->set_status("stopped");
+    RETURN_IF_ERROR(store_.Update(*record));
+    NoteNewState(*record);
+  }
+  ExportCounts();
+  return store_.VisitResults(kResultsToExport,
+                             [&](const v1::Result& result) { metrics_.AddFigures(result); });
+}
+
+void JobQueue::RunJobs() {
+  while (const auto next = AwaitJob()) {
+    Observers observers({this, &metrics_});
+    Finish(options_.run(next->first, next->second, observers));
+  }
+}
+
+std::optional<std::pair<v1::Job, std::stop_token>> JobQueue::AwaitJob() {
+  MutexLock lock(mutex_);
+  // After a signal every launch would end at once.
+  while (!closed_ && CheckNoStopSignal().ok()) {
+    const absl::Status status = BeginNext();
+    if (status.ok()) return std::pair(running_.job(), stop_running_.get_token());
+    if (absl::IsNotFound(status)) {
+      changed_.Wait(mutex_);
+    } else {
+      options_.log(
+          absl::StrCat("cannot start the next job, and will try again: ", status.message()));
+      changed_.WaitFor(mutex_, kRetryPeriod);
+    }
+  }
+  return std::nullopt;
+}
+
+absl::Status JobQueue::BeginNext() {
+  ASSIGN_OR_RETURN(v1::JobRecord record, store_.First("queued"));
+  record.set_state("running");
+  *record.mutable_start_time() = TimeUtil::GetCurrentTime();
+  // Stored first, so that a job that brings the service down is not run again.
+  RETURN_IF_ERROR(store_.Update(record));
+  running_ = std::move(record);
+  stop_running_ = {};
+  cancelled_ = false;
+  NoteNewState(running_);
+  return absl::OkStatus();
+}
+
+void JobQueue::Finish(const absl::StatusOr<v1::Result>& result) {
+  MutexLock lock(mutex_);
+  if (result.ok()) *running_.mutable_result() = *result;
+  if (!result.ok()) {
+    End("failed", result.status().message(), running_);
+  } else if (result->status() != "stopped") {
+    End(result->status(), FirstFailure(*result), running_);
+  } else {
+    End(cancelled_ ? "cancelled" : "interrupted", cancelled_ ? "" : kInterrupted, running_);
+  }
+  // Until a full disk has room again, the result is served from memory and no other job starts.
+  for (absl::Status stored; !(stored = store_.Update(running_)).ok() && !closed_;) {
+    options_.log(absl::StrFormat("cannot store job %d, and will try again: %s", running_.id(),
+                                 stored.message()));
+    NoteChange();
+    changed_.WaitFor(mutex_, kRetryPeriod);
+  }
+  NoteNewState(std::exchange(running_, {}));
+}
+
+void JobQueue::OnBegin(const Plan& /*plan*/, const v1::Result& planned) { KeepResult(planned); }
+
+void JobQueue::OnLaunch(const Trial& trial, int launch, int launches) {
+  MutexLock lock(mutex_);
+  running_.clear_launch();
+  running_.mutable_launch()->set_run(trial.id);
+  running_.mutable_launch()->set_index(launch);
+  running_.mutable_launch()->set_count(launches);
+  NoteChange();
+}
+
+void JobQueue::OnProgress(const v1::Progress& progress) {
+  MutexLock lock(mutex_);
+  *running_.mutable_launch()->mutable_progress() = progress;
+  NoteChange();
+}
+
+void JobQueue::OnLaunchEnd(const absl::Status& /*status*/, const v1::Result& so_far) {
+  KeepResult(so_far);
+}
+
+void JobQueue::KeepResult(const v1::Result& so_far) {
+  MutexLock lock(mutex_);
+  *running_.mutable_result() = so_far;
+  if (const absl::Status stored = store_.Update(running_); !stored.ok())
+    options_.log(stored.message());
+  NoteChange();
+}
+
+absl::StatusOr<v1::JobRecord> JobQueue::Find(int64_t id) {
+  if (id != 0 && id == running_.id()) return running_;
+  return store_.Get(id);
+}
+
+int64_t JobQueue::RevisionOf(int64_t id) const {
+  return id == running_.id() ? revision_ : last_new_state_;
+}
+
+void JobQueue::NoteChange() {
+  ++revision_;
+  changed_.NotifyAll();
+}
+
+void JobQueue::NoteNewState(const v1::JobRecord& record) {
+  NoteChange();
+  last_new_state_ = revision_;
+  ExportCounts();
+  const std::string& detail = record.state() == "queued" ? record.command_line() : record.error();
+  options_.log(
+      absl::StrCat("job ", record.id(), ": ", record.state(), detail.empty() ? "" : ": ", detail));
+}
+
+void JobQueue::ExportCounts() {
+  for (const std::string_view state : kJobStates) {
+    if (const absl::StatusOr<int64_t> count = store_.Count(state); count.ok()) {
+      metrics_.SetServiceJobs(state, *count);
+    }
+  }
+}
+
+}  // namespace gradsync

@@ -1,0 +1,187 @@
+#include "compare/service/job_store.h"
+
+#include <google/protobuf/json/json.h>
+#include <google/protobuf/util/time_util.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "compare/result_file.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+using google::protobuf::Timestamp;
+using google::protobuf::util::TimeUtil;
+
+// "grsy", in SQLite's header.
+constexpr int64_t kApplicationId = 0x67727379;
+
+// Entry N takes the schema from version N to N + 1. A released entry never changes.
+constexpr auto kMigrations = std::to_array<std::string_view>({
+    R"(CREATE TABLE jobs (
+         id INTEGER PRIMARY KEY AUTOINCREMENT,
+         state TEXT NOT NULL,
+         error TEXT NOT NULL DEFAULT '',
+         job TEXT NOT NULL,           -- a Job as JSON
+         command_line TEXT NOT NULL,
+         submit_time TEXT NOT NULL,   -- RFC 3339
+         start_time TEXT,
+         end_time TEXT,
+         result TEXT                  -- the result document
+       );
+       CREATE INDEX jobs_by_state ON jobs (state, id))",
+});
+
+absl::Status Migrate(Database& database) {
+  ASSIGN_OR_RETURN(const int64_t tables, database.Number("SELECT count(*) FROM sqlite_schema"));
+  ASSIGN_OR_RETURN(const int64_t application, database.Number("PRAGMA application_id"));
+  ASSIGN_OR_RETURN(int64_t version, database.Number("PRAGMA user_version"));
+  if (application != kApplicationId && (tables > 0 || application != 0 || version != 0)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(database.path(), " is another program's database"));
+  }
+  if (version < 0 || version > std::ssize(kMigrations)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s has schema version %d, but this gradsync knows only up to %d; use a newer one",
+        database.path(), version, kMigrations.size()));
+  }
+  for (; version < std::ssize(kMigrations); ++version) {
+    RETURN_IF_ERROR(database.Transact(
+        absl::StrFormat("%s; PRAGMA application_id = %d; PRAGMA user_version = %d",
+                        kMigrations[version], kApplicationId, version + 1)));
+  }
+  return absl::OkStatus();
+}
+
+// Two services would each run the same jobs.
+absl::StatusOr<std::shared_ptr<std::FILE>> LockFolder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  std::FILE* file = error ? nullptr : std::fopen((folder / "service.lock").c_str(), "ae");
+  if (file == nullptr) {
+    return absl::ErrnoToStatus(error ? error.value() : errno,
+                               absl::StrCat("cannot write in ", folder.string()));
+  }
+  std::shared_ptr<std::FILE> lock(file, [](std::FILE* open) { std::fclose(open); });
+  if (flock(fileno(file), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK)
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot lock ", folder.string()));
+  return absl::FailedPreconditionError(absl::StrCat("another service is using ", folder.string()));
+}
+
+std::string TextOf(bool is_set, const Timestamp& time) {
+  return is_set ? TimeUtil::ToString(time) : "";
+}
+
+bool FromJson(const std::string& json, google::protobuf::Message* message) {
+  return google::protobuf::json::JsonStringToMessage(json, message, {.ignore_unknown_fields = true})
+      .ok();
+}
+
+// `row` has the columns in the order of the table.
+bool Parse(const Database::Row& row, v1::JobRecord& record) {
+  int64_t id = 0;
+  if (!absl::SimpleAtoi(row[0], &id)) return false;
+  record.set_id(id);
+  record.set_state(row[1]);
+  record.set_error(row[2]);
+  record.set_command_line(row[4]);
+  return FromJson(row[3], record.mutable_job()) &&
+         TimeUtil::FromString(row[5], record.mutable_submit_time()) &&
+         (row[6].empty() || TimeUtil::FromString(row[6], record.mutable_start_time())) &&
+         (row[7].empty() || TimeUtil::FromString(row[7], record.mutable_end_time())) &&
+         (row[8].empty() || FromJson(row[8], record.mutable_result()));
+}
+
+}  // namespace
+
+absl::StatusOr<JobStore> JobStore::Open(const std::string& folder) {
+  ASSIGN_OR_RETURN(auto lock, LockFolder(folder));
+  ASSIGN_OR_RETURN(Database database, Database::Open(std::filesystem::path(folder) / "service.db"));
+  RETURN_IF_ERROR(Migrate(database));
+  return JobStore(std::move(lock), std::move(database));
+}
+
+absl::StatusOr<v1::JobRecord> JobStore::Add(v1::JobRecord record) {
+  ASSIGN_OR_RETURN(const std::string job, ToJson(record.job()));
+  ASSIGN_OR_RETURN(const int64_t id,
+                   database_.Number("INSERT INTO jobs (state, job, command_line, submit_time) "
+                                    "VALUES (?, ?, ?, ?) RETURNING id",
+                                    {record.state(), job, record.command_line(),
+                                     TextOf(true, record.submit_time())}));
+  record.set_id(id);
+  return record;
+}
+
+absl::Status JobStore::Update(const v1::JobRecord& record) {
+  std::string result;
+  if (record.has_result()) {
+    ASSIGN_OR_RETURN(result, ToJson(record.result()));
+  }
+  return database_
+      .Query(
+          "UPDATE jobs SET state = ?, error = ?, start_time = nullif(?, ''), end_time = nullif(?, "
+          "''), result = nullif(?, '') WHERE id = ?",
+          {record.state(), record.error(), TextOf(record.has_start_time(), record.start_time()),
+           TextOf(record.has_end_time(), record.end_time()), result, record.id()})
+      .status();
+}
+
+absl::StatusOr<v1::JobRecord> JobStore::Get(int64_t id) {
+  ASSIGN_OR_RETURN(auto records, Select(/*with_results=*/true, "WHERE id = ?", {id}));
+  if (records.empty()) return absl::NotFoundError(absl::StrCat("there is no job ", id));
+  return std::move(records[0]);
+}
+
+absl::StatusOr<v1::JobRecord> JobStore::First(std::string_view state) {
+  ASSIGN_OR_RETURN(auto records,
+                   Select(/*with_results=*/true, "WHERE state = ? ORDER BY id LIMIT 1", {state}));
+  if (records.empty()) return absl::NotFoundError(absl::StrCat("no job is ", state));
+  return std::move(records[0]);
+}
+
+absl::StatusOr<std::vector<v1::JobRecord>> JobStore::List(int64_t before, int count) {
+  return Select(/*with_results=*/false, "WHERE id < ? ORDER BY id DESC LIMIT ?", {before, count});
+}
+
+absl::StatusOr<int64_t> JobStore::Count(std::string_view state) {
+  return database_.Number("SELECT count(*) FROM jobs WHERE state = ?", {state});
+}
+
+absl::Status JobStore::VisitResults(int count, absl::FunctionRef<void(const v1::Result&)> visit) {
+  ASSIGN_OR_RETURN(
+      const auto ids,
+      database_.Query("SELECT id FROM jobs WHERE result IS NOT NULL ORDER BY id DESC LIMIT ?",
+                      {count}));
+  // One at a time, since results can be large.
+  for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
+    ASSIGN_OR_RETURN(const auto records,
+                     Select(/*with_results=*/true, "WHERE id = ?", {id->front()}));
+    for (const v1::JobRecord& record : records) visit(record.result());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<v1::JobRecord>> JobStore::Select(
+    bool with_results, std::string_view rest, std::initializer_list<Database::Value> values) {
+  const std::string sql = absl::StrCat(
+      "SELECT id, state, error, job, command_line, submit_time, start_time, end_time, ",
+      with_results ? "result" : "NULL", " FROM jobs ", rest);
+  ASSIGN_OR_RETURN(const std::vector<Database::Row> rows, database_.Query(sql, values));
+  std::vector<v1::JobRecord> records;
+  for (const Database::Row& row : rows) {
+    if (Parse(row, records.emplace_back())) continue;
+    return absl::DataLossError(absl::StrCat(database_.path(), ": job ", row[0], " is damaged"));
+  }
+  return records;
+}
+
+}  // namespace gradsync

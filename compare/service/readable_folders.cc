@@ -1,0 +1,70 @@
+#include "compare/service/readable_folders.h"
+
+#include <algorithm>
+#include <set>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A job's other values are words, such as "synthetic".
+bool IsPath(const std::string& value) { return value.starts_with('/'); }
+
+}  // namespace
+
+absl::StatusOr<ReadableFolders> ReadableFolders::Of(const std::vector<std::string>& folders) {
+  ReadableFolders readable;
+  for (const std::string& folder : folders) {
+    std::error_code error;
+    if (!fs::is_directory(readable.folders_.emplace_back(fs::canonical(folder, error)), error)) {
+      return absl::InvalidArgumentError(absl::StrCat("--allow: ", folder, " is not a folder"));
+    }
+  }
+  return readable;
+}
+
+absl::Status ReadableFolders::CheckPaths(const v1::Job& job) const {
+  if (IsPath(job.data())) RETURN_IF_ERROR(Check(job.data()));
+  return IsPath(job.profile()) ? Check(job.profile()) : absl::OkStatus();
+}
+
+absl::Status ReadableFolders::CheckContents(const v1::Job& job) const {
+  RETURN_IF_ERROR(CheckPaths(job));
+  if (!IsPath(job.data())) return absl::OkStatus();
+  std::error_code error;
+  std::vector<fs::path> unread = {job.data()};
+  // Links may form a loop.
+  for (std::set<fs::path> seen; !unread.empty();) {
+    const fs::path folder = fs::canonical(unread.back(), error);
+    unread.pop_back();
+    if (!seen.insert(folder).second) continue;
+    // What cannot be listed is for the data's reader to report.
+    for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+      if (entry->is_symlink(error)) RETURN_IF_ERROR(Check(entry->path()));
+      if (entry->is_directory(error)) unread.push_back(entry->path());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadableFolders::Check(const fs::path& path) const {
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(path, error);
+  const auto holds = [&](const fs::path& folder) {
+    return std::ranges::mismatch(folder, real).in1 == folder.end();
+  };
+  if (!error && std::ranges::any_of(folders_, holds)) return absl::OkStatus();
+  const auto name = [](std::string* out, const fs::path& folder) { *out += folder.string(); };
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the service may not read ", path.string(), ": ",
+      folders_.empty() ? "it was started without --allow"
+                       : absl::StrCat("that leads outside ", absl::StrJoin(folders_, ", ", name))));
+}
+
+}  // namespace gradsync

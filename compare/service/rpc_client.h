@@ -1,0 +1,35 @@
+#ifndef GRADSYNC_COMPARE_SERVICE_RPC_CLIENT_H_
+#define GRADSYNC_COMPARE_SERVICE_RPC_CLIENT_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "proto/service.pb.h"
+
+namespace gradsync {
+
+// Calls a service. One that is absent, dead or frozen gives Unavailable within a minute.
+class RpcClient {
+ public:
+  static std::unique_ptr<RpcClient> For(const std::string& address);
+
+  virtual ~RpcClient() = default;
+
+  virtual absl::StatusOr<v1::JobRecord> Submit(const v1::Job& job) = 0;
+  virtual absl::StatusOr<v1::JobRecord> Get(int64_t id) = 0;
+  virtual absl::StatusOr<v1::JobRecord> Cancel(int64_t id) = 0;
+
+  // Every page, as one.
+  virtual absl::StatusOr<v1::ListResponse> ListAll() = 0;
+
+  // Gives the job as it ended.
+  virtual absl::StatusOr<v1::JobRecord> Watch(
+      int64_t id, absl::FunctionRef<void(const v1::JobRecord&)> on_change) = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_SERVICE_RPC_CLIENT_H_
