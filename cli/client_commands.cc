@@ -9,7 +9,7 @@
 #include "absl/time/time.h"
 #include "cli/progress.h"
 #include "cli/tables.h"
-// RF
+#include "compare/report/result_folder.h"
 #include "compare/result_file.h"
 #include "compare/service/rpc_client.h"
 #include "core/clock.h"
@@ -65,7 +65,7 @@ absl::Status Show(const v1::JobRecord& record, const Request& request, const Sys
   if (!record.has_result()) return absl::OkStatus();
   RETURN_IF_ERROR(PrintResult(record.result(), request.json, system.out));
   if (request.job.out().empty()) return absl::OkStatus();
-  // RF2
+  RETURN_IF_ERROR(SaveResult(record.result(), request.job.out()));
   Say(absl::StrCat("wrote ", ResultPath(request.job.out())), system.err);
   return absl::OkStatus();
 }
