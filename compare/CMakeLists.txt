@@ -5,4 +5,6 @@ gradsync_library(compare
 set_source_files_properties(machine.cc
   PROPERTIES COMPILE_DEFINITIONS GRADSYNC_GRPC_VERSION="${gRPC_VERSION}")
 
+add_subdirectory(metrics)
 add_subdirectory(report)
+add_subdirectory(service)
