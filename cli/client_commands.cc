@@ -82,7 +82,7 @@ absl::StatusOr<ExitStatus> Follow(int64_t id, RpcClient& client, const Request& 
 
 absl::Status CheckOut(const Request& request) {
   const std::string& folder = request.job.out();
-  return folder.empty() ? absl::OkStatus() : CheckNewFile("--out", ResultPath(folder));
+  return folder.empty() ? absl::OkStatus() : CheckNewResult(folder);
 }
 
 // The command line named what the service lacks or forbids.

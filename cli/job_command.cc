@@ -172,10 +172,10 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
         "or leave it out and gradsync starts them");
   }
   if (Reports(system)) {
-    if (!job.out().empty()) RETURN_IF_ERROR(CheckNewFile("--out", ResultPath(job.out())));
+    if (!job.out().empty()) RETURN_IF_ERROR(CheckNewResult(job.out()));
     if (!job.trace().empty()) RETURN_IF_ERROR(CheckNewFile("--trace", job.trace()));
-    if (std::filesystem::path(job.trace()).lexically_normal() ==
-        std::filesystem::path(ResultPath(job.out())).lexically_normal()) {
+    for (const std::filesystem::path file : ResultFiles(job.out())) {
+      if (file.lexically_normal() != std::filesystem::path(job.trace()).lexically_normal()) continue;
       return absl::InvalidArgumentError("--trace names the result of --out; name another file");
     }
   }

@@ -16,4 +16,13 @@ absl::Status SaveResult(const v1::Result& result, const std::string& folder) {
   return SaveFile(ReportPath(folder), page);
 }
 
+std::vector<std::string> ResultFiles(const std::string& folder) {
+  return {ResultPath(folder), CsvPath(folder), ReportPath(folder)};
+}
+
+absl::Status CheckNewResult(const std::string& folder) {
+  for (const std::string& path : ResultFiles(folder)) RETURN_IF_ERROR(CheckNewFile("--out", path));
+  return absl::OkStatus();
+}
+
 }  // namespace gradsync

@@ -2,6 +2,7 @@
 #define GRADSYNC_COMPARE_REPORT_RESULT_FOLDER_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "proto/result.pb.h"
@@ -11,6 +12,12 @@ namespace gradsync {
 // Writes result.json, result.csv and, for a comparison, report.html, each as SaveFile does. The
 // result may be unfinished. The JSON goes first, and nothing is written after a failure.
 absl::Status SaveResult(const v1::Result& result, const std::string& folder);
+
+// All that it may write.
+std::vector<std::string> ResultFiles(const std::string& folder);
+
+// InvalidArgument, after "--out", if one of those exists or could not be made.
+absl::Status CheckNewResult(const std::string& folder);
 
 }  // namespace gradsync
 

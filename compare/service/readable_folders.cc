@@ -55,7 +55,9 @@ absl::Status ReadableFolders::CheckContents(const v1::Job& job) const {
 
 absl::Status ReadableFolders::Check(const fs::path& path) const {
   std::error_code error;
-  const fs::path real = fs::weakly_canonical(path, error);
+  fs::path real = fs::weakly_canonical(path, error);
+  // That leaves links alone once it has passed a name that is absent, as in "absent/../link".
+  if (!error) real = fs::weakly_canonical(real, error);
   const auto holds = [&](const fs::path& folder) {
     return std::ranges::mismatch(folder, real).in1 == folder.end();
   };
