@@ -94,6 +94,8 @@ std::vector<Flag> MakeFlags() {
        "machine, else auto)"},
       {"timeout", kAnyJob | kServer, Duration(kShortestTimeout), "60s",
        "How long a peer may stay silent"},
+      {"deterministic", kAnyJob, Switch(), "",
+       "Add in a fixed order, so that a run repeats bit for bit"},
       {"hostfile", kLaunching | kServe, Path("FILE"), "",
        "Hosts to run on (default: this machine)"},
       {"coordinator", kTrain | kBench | kServer, HostAndPort(1), "",
@@ -171,6 +173,12 @@ std::vector<Flag> MakeFlags() {
        "Write result.json, result.csv and a comparison's report.html under this folder"},
       {"out", kServe, Path("DIR"), "", "Keep jobs and results under this folder (required)"},
       {"out", kProfile, Path("DIR"), ".", "Write profile.json under this folder"},
+      {"checkpoint-every", kTrain, CountOrDuration(kMostSteps), "",
+       "Write a checkpoint under --out after this many steps, or this long (default: only at the "
+       "end)"},
+      {"resume", kCompare | kTrain, Switch(), "", "Go on from what --out holds, if anything"},
+      {"max-restarts", kTrain, Count(0, kMillion), "0",
+       "Times to go on from the last checkpoint after a failure"},
       {"trace", kCompare | kTrain, Path("FILE"), "",
        "Write a timeline of all ranks' layers, chunks and waits, for Perfetto"},
       {"json", kAnyJob | kProfile | kJobs, Switch(), "", "Print the document instead of a table",
@@ -280,11 +288,16 @@ absl::Status CheckGivenWithReplay(std::span<const Setting> given) {
   return absl::OkStatus();
 }
 
-absl::Status CheckLabAndReplay(const v1::Job& job, const CommandInfo& command) {
+absl::Status CheckCombinations(const v1::Job& job, const CommandInfo& command) {
+  const bool checkpoints = !job.checkpoint_every().empty() || job.max_restarts() > 0;
   const bool replays = !job.profile().empty();
   const bool in_lab = !job.link().empty() || !job.sweep().link().empty();
   const auto rules = std::to_array<std::pair<bool, std::string_view>>({
       {in_lab && !job.hostfile().empty(), "give either --link or --hostfile, not both"},
+      {job.out().empty() && (checkpoints || job.resume()),
+       "--checkpoint-every, --resume and --max-restarts need --out DIR"},
+      {replays && command.command == kTrain && (checkpoints || job.resume()),
+       "a replay has no weights for --checkpoint-every, --resume or --max-restarts"},
       {job.has_step_time() && !replays, "--step-time stretches a profile; give --profile too"},
       {replays && !(job.model() + job.data()).empty(), "--profile replaces --model and --data"},
       {replays && job.epochs() > 0, "a profile has no data to take --epochs over; give --steps"},
@@ -399,7 +412,7 @@ absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const 
 
   Request request = {.command = &command};
   for (const auto& [name, setting] : settings) RETURN_IF_ERROR(Apply(setting, request));
-  RETURN_IF_ERROR(CheckLabAndReplay(request.job, command));
+  RETURN_IF_ERROR(CheckCombinations(request.job, command));
   // Real compute drifts from launch to launch, and sleeps do not.
   if ((command.command & kComparing) != 0 && !settings.contains("repeats")) {
     request.job.set_repeats(settings.contains("profile") ? 1 : 4);

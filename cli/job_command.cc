@@ -1,6 +1,5 @@
 #include "cli/job_command.h"
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,9 +7,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/job_settings.h"
+#include "cli/out_folder.h"
 #include "cli/progress.h"
 #include "cli/served_metrics.h"
 #include "cli/tables.h"
+#include "compare/journal.h"
 #include "compare/plan.h"
 #include "compare/report/result_folder.h"
 #include "compare/result_file.h"
@@ -34,6 +35,11 @@ absl::StatusOr<v1::Job> AdoptPlacement(const Request& request, const Placement& 
     return absl::InvalidArgumentError(absl::StrCat(
         job.hostfile().empty() ? "--link" : "--hostfile",
         " has no meaning for a rank that a launcher has already placed; leave it out"));
+  }
+  if (job.max_restarts() > 0) {
+    return absl::InvalidArgumentError(
+        "--max-restarts needs gradsync to start the ranks; have their launcher start them again, "
+        "with --resume");
   }
   if (job.workers() != 0) job.mutable_sweep()->add_workers(job.workers());
   for (int workers : job.sweep().workers()) {
@@ -80,6 +86,19 @@ class Reporter : public SweepObserver {
   Reporter(const System& system, std::string folder)
       : err_(system.err), folder_(std::move(folder)), progress_(err_, system.terminal_columns) {}
 
+  void OnBegin(const Plan& plan, const v1::Result& /*planned*/) override {
+    if (plan.has_baseline && !folder_.empty()) journal_ = plan.finished;
+  }
+
+  void OnOutcome(const v1::Job& job, const Outcome& outcome) override {
+    if (journal_) AddToJournal(job, outcome, *journal_);
+  }
+
+  void OnRestart(const absl::Status& failure) override {
+    progress_.Clear();
+    Say(absl::StrCat(failure.message(), "; restarting"), err_);
+  }
+
   void OnLaunch(const Trial& trial, int launch, int launches) override {
     id_ = trial.id;
     progress_.Begin(id_, launch, launches, Now());
@@ -99,6 +118,10 @@ class Reporter : public SweepObserver {
   absl::Status Save(const v1::Result& result) {
     progress_.Clear();
     if (folder_.empty()) return absl::OkStatus();
+    if (journal_ && !journal_->launches().empty()) {
+      ASSIGN_OR_RETURN(const std::string json, ToJson(*journal_));
+      RETURN_IF_ERROR(SaveFile(JournalPath(folder_), json));
+    }
     return SaveResult(result, folder_);
   }
 
@@ -115,6 +138,7 @@ class Reporter : public SweepObserver {
   ProgressPrinter progress_;
   std::string id_;
   std::vector<TracedRun> traces_;
+  std::optional<v1::Launches> journal_;
 };
 
 ExitStatus RunSilentRank(const Prepared& prepared, Metrics& metrics, std::ostream& err) {
@@ -125,7 +149,9 @@ ExitStatus RunSilentRank(const Prepared& prepared, Metrics& metrics, std::ostrea
   metrics.OnBegin(prepared.plan, result);
   metrics.OnLaunch({.job = assignment.job()}, /*launch=*/0, /*launches=*/1);
   const auto on_news = [&](const v1::Report& report) { metrics.OnPulse(report.pulse()); };
-  const absl::Status status = prepared.launcher->Run(assignment, on_news).status();
+  const absl::StatusOr<Outcome> outcome = prepared.launcher->Run(assignment, on_news);
+  if (outcome.ok() && outcome->stopped) return kExitStopped;
+  const absl::Status& status = outcome.status();
   result.set_status(status.ok() ? "ok" : "failed");
   metrics.OnEnd(result);
   if (status.ok()) return kExitDone;
@@ -136,8 +162,7 @@ ExitStatus RunSilentRank(const Prepared& prepared, Metrics& metrics, std::ostrea
 ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metrics& metrics,
                         const System& system) {
   const std::string& folder = request.job.out();
-  v1::Result result = DescribePlan(prepared.plan, system.environment);
-  result.set_status("running");
+  v1::Result result = DescribeStart(prepared.plan, system.environment);
   Reporter reporter(system, folder);
   // Only a write proves that the folder can be written.
   if (const absl::Status claimed = reporter.Save(result); !claimed.ok()) {
@@ -148,6 +173,8 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metric
   Observers observers({&reporter});
   if (request.job.has_metrics_listen()) observers = Observers({&metrics, &reporter});
   result = RunSweep(prepared.plan, system.environment, *prepared.launcher, observers);
+  // A rank of another launcher has to evaluate again, but takes no step that could be timed.
+  if (prepared.finished && result.status() == "ok") result = *prepared.finished;
   absl::Status delivered = reporter.Save(result);
   delivered.Update(PrintResult(result, request.json, system.out));
   delivered.Update(reporter.SaveTraces(request.job.trace()));
@@ -171,14 +198,7 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
         "--coordinator is for ranks started by hand: set RANK (from 0) and WORLD_SIZE for each, "
         "or leave it out and gradsync starts them");
   }
-  if (Reports(system)) {
-    if (!job.out().empty()) RETURN_IF_ERROR(CheckNewResult(job.out()));
-    if (!job.trace().empty()) RETURN_IF_ERROR(CheckNewFile("--trace", job.trace()));
-    for (const std::filesystem::path file : ResultFiles(job.out())) {
-      if (file.lexically_normal() != std::filesystem::path(job.trace()).lexically_normal()) continue;
-      return absl::InvalidArgumentError("--trace names the result of --out; name another file");
-    }
-  }
+  if (Reports(system)) RETURN_IF_ERROR(CheckOutputs(request));
 
   Resources resources{.cores = std::max(1, system.environment.cores())};
   if (!job.profile().empty()) {
@@ -194,12 +214,24 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   if (system.placement.has_value()) RETURN_IF_ERROR(CheckPlanOfRank(plan, *system.placement));
   for (const v1::Job& each : plan.jobs) RETURN_IF_ERROR(launcher->Check(each));
   plan.command_line = CommandLineOf(request);
-  return Prepared{std::move(plan), std::move(launcher)};
+  std::optional<v1::Result> finished;
+  if (job.resume() && Reports(system)) {
+    ASSIGN_OR_RETURN(finished, TakeUpEarlierRun(request, plan));
+  }
+  return Prepared{std::move(plan), std::move(launcher), std::move(finished)};
 }
 
 ExitStatus RunJobCommand(const Request& request, const System& system) {
   const absl::StatusOr<Prepared> prepared = Prepare(request, system);
   if (!prepared.ok()) return Complain(prepared.status(), system.err);
+  // The other ranks of another launcher cannot know, and wait for this one.
+  if (prepared->finished && !system.placement && !request.dry_run) {
+    Say(absl::StrCat("the run under ", request.job.out(),
+                     " has finished; give more --steps to go on"),
+        system.err);
+    const absl::Status printed = PrintResult(*prepared->finished, request.json, system.out);
+    return printed.ok() ? kExitDone : Complain(printed, system.err);
+  }
   if (request.dry_run) {
     if (!Reports(system)) return kExitDone;
     const absl::Status printed =

@@ -2,6 +2,7 @@
 #define GRADSYNC_CLI_JOB_COMMAND_H_
 
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "cli/flags.h"
@@ -16,6 +17,7 @@ ExitStatus RunJobCommand(const Request& request, const System& system);
 struct Prepared {
   Plan plan;
   std::unique_ptr<Launcher> launcher;
+  std::optional<v1::Result> finished;  // Of a resumed job that has nothing left to do.
 };
 
 // The first part of that: every check that can be made before a worker starts.

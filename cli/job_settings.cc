@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cluster/remote.h"
+#include "compare/plan.h"
 #include "google/protobuf/text_format.h"
 #include "worker/job_options.h"
 
@@ -83,9 +84,9 @@ std::string Quoted(const std::string& word) {
 }  // namespace
 
 std::string CommandLineOf(const Request& request) {
-  const v1::Job& job = request.job;
+  v1::Job job = request.job;
+  ClearOutputs(job);
   Values values = ValuesOf(job);
-  for (const char* name : {"out", "trace", "metrics-listen"}) values.erase(name);
   // A configuration file may have these beside the flags that replace them.
   if (job.epochs() > 0) values.erase("steps");
   if (job.has_global_batch_size()) values.erase("batch-size");
@@ -100,7 +101,9 @@ std::string CommandLineOf(const Request& request) {
         given->second == defaults[given->first]) {
       continue;
     }
-    absl::StrAppend(&line, " --", flag.name, " ", Quoted(absl::StrJoin(given->second, ",")));
+    absl::StrAppend(&line, " --", flag.name);
+    if (!flag.type.placeholder.empty())
+      absl::StrAppend(&line, " ", Quoted(absl::StrJoin(given->second, ",")));
   }
   return line;
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cli/system.h"
+#include "cluster/running_job.h"
 #include "core/mutex.h"
 #include "worker/rank.h"
 
@@ -46,9 +47,14 @@ class OwnRankLauncher : public Launcher {
       last_words_(assignment, failure);
       _exit(kExitFailed);
     };
-    if (const absl::Status status = RunRank(assignment, make_workload_, hooks); !status.ok()) {
-      hooks.on_failure(status);
-    }
+    // Until the first step there is nothing to save, and a signal ends the process.
+    hooks.wants_to_stop = [caught = false]() mutable {
+      if (!std::exchange(caught, true)) CancelJobsOnSignal();
+      return !CheckNoStopSignal().ok();
+    };
+    const absl::StatusOr<Ending> ending = RunRank(assignment, make_workload_, hooks);
+    if (!ending.ok()) hooks.on_failure(ending.status());
+    outcome.stopped = *ending == Ending::kStopped;
 
     std::ranges::sort(outcome.ranks, {}, &v1::RankResult::rank);
     std::set<std::string_view> hosts;

@@ -69,8 +69,8 @@ void ProgressPrinter::Show(std::string_view text, absl::Time now) {
 }
 
 double ProgressPrinter::SecondsLeft(const v1::Progress& progress, absl::Time now) const {
-  const double in_phase =
-      progress.seconds() / progress.done() * (progress.total() - progress.done());
+  const double in_phase = progress.seconds() / (progress.done() - progress.done_before()) *
+                          (progress.total() - progress.done());
   const int ended = launch_ - first_launch_.value_or(0);
   const double per_launch = ended > 0 ? absl::ToDoubleSeconds(began_ - first_began_) / ended
                                       : absl::ToDoubleSeconds(now - began_) + in_phase;

@@ -161,6 +161,19 @@ ValueType Duration(absl::Duration least) {
           [=](std::string_view text, const fs::path&) { return ParseDuration(text, least); }};
 }
 
+ValueType CountOrDuration(uint64_t most) {
+  return {"N|TIME", [=](std::string_view text, const fs::path& base) -> Parsed {
+            if (Parsed count = Count(1, most).parse(text, base); count.ok()) return count;
+            absl::Duration time;
+            if (absl::ParseDuration(absl::AsciiStrToLower(text), &time) &&
+                time > absl::ZeroDuration()) {
+              return absl::FormatDuration(time);
+            }
+            return Refuse("is neither a number of steps from 1 to ", most,
+                          " nor a time such as 15m");
+          }};
+}
+
 ValueType Rate() {
   return {"RATE", [](std::string_view text, const fs::path&) -> Parsed {
             const absl::StatusOr<double> rate = ParseRate(text);

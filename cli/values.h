@@ -34,6 +34,7 @@ ValueType CountOr(std::string_view word, uint64_t most);
 ValueType Real(double below);  // From 0.
 ValueType Positive();
 ValueType Duration(absl::Duration least);
+ValueType CountOrDuration(uint64_t most);  // As text: "100" or "15m".
 ValueType Rate();
 ValueType TensorSize();
 ValueType HostAndPort(int least_port);

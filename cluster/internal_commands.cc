@@ -61,7 +61,8 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
   if (command == "worker" && FromWord(arguments.back(), launch)) {
     // The launcher tells the user.
     const auto leave_quietly = [](const absl::Status&) { _exit(1); };
-    RETURN_IF_ERROR(RunRank(launch.assignment(), make_workload, {.on_failure = leave_quietly}));
+    RETURN_IF_ERROR(
+        RunRank(launch.assignment(), make_workload, {.on_failure = leave_quietly}).status());
     return 0;
   }
   return absl::InvalidArgumentError("'gradsync internal' is for gradsync's own use");

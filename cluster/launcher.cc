@@ -25,7 +25,8 @@ namespace {
 class HostLauncher final : public Launcher {
  public:
   // Without hosts, everything runs on this machine, however many its cores.
-  HostLauncher(std::vector<Host> hosts, std::map<std::string, v1::HostFacts> remote_facts, std::stop_token stop)
+  HostLauncher(std::vector<Host> hosts, std::map<std::string, v1::HostFacts> remote_facts,
+               std::stop_token stop)
       : hosts_(std::move(hosts)), remote_facts_(std::move(remote_facts)), stop_(std::move(stop)) {}
 
   int Capacity(int threads) const override {
@@ -41,7 +42,11 @@ class HostLauncher final : public Launcher {
     Outcome outcome{.ranks = std::vector<v1::RankResult>(job.workers())};
     const std::vector<int> cores = HostCoresByRank(shares);
     std::map<int, std::string> server_machines;
+    std::atomic<bool> stops_at_a_step = false;
     const auto on_report = [&](v1::Report report) {
+      if (report.progress().phase() == v1::Progress::PHASE_TRAINING) {
+        stops_at_a_step = assignment.task() == v1::Assignment::TASK_TRAIN;
+      }
       if (report.has_progress()) return on_news(report);
       v1::RankResult& facts =
           report.has_pulse() ? *report.mutable_pulse()->mutable_news() : *report.mutable_result();
@@ -66,13 +71,15 @@ class HostLauncher final : public Launcher {
         std::unique_ptr<Coordinator> coordinator,
         Coordinator::Start(listen, {job.workers(), options.servers, options.timeout}, on_report));
     address.port = coordinator->address().port;
-    RETURN_IF_ERROR(RunToEnd(
-        StartersOf(assignment, shares, address.ToString(), lab ? lab->keeper() : 0), *coordinator, stop_));
+    RETURN_IF_ERROR(
+        RunToEnd(StartersOf(assignment, shares, address.ToString(), lab ? lab->keeper() : 0),
+                 *coordinator, {stop_, stops_at_a_step}));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());
     }
     coordinator.reset();  // No report comes after this.
+    outcome.stopped = outcome.ranks[0].stopped();
     outcome.hosts = static_cast<int>(shares.size());
     outcome.worker_hosts = 0;
     for (const HostShare& share : shares) {
@@ -129,7 +136,8 @@ class HostLauncher final : public Launcher {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job, std::stop_token stop) {
+absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job,
+                                                           std::stop_token stop) {
   std::vector<Host> hosts;
   if (!job.hostfile().empty()) {
     ASSIGN_OR_RETURN(hosts, ReadHostfile(job.hostfile()));

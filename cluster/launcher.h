@@ -23,6 +23,7 @@ struct Outcome {
   std::vector<int64_t> server_peak_rss_bytes;
   // The machine of each dedicated server whose host runs no worker.
   std::vector<std::string> lone_server_machines;
+  bool stopped = false;  // Its training ended early, by a signal.
 };
 
 // Starts jobs on this machine, in its lab or on the hosts of a hostfile, and sees them to their
@@ -35,7 +36,8 @@ class Launcher {
 
   // Reads the job's hostfile, if it has one, and checks every host's program, version and data.
   // If the job has links, checks that a lab can start. What the user must mend is InvalidArgument.
-  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job, std::stop_token stop = {});
+  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job,
+                                                          std::stop_token stop = {});
 
   virtual ~Launcher() = default;
 
@@ -48,7 +50,7 @@ class Launcher {
 
   // Runs the workers and servers of one resolved job. A failure names the process that caused it;
   // Cancelled means that SIGINT, SIGTERM or `stop` stopped the job. Nothing is left running either
-  // way.
+  // way. A `train` that has taken a step is not cancelled, but asked to stop at a step.
   virtual absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
                                       const NewsCallback& on_news) = 0;
 };

@@ -16,11 +16,10 @@ namespace {
 
 std::atomic<int> stop_signal = 0;
 
-
-
 class RunningJob {
  public:
-  RunningJob(const std::vector<Starter>& starters, Coordinator& coordinator, OutputPipe& output, const std::stop_token& stop)
+  RunningJob(const std::vector<Starter>& starters, Coordinator& coordinator, OutputPipe& output,
+             Stopping stop)
       : starters_(starters), coordinator_(coordinator), output_(output), stop_(stop) {}
 
   absl::Status Run() {
@@ -41,7 +40,7 @@ class RunningJob {
 
  private:
   absl::Status CheckNotCancelled() const {
-    return stop_.stop_requested() ? absl::CancelledError("cancelled") : CheckNoStopSignal();
+    return stop_.token.stop_requested() ? absl::CancelledError("cancelled") : CheckNoStopSignal();
   }
 
   absl::Status StartAll() {
@@ -62,7 +61,7 @@ class RunningJob {
     while (true) {
       if (const auto end = coordinator_.WaitForEnd(absl::Milliseconds(50))) return *end;
       PassOnOutput();
-      if (const absl::Status status = CheckNotCancelled(); !status.ok()) coordinator_.Fail(status);
+      if (const absl::Status status = CheckNotCancelled(); !status.ok()) Stop(status);
       if (early_exit.ok()) {
         early_exit = FirstExit(/*failed_only=*/false);
         // The coordinator gets a moment to name the cause more exactly.
@@ -70,6 +69,13 @@ class RunningJob {
       }
       if (Now() > blame_at) coordinator_.Fail(early_exit);
     }
+  }
+
+  void Stop(const absl::Status& cause) {
+    if (!stop_.at_a_step) return coordinator_.Fail(cause);
+    if (std::exchange(stop_requested_, true)) return;
+    coordinator_.RequestStop();
+    std::cerr << "gradsync: stopping within two steps; a second Ctrl-C ends it at once\n";
   }
 
   void PassOnOutput() {
@@ -106,7 +112,8 @@ class RunningJob {
   const std::vector<Starter>& starters_;
   Coordinator& coordinator_;
   OutputPipe& output_;
-  const std::stop_token& stop_;
+  const Stopping stop_;
+  bool stop_requested_ = false;
   std::vector<std::unique_ptr<Process>> processes_;
   std::string unfinished_line_;
 };
@@ -116,8 +123,11 @@ class RunningJob {
 void CancelJobsOnSignal() {
   struct sigaction action{};
   action.sa_handler = [](int signal) { stop_signal = signal; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  // Schedulers send SIGTERM more than once.
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGTERM, &action, nullptr);
+  action.sa_flags |= SA_RESETHAND;
+  if (stop_signal != SIGINT) sigaction(SIGINT, &action, nullptr);
 }
 
 absl::Status CheckNoStopSignal() {
@@ -125,7 +135,8 @@ absl::Status CheckNoStopSignal() {
   return absl::CancelledError(stop_signal == SIGINT ? "stopped by SIGINT" : "stopped by SIGTERM");
 }
 
-absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator, const std::stop_token& stop) {
+absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator,
+                      Stopping stop) {
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputPipe> output, OutputPipe::Open());
   return RunningJob(starters, coordinator, *output, stop).Run();
 }

@@ -1,9 +1,10 @@
 #ifndef GRADSYNC_CLUSTER_RUNNING_JOB_H_
 #define GRADSYNC_CLUSTER_RUNNING_JOB_H_
 
+#include <atomic>
 #include <memory>
-#include <string>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -13,16 +14,23 @@
 
 namespace gradsync {
 
-// From now on the first SIGINT or SIGTERM cancels the running job and all later ones, and the
-// second ends this process.
+// From now on SIGINT or SIGTERM stops the running job and cancels all later ones, and a second
+// SIGINT ends this process.
 void CancelJobsOnSignal();
 
 // Cancelled, once that first signal has come.
 absl::Status CheckNoStopSignal();
 
+// What ends a job early, beside those signals, and how.
+struct Stopping {
+  const std::stop_token& token;
+  const std::atomic<bool>& at_a_step;  // Once set, the workers are asked instead of killed.
+};
+
 // Starts the processes, passes on what they print, and waits for the job's end or for `stop`. When
 // it returns, nothing that it started is running.
-absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator, const std::stop_token& stop);
+absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator,
+                      Stopping stop);
 
 }  // namespace gradsync
 

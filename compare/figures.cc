@@ -45,6 +45,12 @@ void Fail(std::string_view error, v1::Run& run) {
   run.set_error(AsText(error));
 }
 
+void Warn(std::string_view code, std::string_view message, v1::Run& run) {
+  v1::Warning& warning = *run.add_warnings();
+  warning.set_code(code);
+  warning.set_message(AsText(message));
+}
+
 // A push-pull is over when its slowest rank has the sum.
 void AddPushPulls(const Outcome& outcome, int size, std::vector<double>& seconds) {
   for (int i = 0; i < outcome.ranks[0].sizes(size).seconds_size(); ++i) {
@@ -89,7 +95,9 @@ std::string AsText(std::string_view error) {
 absl::Status CheckOutcome(const v1::Assignment& assignment, const Outcome& outcome) {
   const v1::Job& job = assignment.job();
   const auto is_whole = [&](const v1::RankResult& rank) {
-    if (assignment.task() != v1::Assignment::TASK_BENCH) return !rank.step_seconds().empty();
+    if (assignment.task() != v1::Assignment::TASK_BENCH)
+      return !rank.step_seconds().empty() || (assignment.task() == v1::Assignment::TASK_TRAIN &&
+                                              rank.resumed_steps() == job.steps());
     const auto timings = &v1::SizeResult::seconds_size;
     return rank.sizes_size() == job.sizes_size() &&
            std::ranges::equal(rank.sizes(), outcome.ranks[0].sizes(), {}, timings, timings);
@@ -118,10 +126,10 @@ v1::Run DescribeRun(const Trial& trial) {
   run.set_overlap(job.overlap());
   run.set_repeats(trial.outcomes.size());
   *run.mutable_config() = job;
-  // These now exist, so a configuration that named them could not be run again.
-  run.mutable_config()->clear_out();
-  run.mutable_config()->clear_trace();
-  run.mutable_config()->clear_metrics_listen();
+  ClearOutputs(*run.mutable_config());
+  for (const absl::Status& failure : trial.restarts) {
+    Warn("restarted", absl::StrCat("it was restarted after ", failure.message()), run);
+  }
   for (const Outcome& outcome : trial.outcomes) {
     run.set_worker_hosts(outcome.worker_hosts);
     run.set_hosts(outcome.hosts);
@@ -166,6 +174,8 @@ Measurement MeasureSteps(const Trial& trial) {
 void AddTraining(const Outcome& outcome, v1::Run& run) {
   const v1::RankResult& first = outcome.ranks[0];
   *run.mutable_losses() = first.losses();
+  run.set_resumed_steps(first.resumed_steps());
+  for (const v1::Notice& notice : first.notices()) Warn(notice.code(), notice.message(), run);
   if (first.has_test_accuracy()) run.set_test_accuracy(first.test_accuracy());
   run.set_test_samples(first.test_samples());
   for (const v1::RankResult& rank : outcome.ranks) {
@@ -196,13 +206,15 @@ void AddEfficiency(const Measurement& baseline, Measurement& measurement) {
   run.set_bottleneck(ExplainBottleneck(run));
   // Verdicts set runs against each other, so they stand even then.
   if (std::ranges::any_of(baseline.run.warnings(), &v1::Warning::distorts)) {
-    v1::Warning& warning = *run.add_warnings();
-    warning.set_code("baseline_distorted");
-    warning.set_message("the baseline was distorted, so the efficiency may be too high");
+    Warn("baseline_distorted", "the baseline was distorted, so the efficiency may be too high",
+         run);
   }
 }
 
 v1::Run MeasureTraining(const Trial& trial) {
+  // It resumed after its last step, and only evaluated.
+  if (!trial.outcomes.empty() && trial.outcomes[0].ranks[0].step_seconds().empty())
+    return DescribeRun(trial);
   Measurement measurement = MeasureSteps(trial);
   if (measurement.run.status() != "ok") return measurement.run;
   const v1::Job& job = trial.job;

@@ -22,6 +22,7 @@ struct Trial {
   std::vector<Outcome> outcomes;  // One for each round, until a launch fails.
   absl::Status failure;
   const v1::Profile* profile = nullptr;  // If it replays one.
+  std::vector<absl::Status> restarts;    // The failures after which it was launched again.
 };
 
 // A run, with the samples that comparisons need. Only a run that is "ok" has rounds.

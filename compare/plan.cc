@@ -253,6 +253,15 @@ std::vector<int> LaunchOrder(const Plan& plan) {
   return order;
 }
 
+void ClearOutputs(v1::Job& job) {
+  job.clear_out();
+  job.clear_trace();
+  job.clear_metrics_listen();
+  job.clear_checkpoint_every();
+  job.clear_resume();
+  job.clear_max_restarts();
+}
+
 std::string_view ModeOfField(std::string_view field) {
   const auto axis = std::ranges::find(kAxes, field, &Axis::field);
   return axis == kAxes.end() ? "" : axis->mode;

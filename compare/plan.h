@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "proto/checkpoint.pb.h"
 #include "proto/job.pb.h"
 #include "proto/profile.pb.h"
 
@@ -30,6 +31,7 @@ struct Plan {
   int repeats = 1;
   std::optional<v1::Profile> profile;
   std::string command_line;  // For the result.
+  v1::Launches finished;     // Before a resume.
 };
 
 // Resolves every combination of the choices in the job's sweep. The job has its constant defaults;
@@ -41,6 +43,9 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
 // Indexes into the plan's jobs, in the order of their launches. Each round has every job once and
 // starts one job later than the last, so that no job always follows a cold start.
 std::vector<int> LaunchOrder(const Plan& plan);
+
+// Leaves out where a job's output goes, and whether it resumes: that cannot be run again as it is.
+void ClearOutputs(v1::Job& job);
 
 // The one mode in which a field of the job has a meaning; empty if it has one in both.
 std::string_view ModeOfField(std::string_view field);

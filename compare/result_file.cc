@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
@@ -36,6 +38,17 @@ absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document) {
   std::string json;
   RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(document, &json, options));
   return json;
+}
+
+absl::StatusOr<bool> LoadDocument(const std::string& path, google::protobuf::Message& document) {
+  if (std::error_code ignored; !fs::exists(path, ignored)) return false;
+  std::ostringstream json;
+  json << std::ifstream(path).rdbuf();
+  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(
+      json.view(), &document, {.ignore_unknown_fields = true});
+  if (parsed.ok()) return true;
+  return absl::InvalidArgumentError(
+      absl::StrCat(path, " is damaged or unreadable: ", parsed.message()));
 }
 
 std::string ResultPath(const std::string& folder) { return fs::path(folder) / "result.json"; }

@@ -13,6 +13,9 @@ namespace gradsync {
 // For a result or a profile.
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document);
 
+// Reads what ToJson gave, and says whether the file exists. InvalidArgument if it is unreadable.
+absl::StatusOr<bool> LoadDocument(const std::string& path, google::protobuf::Message& document);
+
 // Where each document lies under an --out folder.
 std::string ResultPath(const std::string& folder);
 std::string CsvPath(const std::string& folder);

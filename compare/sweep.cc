@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compare/figures.h"
+#include "compare/journal.h"
 #include "compare/verdict.h"
 #include "core/status_macros.h"
 
@@ -20,6 +21,7 @@ std::vector<Trial> MakeTrials(const Plan& plan) {
   for (int i = 0; i < std::ssize(trials); ++i) {
     trials[i] = {.id = RunId(plan, i),
                  .job = plan.jobs[i],
+                 .outcomes = OutcomesIn(plan.finished, plan.jobs[i]),
                  .profile = plan.profile.has_value() ? &*plan.profile : nullptr};
   }
   return trials;
@@ -85,8 +87,24 @@ absl::Status Launch(v1::Assignment::Task task, Launcher& launcher, SweepObserver
     observer.OnTrace({trial.id, trial.job.shrink(), outcome.ranks});
     for (v1::RankResult& rank : outcome.ranks) rank.clear_trace();
   }
+  observer.OnOutcome(trial.job, outcome);
   trial.outcomes.push_back(std::move(outcome));
   return absl::OkStatus();
+}
+
+// These would come again: a signal, a checkpoint that does not suit, numbers that are not finite.
+bool RestartMayHelp(const absl::Status& failure) {
+  return !failure.ok() && !absl::IsCancelled(failure) && !absl::IsInvalidArgument(failure) &&
+         !absl::IsOutOfRange(failure);
+}
+
+std::vector<int> LaunchesLeft(const Plan& plan, std::span<const Trial> trials) {
+  std::vector<int> order;
+  std::vector<size_t> launches(trials.size());
+  for (const int index : LaunchOrder(plan)) {
+    if (++launches[index] > trials[index].outcomes.size()) order.push_back(index);
+  }
+  return order;
 }
 
 }  // namespace
@@ -94,17 +112,25 @@ absl::Status Launch(v1::Assignment::Task task, Launcher& launcher, SweepObserver
 v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launcher& launcher,
                     SweepObserver& observer) {
   std::vector<Trial> trials = MakeTrials(plan);
-  std::vector<int> order = LaunchOrder(plan);
-  observer.OnBegin(plan, Summarize(plan, trials, environment, "running"));
+  std::vector<int> order = LaunchesLeft(plan, trials);
+  observer.OnBegin(plan, DescribeStart(plan, environment));
   bool stopped = false;
   for (int launch = 0; launch < std::ssize(order); ++launch) {
     const int index = order[launch];
-    observer.OnLaunch(trials[index], launch, order.size());
-    const absl::Status status = Launch(plan.task, launcher, observer, trials[index]);
+    Trial& trial = trials[index];
+    observer.OnLaunch(trial, launch, order.size());
+    absl::Status status = Launch(plan.task, launcher, observer, trial);
+    while (RestartMayHelp(status) && std::ssize(trial.restarts) < trial.job.max_restarts()) {
+      observer.OnRestart(trial.restarts.emplace_back(status));
+      trial.job.set_resume(true);
+      observer.OnLaunch(trial, launch, order.size());
+      status = Launch(plan.task, launcher, observer, trial);
+    }
     stopped = absl::IsCancelled(status);
     if (stopped) break;
+    stopped = status.ok() && trial.outcomes.back().stopped;
     if (!status.ok()) {
-      trials[index].failure = status;
+      trial.failure = status;
       order.erase(std::remove(order.begin() + launch + 1, order.end(), index), order.end());
     }
     observer.OnLaunchEnd(status, Summarize(plan, trials, environment, "running"));
@@ -120,7 +146,13 @@ v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launch
 }
 
 v1::Result DescribePlan(const Plan& plan, const v1::Environment& environment) {
-  return Summarize(plan, MakeTrials(plan), environment, "planned");
+  std::vector<Trial> trials = MakeTrials(plan);
+  for (Trial& trial : trials) trial.outcomes.clear();
+  return Summarize(plan, trials, environment, "planned");
+}
+
+v1::Result DescribeStart(const Plan& plan, const v1::Environment& environment) {
+  return Summarize(plan, MakeTrials(plan), environment, "running");
 }
 
 v1::Result DescribeFailure(const v1::Assignment& assignment, const absl::Status& failure,

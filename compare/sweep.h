@@ -18,7 +18,7 @@ class SweepObserver {
  public:
   virtual ~SweepObserver() = default;
 
-  // `planned` has the status "running", and no figures yet.
+  // `planned` has the status "running", and only the figures from before a resume.
   virtual void OnBegin(const Plan& /*plan*/, const v1::Result& /*planned*/) {}
 
   // `launch` counts from 0. `launches` falls when a failed configuration's repeats are dropped.
@@ -29,6 +29,12 @@ class SweepObserver {
   virtual void OnPulse(const v1::Pulse& /*pulse*/) {}
   // For each configuration's first launch, if the job asks for a trace.
   virtual void OnTrace(const TracedRun& /*run*/) {}
+  // After each launch that succeeded, before OnLaunchEnd.
+  virtual void OnOutcome(const v1::Job& /*job*/, const Outcome& /*outcome*/) {}
+
+  // A `train` has failed, and is about to go on from its last checkpoint.
+  virtual void OnRestart(const absl::Status& /*failure*/) {}
+
   // `so_far` is a whole document, with the status "running".
   virtual void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) = 0;
 
@@ -55,6 +61,12 @@ class Observers final : public SweepObserver {
   void OnTrace(const TracedRun& run) override {
     for (SweepObserver* each : all_) each->OnTrace(run);
   }
+  void OnOutcome(const v1::Job& job, const Outcome& outcome) override {
+    for (SweepObserver* each : all_) each->OnOutcome(job, outcome);
+  }
+  void OnRestart(const absl::Status& failure) override {
+    for (SweepObserver* each : all_) each->OnRestart(failure);
+  }
   void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
     for (SweepObserver* each : all_) each->OnLaunchEnd(status, so_far);
   }
@@ -66,13 +78,17 @@ class Observers final : public SweepObserver {
   std::vector<SweepObserver*> all_;
 };
 
-// Runs every launch of the plan. A configuration that fails is not launched again, and the others
-// go on; a cancelled launch ends the sweep, with the status "stopped" and the runs so far.
+// Runs every launch that the plan has not finished. A configuration that fails is not launched
+// again, and the others go on; a cancelled launch ends the sweep, with the status "stopped" and the
+// runs so far.
 v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launcher& launcher,
                     SweepObserver& observer);
 
 // The document of a plan that has not run: its runs are "planned", and have no figures.
 v1::Result DescribePlan(const Plan& plan, const v1::Environment& environment);
+
+// The document of a plan that is about to run, with the figures of what it has finished before.
+v1::Result DescribeStart(const Plan& plan, const v1::Environment& environment);
 
 // The document of a job of one launch, which failed.
 v1::Result DescribeFailure(const v1::Assignment& assignment, const absl::Status& failure,

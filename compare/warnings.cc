@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <map>
 #include <optional>
 #include <string>
@@ -41,7 +40,7 @@ struct Evidence {
 Message Oversubscription(const Evidence& e) {
   // The lab's hosts are meant to share cores, unless they have to compute on them.
   if (!e.computes() && !(e.job.link().empty() && e.job.profile().empty())) return std::nullopt;
-  
+
   std::map<std::string_view, int> machine_threads;
   for (const v1::RankResult& rank : e.outcome.ranks)
     machine_threads[rank.machine()] += e.job.threads();
@@ -55,18 +54,11 @@ Message Oversubscription(const Evidence& e) {
                              servers > 0 ? " and " + Plural(servers, "server") : "",
                              Plural(rank.host_cores(), "core"),
                              !e.job.link().empty() ? "this machine"
-: e.outcome.hosts > 1 ? absl::StrCat("the machine of ", rank.host()) : rank.host());
+                             : e.outcome.hosts > 1 ? absl::StrCat("the machine of ", rank.host())
+                                                   : rank.host());
     }
   }
   return std::nullopt;
-}
-
-Message Divergence(const Evidence& e) {
-  const auto& losses = e.outcome.ranks[0].losses();
-  const auto first = std::ranges::find_if(losses, [](double loss) { return !std::isfinite(loss); });
-  if (first == losses.end()) return std::nullopt;
-  return absl::StrFormat("the loss was not finite at step %d; try a lower --lr",
-                         first - losses.begin() + 1);
 }
 
 Message Saturation(const Evidence& e) {
@@ -77,7 +69,8 @@ Message Saturation(const Evidence& e) {
   // Real compute is meant to fill its cores. It is the links that must be light beside it.
   if (e.computes() && LabCarries(e.job, ShrinkOf(e.job), first.host_cores())) return std::nullopt;
   return absl::StrFormat(
-      "this machine's CPUs were %.0f%% busy, and saturated for %.0f%% of the run, so they set the figure; %s",
+      "this machine's CPUs were %.0f%% busy, and saturated for %.0f%% of the run, so they set the "
+      "figure; %s",
       100 * cpu.mean(), 100 * cpu.saturated_share(), e.remedy());
 }
 
@@ -136,7 +129,7 @@ struct WarningRule {
 
 constexpr auto kWarningRules = std::to_array<WarningRule>({
     {"oversubscribed", true, Oversubscription},
-    {"diverged", false, Divergence},
+
     {"cpu_saturated", true, Saturation},
     {"late_sleeps", true, Lateness},
     {"too_brief", true, Burst},

@@ -49,6 +49,10 @@ class GrpcCoordinator final : public Coordinator,
     Change([&](JobState& state) { state.Fail(status); });
   }
 
+  void RequestStop() override {
+    Change([](JobState& state) { state.RequestStop(); });
+  }
+
   std::optional<absl::Status> WaitForEnd(absl::Duration timeout) override {
     const absl::Time deadline = Now() + timeout;
     MutexLock lock(mutex_);

@@ -113,6 +113,12 @@ void JobState::Advance(absl::Duration elapsed) {
   if (const absl::Status absent = FindAbsentees(); !absent.ok()) End(absent);
 }
 
+void JobState::RequestStop() {
+  v1::FromCoordinator request;
+  request.set_stop(true);
+  SendToWorkers(request);
+}
+
 int JobState::members_connected() const {
   return std::ranges::count_if(members_, [](const Member& m) { return m.connection.has_value(); });
 }

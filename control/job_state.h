@@ -50,6 +50,9 @@ class JobState {
   // Ends the job with this error, unless it has ended.
   void Fail(const absl::Status& status) { End(status); }
 
+  // Asks the workers, who must have joined, to end their training early.
+  void RequestStop();
+
   // How the job ended, once it has.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 

@@ -112,6 +112,11 @@ class GrpcMember final : public Member,
     pulse_source_ = std::move(source);
   }
 
+  bool stop_requested() const override {
+    MutexLock lock(mutex_);
+    return stop_requested_;
+  }
+
   absl::Status health() const override {
     MutexLock lock(mutex_);
     return end_.value_or(absl::OkStatus());
@@ -166,11 +171,11 @@ class GrpcMember final : public Member,
       beat = since_heartbeat_ >= HeartbeatPeriod(timeout_) && outbox_.empty();
       if (beat) since_heartbeat_ = absl::ZeroDuration();
       if (silence_ > timeout_) {
-      silent = absl::DeadlineExceededError(
-          absl::StrCat("the coordinator at ", options_.coordinator.ToString(),
-                       welcome_ ? " has been silent for " : " did not answer within ",
-                       absl::FormatDuration(timeout_)));
-    }
+        silent = absl::DeadlineExceededError(
+            absl::StrCat("the coordinator at ", options_.coordinator.ToString(),
+                         welcome_ ? " has been silent for " : " did not answer within ",
+                         absl::FormatDuration(timeout_)));
+      }
     }
     if (beat) Beat();
     if (!silent.ok()) End(silent);
@@ -209,6 +214,8 @@ class GrpcMember final : public Member,
         timeout_ = absl::Seconds(welcome_->timeout_seconds());
       } else if (incoming_.has_agreement() || incoming_.has_roster()) {
         answer_ = incoming_;
+      } else if (incoming_.stop()) {
+        stop_requested_ = true;
       }
       changed_.NotifyAll();
     }
@@ -280,6 +287,7 @@ class GrpcMember final : public Member,
   absl::Duration since_heartbeat_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::Welcome> welcome_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::FromCoordinator> answer_ ABSL_GUARDED_BY(mutex_);
+  bool stop_requested_ ABSL_GUARDED_BY(mutex_) = false;
   bool ending_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);  // Set once listeners have heard.
 

@@ -51,6 +51,9 @@ class Member : public JobLink {
   // source, if any, is sent once more, and not called after this returns. May be null.
   virtual void SetPulse(std::function<v1::Pulse()> source) = 0;
 
+  // Whether the coordinator has asked for the training to end early.
+  virtual bool stop_requested() const = 0;
+
   // OK until the job has failed.
   virtual absl::Status health() const = 0;
 

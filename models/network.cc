@@ -34,11 +34,12 @@ constexpr double kBatchNormMomentum = 0.1;
 constexpr double kBatchNormEpsilon = 1e-5;
 
 // LibTorch's generator uses only 32 bits of its seed, so everything is mixed into those.
-at::Generator MakeGenerator(uint64_t seed, uint32_t stream) {
-  std::seed_seq sequence{static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32), stream};
+uint32_t Mix(uint64_t seed, std::vector<uint32_t> stream) {
+  stream.insert(stream.begin(), {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)});
+  std::seed_seq sequence(stream.begin(), stream.end());
   uint32_t mixed = 0;
   sequence.generate(&mixed, &mixed + 1);
-  return at::make_generator<at::CPUGeneratorImpl>(mixed);
+  return mixed;
 }
 
 Function Chain(Function first, Function second) {
@@ -51,8 +52,13 @@ Function Chain(Function first, Function second) {
 class Builder {
  public:
   Builder(uint64_t seed, int rank)
-      : weight_generator_(MakeGenerator(seed, 0)),
-        dropout_generator_(MakeGenerator(seed, 1 + rank)) {}
+      : weight_generator_(at::make_generator<at::CPUGeneratorImpl>(Mix(seed, {0}))),
+        dropout_generator_(at::make_generator<at::CPUGeneratorImpl>()) {
+    network_.begin_step = [seed, stream = 1U + rank,
+                           generator = dropout_generator_](int64_t step) mutable {
+      generator.set_current_seed(Mix(seed, {stream, static_cast<uint32_t>(step)}));
+    };
+  }
 
   Network Build(const Architecture& architecture) && {
     for (const layers::Layer& layer : architecture) {

@@ -35,9 +35,11 @@ struct Network {
 
   std::vector<Stage> stages;
   std::vector<Variable> buffers;
+  // Makes dropout's masks those of this step, so that there is no random state to save.
+  std::function<void(int64_t step)> begin_step;
 };
 
-// The initial weights depend on `seed` alone, and dropout's masks on `seed` and `rank`.
+// The initial weights depend on `seed` alone, and dropout's masks on `seed`, `rank` and the step.
 Network BuildNetwork(const Architecture& architecture, uint64_t seed, int rank);
 
 // The elements of a dense tensor in memory order, shared with it and hidden from autograd.

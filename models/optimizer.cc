@@ -27,8 +27,14 @@ class Sgd final : public Optimizer {
  public:
   explicit Sgd(const OptimizerOptions& options) : options_(options) {}
 
+  std::vector<Slot> State(at::TensorList parameters) override {
+    if (options_.momentum == 0) return {};
+    if (velocities_.empty()) velocities_ = ZerosLike(parameters);
+    return {{"momentum_buffer", velocities_}};
+  }
+
   void Step(at::TensorList parameters, at::TensorList gradients, double learning_rate) override {
-    if (options_.momentum != 0 && velocities_.empty()) velocities_ = ZerosLike(parameters);
+    if (velocities_.empty()) State(parameters);
     // Without dampening, a first step from zero velocity is no special case.
     at::_fused_sgd_(parameters, gradients, velocities_, options_.weight_decay, options_.momentum,
                     learning_rate, /*dampening=*/0, /*nesterov=*/false, /*maximize=*/false,
@@ -44,15 +50,21 @@ class Adam final : public Optimizer {
  public:
   explicit Adam(const OptimizerOptions& options) : options_(options) {}
 
-  void Step(at::TensorList parameters, at::TensorList gradients, double learning_rate) override {
-    if (!steps_.defined()) {
+  std::vector<Slot> State(at::TensorList parameters) override {
+    if (steps_.empty()) {
       means_ = ZerosLike(parameters);
       mean_squares_ = ZerosLike(parameters);
-      steps_ = at::zeros({}, parameters.front().options());
+      for (const at::Tensor& parameter : parameters)
+        steps_.push_back(at::zeros({}, parameter.options()));
     }
-    // The kernel reads a count for each parameter, and leaves the counting to its caller.
-    const std::vector<at::Tensor> steps(parameters.size(), steps_.add_(1));
-    at::_fused_adam_(parameters, gradients, means_, mean_squares_, /*max_exp_avg_sqs=*/{}, steps,
+    return {{"exp_avg", means_}, {"exp_avg_sq", mean_squares_}, {"step", steps_}};
+  }
+
+  void Step(at::TensorList parameters, at::TensorList gradients, double learning_rate) override {
+    if (steps_.empty()) State(parameters);
+    // The kernel leaves the counting to its caller.
+    for (const at::Tensor& count : steps_) count.add_(1);
+    at::_fused_adam_(parameters, gradients, means_, mean_squares_, /*max_exp_avg_sqs=*/{}, steps_,
                      learning_rate, /*beta1=*/0.9, /*beta2=*/0.999, options_.weight_decay,
                      /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false);
   }
@@ -61,7 +73,7 @@ class Adam final : public Optimizer {
   const OptimizerOptions options_;
   std::vector<at::Tensor> means_;
   std::vector<at::Tensor> mean_squares_;
-  at::Tensor steps_;
+  std::vector<at::Tensor> steps_;
 };
 
 }  // namespace

@@ -18,7 +18,16 @@ struct OptimizerOptions {
 // The update rule and the state of one set of parameters.
 class Optimizer {
  public:
+  // A part of the state, under PyTorch's name for it.
+  struct Slot {
+    const char* name;
+    std::vector<at::Tensor> tensors;  // One for each parameter: flat like it, or a scalar.
+  };
+
   virtual ~Optimizer() = default;
+
+  // Allocates the state if no step has.
+  virtual std::vector<Slot> State(at::TensorList parameters) = 0;
 
   // Updates `parameters` in one pass over memory. They are flat, and the same in every call. The
   // first call allocates the state.

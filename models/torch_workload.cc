@@ -61,7 +61,9 @@ std::vector<NamedTensor> Expose(const std::vector<Network::Variable>& variables)
   std::vector<NamedTensor> tensors;
   tensors.reserve(variables.size());
   for (const auto& [name, tensor] : variables) {
-    tensors.push_back({{.name = name, .shape = tensor.sizes().vec()}, Expose(tensor)});
+    tensors.push_back({{.name = name, .shape = tensor.sizes().vec()},
+                       Expose(tensor),
+                       /*channels_last=*/tensor.dim() == 4});
   }
   return tensors;
 }
@@ -118,13 +120,15 @@ class TorchWorkload final : public Workload {
   static absl::StatusOr<std::unique_ptr<Workload>> Create(const v1::Job& job,
                                                           const ModelInfo& model, int rank) {
     auto workload = std::make_unique<TorchWorkload>(
-        model, Share{.rank = rank, .workers = job.workers(), .batch_size = job.batch_size()});
+        model, Share{.rank = rank, .workers = job.workers(), .batch_size = job.batch_size()},
+        job.seed());
     RETURN_IF_ERROR(workload->OpenData(job));
     RETURN_IF_ERROR(workload->BuildModel(job));
     return workload;
   }
 
-  TorchWorkload(const ModelInfo& model, Share share) : model_(model), share_(share) {}
+  TorchWorkload(const ModelInfo& model, Share share, uint64_t seed)
+      : model_(model), share_(share), seed_(seed) {}
 
   std::string framework() const override { return "LibTorch " TORCH_VERSION; }
 
@@ -132,10 +136,43 @@ class TorchWorkload final : public Workload {
 
   std::vector<NamedTensor> buffers() const override { return Expose(network_.buffers); }
 
+  std::vector<NamedTensor> TrainingState() override {
+    std::vector<NamedTensor> state;
+    for (const auto& [name, number] :
+         {std::pair("data.epoch", &position_->epoch), {"data.samples", &position_->samples}}) {
+      state.push_back({{name, {}, DataType::kInt64}, ViewOf(std::span(number, 1), position_)});
+    }
+    for (size_t stage = 0; stage < stages_.size(); ++stage) {
+      std::vector<at::Tensor> values;
+      for (const Network::Variable& parameter : network_.stages[stage].parameters)
+        values.push_back(FlatView(parameter.tensor));
+      for (const Optimizer::Slot& slot : optimizers_[stage]->State(values)) {
+        for (size_t i = 0; i < values.size(); ++i) {
+          NamedTensor tensor =
+              slot.tensors[i].dim() == 0 ? NamedTensor{} : stages_[stage].parameters[i];
+          tensor.spec.name =
+              absl::StrCat("optimizer.", stages_[stage].parameters[i].spec.name, ".", slot.name);
+          tensor.values = Expose(slot.tensors[i]);
+          state.push_back(std::move(tensor));
+        }
+      }
+    }
+    return state;
+  }
+
+  absl::Status Resume(int64_t steps) override {
+    steps_ = steps;
+    if (position_->samples < 0) return absl::DataLossError("the position in the data is negative");
+    return StartLoader();
+  }
+
   absl::Status Forward(int stage) override {
     return CatchErrors("the forward pass", [&]() -> absl::Status {
       if (stage == 0) {
         ASSIGN_OR_RETURN(Batch batch, loader_->Next());
+        position_->Advance(int64_t{share_.workers} * share_.batch_size,
+                           dataset_->size(Split::kTrain));
+        network_.begin_step(steps_++);
         TensorBatch tensors = ToTensors(std::move(batch), model_);
         activation_ = std::move(tensors.images);
         labels_ = std::move(tensors.labels);
@@ -194,8 +231,11 @@ class TorchWorkload final : public Workload {
  private:
   absl::Status OpenData(const v1::Job& job) {
     ASSIGN_OR_RETURN(dataset_, OpenDataset(job.data(), model_, job.seed()));
-    ASSIGN_OR_RETURN(loader_,
-                     Loader::ForTraining(*dataset_, model_, share_, job.seed(), /*first_step=*/0));
+    return StartLoader();
+  }
+
+  absl::Status StartLoader() {
+    ASSIGN_OR_RETURN(loader_, Loader::ForTraining(*dataset_, model_, share_, seed_, *position_));
     return absl::OkStatus();
   }
 
@@ -235,6 +275,10 @@ class TorchWorkload final : public Workload {
 
   const ModelInfo& model_;
   const Share share_;
+  const uint64_t seed_;
+  int64_t steps_ = 0;
+  // The loader's own is some batches ahead.
+  const std::shared_ptr<DataPosition> position_ = std::make_shared<DataPosition>();
   std::unique_ptr<Dataset> dataset_;
   std::unique_ptr<Loader> loader_;
 

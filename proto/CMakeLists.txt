@@ -17,6 +17,7 @@ function(compile_proto name)
   set(sources ${sources} ${outputs} PARENT_SCOPE)
 endfunction()
 
+compile_proto(checkpoint)
 compile_proto(control GRPC)
 compile_proto(job)
 compile_proto(launch)

@@ -17,9 +17,12 @@ constexpr Pacing kPacing = {1 << 20, 8 << 20};
 // The lane to the shard inside this worker: a function call each way.
 class LocalLane final : public Lane {
  public:
-  LocalLane(ShardServer& shard, int rank, int workers, int64_t window_bytes,
+  LocalLane(ShardServer& shard, int rank, int workers, SumOrder order, int64_t window_bytes,
             Backend::Listener& listener)
-      : Lane(window_bytes, /*copies_sent=*/workers - 1, listener), shard_(shard), rank_(rank) {
+      : Lane(window_bytes, /*copies_sent=*/workers - 1, listener),
+        shard_(shard),
+        rank_(rank),
+        order_(order) {
     Check(shard_.Connect(rank_, [this](const ChunkHeader& header, const Buffer& result) {
       const std::span<const std::byte> whole = result.data;
       OnResult(header, {&whole, 1});
@@ -29,7 +32,7 @@ class LocalLane final : public Lane {
  private:
   void Send(const Chunk& chunk) override {
     const std::span<const std::byte> whole = chunk.data;
-    Check(shard_.Push(rank_, chunk.header, {&whole, 1}));
+    Check(shard_.Push(rank_, chunk.header, {&whole, 1}, order_));
     OnSent();
   }
 
@@ -39,12 +42,15 @@ class LocalLane final : public Lane {
 
   ShardServer& shard_;
   const int rank_;
+  const SumOrder order_;
 };
 
 class PsBackend final : public Backend {
  public:
   PsBackend(const Options& options, PsWiring wiring)
-      : pacing_(kPacing.For(options, wiring.shrink)), wiring_(std::move(wiring)) {}
+      : pacing_(kPacing.For(options, wiring.shrink)),
+        order_(options.deterministic ? SumOrder::kRank : SumOrder::kArrival),
+        wiring_(std::move(wiring)) {}
 
   ~PsBackend() override {
     Abort();
@@ -62,9 +68,10 @@ class PsBackend final : public Backend {
       const std::string& target = wiring_.targets[shard];
       lanes_.push_back(wiring_.own_shard != nullptr && shard == wiring_.rank
                            ? std::make_unique<LocalLane>(*wiring_.own_shard, wiring_.rank,
-                                                         wiring_.workers, window_bytes, listener)
+                                                         wiring_.workers, order_, window_bytes,
+                                                         listener)
                            : MakeRemoteLane(target, absl::StrCat("shard ", shard, " at ", target),
-                                            wiring_.rank, window_bytes, listener));
+                                            wiring_.rank, order_, window_bytes, listener));
     }
   }
 
@@ -86,6 +93,7 @@ class PsBackend final : public Backend {
   int shards() const { return static_cast<int>(wiring_.targets.size()); }
 
   const Pacing pacing_;
+  const SumOrder order_;
   PsWiring wiring_;
   std::vector<std::unique_ptr<Lane>> lanes_;
 };

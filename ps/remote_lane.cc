@@ -20,12 +20,13 @@ std::shared_ptr<grpc::Channel> DialShard(const std::string& target) {
 class RemoteLane final : public Lane,
                          private grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
-  RemoteLane(const std::string& target, std::string name, int rank, int64_t window_bytes,
-             Backend::Listener& listener)
+  RemoteLane(const std::string& target, std::string name, int rank, SumOrder order,
+             int64_t window_bytes, Backend::Listener& listener)
       : Lane(window_bytes, /*copies_sent=*/1, listener),
         name_(std::move(name)),
         stub_(DialShard(target)) {
     context_.AddMetadata(kRankMetadata, absl::StrCat(rank));
+    if (order == SumOrder::kRank) context_.AddMetadata(kRankOrderMetadata, "1");
     stub_.PrepareBidiStreamingCall(&context_, kPushPullMethod, {}, this);
     AddHold();  // For writes, which start outside reactions.
     StartRead(&incoming_);
@@ -99,8 +100,9 @@ class RemoteLane final : public Lane,
 }  // namespace
 
 std::unique_ptr<Lane> MakeRemoteLane(const std::string& target, std::string name, int rank,
-                                     int64_t window_bytes, Backend::Listener& listener) {
-  return std::make_unique<RemoteLane>(target, std::move(name), rank, window_bytes, listener);
+                                     SumOrder order, int64_t window_bytes,
+                                     Backend::Listener& listener) {
+  return std::make_unique<RemoteLane>(target, std::move(name), rank, order, window_bytes, listener);
 }
 
 }  // namespace gradsync

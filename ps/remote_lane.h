@@ -6,12 +6,14 @@
 #include <string>
 
 #include "ps/lane.h"
+#include "ps/shard.h"
 
 namespace gradsync {
 
 // A lane over a gRPC stream to `target`, which errors call `name`.
 std::unique_ptr<Lane> MakeRemoteLane(const std::string& target, std::string name, int rank,
-                                     int64_t window_bytes, Backend::Listener& listener);
+                                     SumOrder order, int64_t window_bytes,
+                                     Backend::Listener& listener);
 
 }  // namespace gradsync
 

@@ -8,12 +8,11 @@
 namespace gradsync {
 
 absl::StatusOr<std::optional<Buffer>> Shard::Add(int rank, const ChunkHeader& header,
-                                                 Fragments payload) {
+                                                 Fragments payload, SumOrder order) {
   const auto [found, first] = sums_.try_emplace(header.id);
   Sum& sum = found->second;
   if (first) {
-    sum = {header, rank, workers_, std::vector<bool>(workers_), pool_.Take(header.bytes)};
-    Gather(payload, sum.buffer.data);
+    sum = {header, rank, order, std::vector<bool>(workers_)};
     queued_bytes_ += header.bytes;
   } else {
     RETURN_IF_ERROR(CheckSame(sum.header, sum.first_rank, header, rank));
@@ -21,15 +20,29 @@ absl::StatusOr<std::optional<Buffer>> Shard::Add(int rank, const ChunkHeader& he
       return WithChunk(absl::InvalidArgumentError(absl::StrCat("rank ", rank, " sent it twice")),
                        header.id);
     }
-    Accumulate(header.type, header.op, payload, sum.buffer.data);
   }
   sum.has_rank[rank] = true;
-  if (--sum.missing > 0) return std::nullopt;
+  if (sum.order == SumOrder::kRank && rank != sum.added) {
+    Gather(payload, (sum.early[rank] = pool_.Take(header.bytes)).data);
+    return std::nullopt;
+  }
+  AddNext(payload, sum);
+  while (const auto next = sum.early.extract(sum.added)) {
+    const std::span<const std::byte> whole = next.mapped().data;
+    AddNext({&whole, 1}, sum);
+  }
+  if (sum.added < workers_) return std::nullopt;
   Buffer result = std::move(sum.buffer);
   sums_.erase(found);
   queued_bytes_ -= header.bytes;
   Finalize(header.type, header.op, workers_, result.data);
   return result;
+}
+
+void Shard::AddNext(Fragments copy, Sum& sum) {
+  if (sum.added++ > 0) return Accumulate(sum.header.type, sum.header.op, copy, sum.buffer.data);
+  sum.buffer = pool_.Take(sum.header.bytes);
+  Gather(copy, sum.buffer.data);
 }
 
 }  // namespace gradsync

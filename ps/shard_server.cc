@@ -45,6 +45,7 @@ class WorkerStream final : public grpc::ServerGenericBidiReactor {
         !absl::SimpleAtoi({rank->second.data(), rank->second.size()}, &rank_)) {
       return absl::InvalidArgumentError("the stream does not name its rank");
     }
+    if (call.client_metadata().contains(kRankOrderMetadata)) order_ = SumOrder::kRank;
     return server_.Connect(rank_,
                            [stream = self_](const ChunkHeader& header, const Buffer& result) {
                              stream->Send(header, result);
@@ -75,7 +76,7 @@ class WorkerStream final : public grpc::ServerGenericBidiReactor {
   absl::Status PushIncoming() {
     ASSIGN_OR_RETURN(const DecodedChunk chunk, DecodeChunk(incoming_));
     incoming_.Clear();
-    return server_.Push(rank_, chunk.header, chunk.payload);
+    return server_.Push(rank_, chunk.header, chunk.payload, order_);
   }
 
   void OnReadDone(bool ok) override {
@@ -101,6 +102,7 @@ class WorkerStream final : public grpc::ServerGenericBidiReactor {
   ShardServer& server_;
   std::shared_ptr<WorkerStream> self_;
   int rank_ = 0;
+  SumOrder order_ = SumOrder::kArrival;
   grpc::ByteBuffer incoming_;
 
   Mutex mutex_;
@@ -147,13 +149,14 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
     return absl::OkStatus();
   }
 
-  absl::Status Push(int rank, const ChunkHeader& header, Fragments payload) override {
+  absl::Status Push(int rank, const ChunkHeader& header, Fragments payload,
+                    SumOrder order) override {
     std::optional<Buffer> result;
     {
       Stripe& stripe = stripes_[(header.id.group + header.id.index) % kStripes];
       MutexLock lock(stripe.mutex);
       const int64_t queued_before = stripe.shard.queued_bytes();
-      ASSIGN_OR_RETURN(result, stripe.shard.Add(rank, header, payload));
+      ASSIGN_OR_RETURN(result, stripe.shard.Add(rank, header, payload, order));
       Count(header.bytes, stripe.shard.queued_bytes() - queued_before);
     }
     if (!result) return absl::OkStatus();
@@ -165,7 +168,7 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
     return absl::OkStatus();
   }
 
- v1::ShardLoad TakeLoad() override {
+  v1::ShardLoad TakeLoad() override {
     MutexLock lock(load_mutex_);
     v1::ShardLoad load;
     load.set_summed_bytes(summed_bytes_);

@@ -11,6 +11,7 @@
 #include "core/chunk.h"
 #include "core/kernels.h"
 #include "proto/report.pb.h"
+#include "ps/shard.h"
 
 namespace gradsync {
 
@@ -41,7 +42,8 @@ class ShardServer {
   virtual absl::Status Connect(int rank, Sink sink) = 0;
 
   // Does not keep `payload`.
-  virtual absl::Status Push(int rank, const ChunkHeader& header, Fragments payload) = 0;
+  virtual absl::Status Push(int rank, const ChunkHeader& header, Fragments payload,
+                            SumOrder order) = 0;
 
   // Starts the queue's peak afresh.
   virtual v1::ShardLoad TakeLoad() = 0;

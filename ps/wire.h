@@ -19,6 +19,7 @@ namespace gradsync {
 // See proto/ps.proto.
 inline constexpr char kPushPullMethod[] = "/gradsync.v1.ParameterServer/PushPull";
 inline constexpr char kRankMetadata[] = "gradsync-rank";
+inline constexpr char kRankOrderMetadata[] = "gradsync-rank-order";
 
 // What both ends of a stream set, to move large messages in few system calls.
 inline constexpr auto kBulkArguments = std::to_array<std::pair<const char*, int>>({

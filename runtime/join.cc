@@ -90,7 +90,8 @@ class Joiner {
     return Joined{
         member_,
         std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend), member_),
-        {roster_.machine_cpus().begin(), roster_.machine_cpus().end()}, own_shard_};
+        {roster_.machine_cpus().begin(), roster_.machine_cpus().end()},
+        own_shard_};
   }
 
  private:
@@ -159,6 +160,7 @@ class Joiner {
         absl::StrCat("algorithm ", NameIn(kAlgorithmNames, options_.algorithm)),
         absl::StrCat("transport ", NameIn(kTransportNames, options_.transport)),
         absl::StrCat(options_.servers, " dedicated servers"),
+        options_.deterministic ? "deterministic sums" : "sums in any order",
         absl::StrCat("chunk_bytes ", options_.chunk_bytes),
         absl::StrCat("window_bytes ", options_.window_bytes),
     }));

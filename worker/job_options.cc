@@ -12,7 +12,8 @@ Options OptionsOf(const v1::Job& job) {
                   .algorithm = ValueIn(kAlgorithmNames, job.algorithm()).value_or(Algorithm::kAuto),
                   .transport = ValueIn(kTransportNames, job.transport()).value_or(Transport::kAuto),
                   .coordinator = job.coordinator(),
-                  .timeout = FromProto(job.timeout())};
+                  .timeout = FromProto(job.timeout()),
+                  .deterministic = job.deterministic()};
   if (!absl::SimpleAtoi(job.servers(), &options.servers)) options.servers = 0;
   return options;
 }

@@ -28,7 +28,8 @@ int64_t PeakRssBytes() {
 }
 
 absl::StatusOr<v1::RankResult> Work(const v1::Assignment& assignment,
-                                    const WorkloadFactory& make_workload, Joined& joined, PulseLog& pulse) {
+                                    const WorkloadFactory& make_workload, const RankHooks& hooks,
+                                    Joined& joined, PulseLog& pulse) {
   const v1::Job& job = assignment.job();
   absl::Time last_sent = absl::InfinitePast();
   const auto send_progress = [&](const v1::Progress& progress) {
@@ -39,7 +40,11 @@ absl::StatusOr<v1::RankResult> Work(const v1::Assignment& assignment,
     *message.mutable_report()->mutable_progress() = progress;
     joined.member->Send(message);
   };
-  const TaskContext context{assignment, *joined.store, joined.machine_cpus, send_progress, pulse};
+  const auto wants_to_stop = [&] {
+    return (hooks.wants_to_stop && hooks.wants_to_stop()) || joined.member->stop_requested();
+  };
+  const TaskContext context{assignment,    *joined.store, joined.machine_cpus,
+                            send_progress, pulse,         wants_to_stop};
   if (assignment.task() == v1::Assignment::TASK_BENCH) return Bench(context);
   const int rank = joined.store->rank();
   const WorkloadFactory make = NeedsModels(assignment) ? make_workload : MakeReplayWorkload;
@@ -64,8 +69,8 @@ bool NeedsModels(const v1::Assignment& assignment) {
   return assignment.task() != v1::Assignment::TASK_BENCH && assignment.job().profile().empty();
 }
 
-absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& make_workload,
-                     const RankHooks& hooks) {
+absl::StatusOr<Ending> RunRank(const v1::Assignment& assignment,
+                               const WorkloadFactory& make_workload, const RankHooks& hooks) {
   const v1::Job& job = assignment.job();
   // Spinning gains nothing on a shaped link, and would hide how busy the machine really is.
   const bool may_spin = job.link().empty() && job.profile().empty();
@@ -82,7 +87,8 @@ absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& ma
     if (hooks.on_pulse) hooks.on_pulse(pulse);
     return pulse;
   });
-  absl::StatusOr<v1::RankResult> result = Work(assignment, make_workload, joined, log);
+  absl::StatusOr<v1::RankResult> result = Work(assignment, make_workload, hooks, joined, log);
+  const Ending ending = result.ok() && result->stopped() ? Ending::kStopped : Ending::kFinished;
   joined.member->SetPulse(nullptr);
   if (result.ok()) {
     result->MergeFrom(identity);
@@ -93,7 +99,8 @@ absl::Status RunRank(const v1::Assignment& assignment, const WorkloadFactory& ma
   } else {
     joined.store->Fail(result.status());
   }
-  return joined.store->Leave();
+  RETURN_IF_ERROR(joined.store->Leave());
+  return ending;
 }
 
 }  // namespace gradsync

@@ -23,7 +23,7 @@ Overlap OverlapNamed(std::string_view name) {
 absl::StatusOr<std::unique_ptr<StepLoop>> StepLoop::Create(Workload& workload, KVStore& store,
                                                            Overlap overlap,
                                                            StepObserver* observer) {
-  RETURN_IF_ERROR(store.Init({{.name = kLossKey, .type = DataType::kFloat64}}));
+  RETURN_IF_ERROR(store.Init({{.name = kLossKey, .shape = {3}, .type = DataType::kFloat64}}));
   // In forward order, which is the order in which the next step needs them.
   std::vector<TensorSpec> specs;
   for (const Stage& stage : workload.stages()) {
@@ -62,9 +62,9 @@ absl::StatusOr<StepLoop::Timing> StepLoop::Step(double learning_rate) {
   pending_learning_rate_ = learning_rate;
   ASSIGN_OR_RETURN(const double loss, Backward());
   RETURN_IF_ERROR(CollectLoss());
-  *loss_ = loss;
-  pending_loss_ =
-      store_.PushPull(kLossKey, ViewOf(std::span(loss_.get(), 1), loss_), Reduce::kMean);
+  const Wishes wishes = own_wishes_();
+  *loss_ = {loss, 1.0 * wishes.stop, 1.0 * wishes.checkpoint};
+  pending_loss_ = store_.PushPull(kLossKey, ViewOf(*loss_, loss_), Reduce::kMean);
   if (overlap_ != Overlap::kFull) RETURN_IF_ERROR(UpdateAll());
   ++step_;
   return Timing{SecondsSince(start), exposed_seconds_};
@@ -115,7 +115,10 @@ absl::Status StepLoop::UpdateAll() {
 absl::Status StepLoop::CollectLoss() {
   if (!pending_loss_) return absl::OkStatus();
   RETURN_IF_ERROR(Await(*std::exchange(pending_loss_, std::nullopt), /*stage=*/-1));
-  losses_.push_back(*loss_);
+  const auto [loss, stop, checkpoint] = *loss_;
+  losses_.push_back(loss);
+  agreed_.stop |= stop > 0;
+  agreed_.checkpoint |= checkpoint > 0;
   return absl::OkStatus();
 }
 

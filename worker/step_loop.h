@@ -1,10 +1,13 @@
 #ifndef GRADSYNC_WORKER_STEP_LOOP_H_
 #define GRADSYNC_WORKER_STEP_LOOP_H_
 
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -42,6 +45,12 @@ class StepLoop {
     double exposed_comm_seconds = 0;
   };
 
+  // Each travels with a step's loss, so all ranks learn at the same step that one of them has it.
+  struct Wishes {
+    bool stop = false;
+    bool checkpoint = false;
+  };
+
   // Registers the parameters and gives every rank rank 0's. The arguments must outlive the loop.
   static absl::StatusOr<std::unique_ptr<StepLoop>> Create(Workload& workload, KVStore& store,
                                                           Overlap overlap,
@@ -52,8 +61,15 @@ class StepLoop {
   // Applies what is pending, so that the weights and losses are those after the last step.
   absl::Status Drain();
 
-  // Each step's mean over all ranks. Until Drain, the last step's is missing.
-  const std::vector<double>& losses() const { return losses_; }
+  // Each step's mean over all ranks, since the last call. Until Drain, the last step's is missing.
+  std::vector<double> TakeLosses() { return std::exchange(losses_, {}); }
+
+  // `own` is asked at the end of each backward pass.
+  void AskWishesOf(std::function<Wishes()> own) { own_wishes_ = std::move(own); }
+
+  // What any rank has wished, in the steps whose losses have come.
+  Wishes agreed() const { return agreed_; }
+  void ForgetCheckpointWish() { agreed_.checkpoint = false; }
 
  private:
   using Activity = StepObserver::Activity;
@@ -74,7 +90,10 @@ class StepLoop {
   int64_t step_ = 0;
   std::vector<std::vector<Ticket>> pending_;  // For each stage, its gradients' means.
   double pending_learning_rate_ = 0;          // Of the step that produced them.
-  const std::shared_ptr<double> loss_ = std::make_shared<double>();
+  std::function<Wishes()> own_wishes_ = [] { return Wishes{}; };
+  Wishes agreed_;
+  // With the two wishes, as 0 or 1.
+  const std::shared_ptr<std::array<double, 3>> loss_ = std::make_shared<std::array<double, 3>>();
   std::optional<Ticket> pending_loss_;
   std::vector<double> losses_;
   double exposed_seconds_ = 0;

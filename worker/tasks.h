@@ -35,6 +35,7 @@ struct TaskContext {
   std::vector<int> machine_cpus;
   ProgressSink progress;
   PulseLog& pulse;
+  std::function<bool()> wants_to_stop;  // This rank does; the others may not know yet.
 };
 
 // Takes the job's steps, and does what the assignment's task adds to that.

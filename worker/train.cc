@@ -1,17 +1,19 @@
-#define XXH_STATIC_LINKING_ONLY
-#include <xxhash.h>
-
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <memory>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_cat.h"
 #include "core/clock.h"
 #include "core/data_type.h"
 #include "core/status_macros.h"
+#include "worker/checkpoint/checksummed_file.h"
+#include "worker/checkpointer.h"
+#include "worker/collectives.h"
 #include "worker/lr_schedule.h"
 #include "worker/machine_watch.h"
 #include "worker/step_loop.h"
@@ -23,117 +25,165 @@ namespace {
 
 constexpr int kStepsInProgressRate = 10;
 
-absl::Status TakeSteps(const TaskContext& context, StepLoop& loop, MachineWatch& watch,
-                       v1::RankResult& result) {
-  const v1::Job& job = context.assignment.job();
-  const absl::Time start = Now();
-  for (int64_t step = 0; step < job.steps(); ++step) {
-    ASSIGN_OR_RETURN(const StepLoop::Timing timing, loop.Step(LearningRate(job, step)));
-    result.add_step_seconds(timing.seconds);
-    result.add_exposed_comm_seconds(timing.exposed_comm_seconds);
-    context.pulse.Note([&](v1::RankResult& news) {
+std::string DigestOf(const std::vector<Stage>& stages) {
+  return ChecksumOf([&](ByteSink hash) {
+    for (const Stage& stage : stages) {
+      for (const NamedTensor& parameter : stage.parameters) {
+        const TensorView& values = parameter.values;
+        hash(std::string_view(static_cast<const char*>(values.data),
+                              values.elements * SizeOf(values.type)));
+      }
+    }
+  });
+}
+
+// One rank's way from its first step to its result.
+class Training {
+ public:
+  Training(const TaskContext& context, Workload& workload)
+      : context_(context),
+        job_(context.assignment.job()),
+        store_(context.store),
+        workload_(workload),
+        checkpointer_(context.assignment, workload, store_, result_) {}
+
+  absl::StatusOr<v1::RankResult> Run() {
+    RETURN_IF_ERROR(Begin());
+    MachineWatch watch(job_, store_.rank(), context_.machine_cpus);
+    const int64_t broadcast_bytes = store_.BytesSent(any_key_);
+    RETURN_IF_ERROR(TakeSteps(watch));
+    // A colocated shard sends until the last rank has its means.
+    RETURN_IF_ERROR(store_.Barrier().Wait());
+    const int64_t steps = std::max(1, result_.step_seconds_size());
+    result_.set_wire_bytes_per_step(watch.WireBytes() / steps);
+    result_.set_bytes_sent_per_step((store_.BytesSent(any_key_) - broadcast_bytes) / steps);
+    *result_.mutable_cpu() = watch.Cpu();
+    if (recorder_) *result_.mutable_trace() = recorder_->Take();
+    result_.mutable_losses()->Assign(losses_.begin(), losses_.end());
+    result_.set_stopped(std::ssize(losses_) < job_.steps());
+    RETURN_IF_ERROR(workload_.Finish(result_));
+    if (context_.assignment.task() == v1::Assignment::TASK_TRAIN && job_.profile().empty()) {
+      RETURN_IF_ERROR(checkpointer_.Save(losses_));
+      if (!result_.stopped()) RETURN_IF_ERROR(Evaluate());
+      result_.set_weight_digest(DigestOf(workload_.stages()));
+    }
+    return result_;
+  }
+
+ private:
+  absl::Status Begin() {
+    result_.set_framework(workload_.framework());
+    for (const Stage& stage : workload_.stages()) {
+      for (const NamedTensor& parameter : stage.parameters) {
+        result_.set_parameters(result_.parameters() + parameter.values.elements);
+        any_key_ = parameter.spec.name;
+      }
+    }
+    if (any_key_.empty()) return absl::InvalidArgumentError("the model has no parameters");
+    if (!job_.trace().empty() || context_.assignment.task() == v1::Assignment::TASK_PROFILE) {
+      recorder_ = std::make_shared<TraceRecorder>(workload_.stages());
+      store_.Observe(recorder_);
+    }
+    RETURN_IF_ERROR(checkpointer_.Load());
+    ASSIGN_OR_RETURN(
+        loop_, StepLoop::Create(workload_, store_, OverlapNamed(job_.overlap()), recorder_.get()));
+    ASSIGN_OR_RETURN(losses_, checkpointer_.Share());
+    result_.set_resumed_steps(std::ssize(losses_));
+    loop_->AskWishesOf([this] {
+      return StepLoop::Wishes{context_.wants_to_stop(), checkpointer_.IsDueByTheClock()};
+    });
+    RETURN_IF_ERROR(store_.Barrier().Wait());
+    if (recorder_) recorder_->Begin();
+    return absl::OkStatus();
+  }
+
+  absl::Status TakeSteps(MachineWatch& watch) {
+    const absl::Time start = Now();
+    for (int64_t step = result_.resumed_steps(); step < job_.steps() && !loop_->agreed().stop;
+         ++step) {
+      ASSIGN_OR_RETURN(const StepLoop::Timing timing, loop_->Step(LearningRate(job_, step)));
+      RETURN_IF_ERROR(CollectLosses());
+      Record(timing, watch);
+      Report(step + 1, start);
+      if (checkpointer_.IsDueAfter(step + 1) || loop_->agreed().checkpoint) {
+        RETURN_IF_ERROR(Drain());
+        RETURN_IF_ERROR(checkpointer_.Save(losses_));
+        loop_->ForgetCheckpointWish();
+      }
+    }
+    return Drain();
+  }
+
+  absl::Status Drain() {
+    RETURN_IF_ERROR(loop_->Drain());
+    return CollectLosses();
+  }
+
+  absl::Status CollectLosses() {
+    for (const double loss : loop_->TakeLosses()) {
+      losses_.push_back(loss);
+      if (std::isfinite(loss)) continue;
+      return Diverged(absl::StrCat("the loss is ", std::isnan(loss) ? "NaN" : "infinite",
+                                   " at step ", losses_.size()));
+    }
+    return absl::OkStatus();
+  }
+
+  void Record(const StepLoop::Timing& timing, MachineWatch& watch) {
+    result_.add_step_seconds(timing.seconds);
+    result_.add_exposed_comm_seconds(timing.exposed_comm_seconds);
+    context_.pulse.Note([&](v1::RankResult& news) {
       news.add_step_seconds(timing.seconds);
       news.add_exposed_comm_seconds(timing.exposed_comm_seconds);
-      news.set_parameters(result.parameters());
+      news.set_parameters(result_.parameters());
       *news.mutable_cpu() = watch.Cpu();
     });
+  }
 
-    v1::Progress progress = ProgressOf(v1::Progress::PHASE_TRAINING, step + 1, job.steps(), start);
-    const auto end = result.step_seconds().end();
-    const int64_t recent = std::min<int64_t>(step + 1, kStepsInProgressRate);
-    progress.set_samples_per_second(recent * job.workers() * job.batch_size() /
+  void Report(int64_t steps, absl::Time start) const {
+    v1::Progress progress = ProgressOf(v1::Progress::PHASE_TRAINING, steps, job_.steps(), start);
+    progress.set_done_before(result_.resumed_steps());
+    const auto end = result_.step_seconds().end();
+    const int64_t recent = std::min(result_.step_seconds_size(), kStepsInProgressRate);
+    progress.set_samples_per_second(recent * job_.workers() * job_.batch_size() /
                                     std::accumulate(end - recent, end, 0.0));
-    if (!loop.losses().empty() && job.profile().empty()) progress.set_loss(loop.losses().back());
-    context.progress(progress);
+    if (!losses_.empty() && job_.profile().empty()) progress.set_loss(losses_.back());
+    context_.progress(progress);
   }
-  RETURN_IF_ERROR(loop.Drain());
-  result.mutable_losses()->Assign(loop.losses().begin(), loop.losses().end());
-  return absl::OkStatus();
-}
 
-// Combines tensors that are needed once.
-absl::Status ReduceOnce(const std::vector<NamedTensor>& tensors, Reduce reduce, KVStore& store) {
-  if (tensors.empty()) return absl::OkStatus();
-  std::vector<TensorSpec> specs(tensors.size());
-  std::ranges::transform(tensors, specs.begin(), &NamedTensor::spec);
-  RETURN_IF_ERROR(store.Init(specs));
-  std::vector<Ticket> tickets(tensors.size());
-  std::ranges::transform(tensors, tickets.begin(), [&](const NamedTensor& tensor) {
-    return store.PushPull(tensor.spec.name, tensor.values, reduce);
-  });
-  for (const Ticket& ticket : tickets) RETURN_IF_ERROR(ticket.Wait());
-  return store.Release(specs.front().name);
-}
-
-absl::Status Evaluate(Workload& workload, KVStore& store, const ProgressSink& report,
-                      v1::RankResult& result) {
-  RETURN_IF_ERROR(ReduceOnce(workload.buffers(), Reduce::kMean, store));
-  const absl::Time start = Now();
-  ASSIGN_OR_RETURN(const Evaluation own, workload.Evaluate([&](int64_t done, int64_t total) {
-    report(ProgressOf(v1::Progress::PHASE_EVALUATING, done, total, start));
-  }));
-  const auto counts =
-      std::make_shared<std::array<int64_t, 2>>(std::array{own.correct, own.samples});
-  RETURN_IF_ERROR(ReduceOnce({{{"(evaluation)", {2}, DataType::kInt64}, ViewOf(*counts, counts)}},
-                             Reduce::kSum, store));
-  const auto [correct, samples] = *counts;
-  result.set_test_samples(samples);
-  if (samples > 0) result.set_test_accuracy(static_cast<double>(correct) / samples);
-  return absl::OkStatus();
-}
-
-std::string DigestOf(const std::vector<Stage>& stages) {
-  XXH3_state_t state;
-  XXH3_INITSTATE(&state);
-  XXH3_128bits_reset(&state);
-  for (const Stage& stage : stages) {
-    for (const auto& [spec, values] : stage.parameters) {
-      XXH3_128bits_update(&state, values.data, values.elements * SizeOf(values.type));
-    }
+  absl::Status Evaluate() {
+    const absl::Time start = Now();
+    ASSIGN_OR_RETURN(const Evaluation own, workload_.Evaluate([&](int64_t done, int64_t total) {
+      context_.progress(ProgressOf(v1::Progress::PHASE_EVALUATING, done, total, start));
+    }));
+    const auto counts =
+        std::make_shared<std::array<int64_t, 2>>(std::array{own.correct, own.samples});
+    RETURN_IF_ERROR(
+        CombineOnce({{{"(evaluation)", {2}, DataType::kInt64}, ViewOf(*counts, counts)}},
+                    Combine::kSum, store_));
+    const auto [correct, samples] = *counts;
+    result_.set_test_samples(samples);
+    if (samples > 0) result_.set_test_accuracy(static_cast<double>(correct) / samples);
+    return absl::OkStatus();
   }
-  const XXH128_hash_t hash = XXH3_128bits_digest(&state);
-  return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
-}
+
+  const TaskContext& context_;
+  const v1::Job& job_;
+  Engine& store_;
+  Workload& workload_;
+  v1::RankResult result_;
+  Checkpointer checkpointer_;
+  std::string any_key_;
+  std::shared_ptr<TraceRecorder> recorder_;
+  std::unique_ptr<StepLoop> loop_;
+  std::vector<double>
+      losses_;  // Of every step whose mean has come, those before a resume included.
+};
 
 }  // namespace
 
 absl::StatusOr<v1::RankResult> Train(const TaskContext& context, Workload& workload) {
-  const v1::Job& job = context.assignment.job();
-  Engine& store = context.store;
-  v1::RankResult result;
-  result.set_framework(workload.framework());
-  std::string any_key;
-  for (const Stage& stage : workload.stages()) {
-    for (const auto& [spec, values] : stage.parameters) {
-      result.set_parameters(result.parameters() + values.elements);
-      any_key = spec.name;
-    }
-  }
-  if (any_key.empty()) return absl::InvalidArgumentError("the model has no parameters");
-
-  std::shared_ptr<TraceRecorder> recorder;
-  if (!job.trace().empty() || context.assignment.task() == v1::Assignment::TASK_PROFILE) {
-    recorder = std::make_shared<TraceRecorder>(workload.stages());
-    store.Observe(recorder);
-  }
-  ASSIGN_OR_RETURN(const auto loop,
-                   StepLoop::Create(workload, store, OverlapNamed(job.overlap()), recorder.get()));
-  if (recorder) recorder->Begin();
-  MachineWatch watch(job, store.rank(), context.machine_cpus);
-  const int64_t broadcast_bytes = store.BytesSent(any_key);
-  RETURN_IF_ERROR(TakeSteps(context, *loop, watch, result));
-  // A colocated shard sends until the last rank has its means.
-  RETURN_IF_ERROR(store.Barrier().Wait());
-  result.set_wire_bytes_per_step(watch.WireBytes() / job.steps());
-  *result.mutable_cpu() = watch.Cpu();
-  if (recorder) *result.mutable_trace() = recorder->Take();
-  RETURN_IF_ERROR(workload.Finish(result));
-  result.set_bytes_sent_per_step((store.BytesSent(any_key) - broadcast_bytes) / job.steps());
-  if (context.assignment.task() == v1::Assignment::TASK_TRAIN && job.profile().empty()) {
-    RETURN_IF_ERROR(Evaluate(workload, store, context.progress, result));
-    result.set_weight_digest(DigestOf(workload.stages()));
-  }
-  return result;
+  return Training(context, workload).Run();
 }
 
 }  // namespace gradsync

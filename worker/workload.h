@@ -23,7 +23,13 @@ class RankResult;
 struct NamedTensor {
   TensorSpec spec;
   TensorView values;
+  bool channels_last = false;  // Of four dimensions, the second is the innermost in memory.
 };
+
+// The error of a training whose numbers are no longer finite, which no restart would mend.
+inline absl::Status Diverged(const std::string& what) {
+  return absl::OutOfRangeError(what + "; try a lower --lr");
+}
 
 // A part of the forward pass, with the parameters that it is the first to use.
 struct Stage {
@@ -59,8 +65,16 @@ class Workload {
   virtual const std::vector<Stage>& stages() const = 0;
 
   // Floating-point state that no gradient changes, such as batch-norm statistics. The loop
-  // averages it over the ranks before evaluating.
+  // averages it over the ranks before a checkpoint and before evaluating.
   virtual std::vector<NamedTensor> buffers() const = 0;
+
+  // What a checkpoint needs beyond parameters and buffers, such as the optimizer's state and the
+  // position in the data. It is the same on every rank while no update is pending.
+  virtual std::vector<NamedTensor> TrainingState() { return {}; }
+
+  // Before the first step: all those tensors have been overwritten with what they held after
+  // `steps` steps, perhaps of another number of ranks.
+  virtual absl::Status Resume(int64_t /*steps*/) { return absl::OkStatus(); }
 
   // Stage 0 takes the next batch.
   virtual absl::Status Forward(int stage) = 0;

@@ -34,7 +34,8 @@ Metrics::Metrics(const v1::Environment& environment, std::optional<int> own_rank
   SetState("idle");
 }
 
-void Metrics::OnBegin(const Plan& plan, const v1::Result& /*planned*/) {
+void Metrics::OnBegin(const Plan& plan, const v1::Result& planned) {
+  AddFigures(planned);
   MutexLock lock(mutex_);
   training_ = plan.task == v1::Assignment::TASK_TRAIN;
   SetState("running");

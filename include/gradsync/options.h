@@ -41,6 +41,10 @@ struct Options {
   // How long a process may stay silent before the job fails.
   absl::Duration timeout = absl::Seconds(60);
 
+  // Adds the ranks' copies in a fixed order, so that the same inputs always give the same bits.
+  // Allreduce does so anyway; a shard must then hold copies that come early.
+  bool deterministic = false;
+
   // Tuning; 0 leaves the choice to the backend.
   int64_t chunk_bytes = 0;   // The most that one message carries.
   int64_t window_bytes = 0;  // How much a worker sends ahead of its receivers' credit.

@@ -151,6 +151,9 @@ TEST_F(CliTest, RefusesBadUsageInOneLineBeforeAnyLaunch) {
       {"compare --workers 2 4", "unexpected argument '4'"},
       {"train --steps", "--steps needs a value"},
       {"train --out --json", "--out needs a value"},
+      {"train --resume", "need --out DIR"},
+      {"train --out o --checkpoint-every 0", "nor a time such as 15m"},
+      {"train --out o --max-restarts 1 --profile vgg16", "a replay has no weights"},
       {"train --model vgg61", "did you mean vgg16?"},
       {"train --algorithm butterfly", "choose from auto, ring, mpi"},
       {"train --workers 0", "from 1 to"},
@@ -227,7 +230,7 @@ TEST_F(CliTest, JsonIsTheSavedDocumentWithZerosAndPlainIntegers) {
   EXPECT_THAT(out.str(), AllOf(HasSubstr("\"format\": 1"), HasSubstr("\"servers\": 0"),
                                HasSubstr("\"bytes_sent_per_step\": 5000000000")));
   EXPECT_EQ(Document(out.str()).verdicts(0).fastest(), "tie");
-  ExpectRefusal("compare --out a/b", "result.json already exists");
+  ExpectRefusal("compare --out a/b", "a/b holds another run");
 }
 
 TEST_F(CliTest, SavesAfterEveryLaunchAndKeepsItWhenStopped) {
@@ -241,6 +244,28 @@ TEST_F(CliTest, SavesAfterEveryLaunchAndKeepsItWhenStopped) {
   EXPECT_EQ(Command("compare --out o"), 75);
   EXPECT_THAT(out.str(), AllOf(HasSubstr("100.0%"), HasSubstr("not run")));
   EXPECT_EQ(Document(ReadTextFile("o/result.json").value()).status(), "stopped");
+}
+
+TEST_F(CliTest, AResumedComparisonSkipsItsFinishedLaunchesAndEndsAsAWholeOne) {
+  script.seconds = [](const v1::Job& job, int) { return job.mode() == "ps" ? 0.7 : 0.3; };
+  ASSERT_EQ(Command("compare --json"), 0);
+  const std::string whole = out.str();
+  const size_t launches = script.launched.size();
+  script.amend = [](const v1::Job&, int launch, Outcome&) {
+    return launch < 5 ? absl::OkStatus() : absl::CancelledError("SIGINT");
+  };
+  ASSERT_EQ(Command("compare --out o --resume"), 75);
+  script.amend = nullptr;
+  ExpectRefusal("compare --out o --resume --steps 9", "with other flags");
+  ExpectRefusal("train --out o --resume", "holds a run of compare");
+  for (const size_t left : {launches - 5, size_t{0}}) {
+    ASSERT_EQ(Command("compare --out o --resume --json"), 0);
+    EXPECT_EQ(script.launched.size(), left);
+    EXPECT_EQ(out.str(), whole);
+  }
+  std::filesystem::resize_file("o/launches.json", 100);
+  EXPECT_EQ(Command("compare --out o --resume"), 2);
+  EXPECT_THAT(err.str(), HasSubstr("launches.json is damaged"));
 }
 
 TEST_F(CliTest, AFailedJobStillGivesItsResult) {

@@ -206,16 +206,27 @@ TEST_F(SweepTest, AFailedBaselineCostsOnlyTheEfficiency) {
   EXPECT_EQ(result.verdicts(0).fastest(), "tie");
 }
 
-TEST_F(SweepTest, TrainingChecksWeightsAndLosses) {
+TEST_F(SweepTest, TrainingChecksTheRanksWeights) {
   script.amend = [](const v1::Job&, int, Outcome& outcome) {
-    outcome.ranks[0].set_losses(2, NAN);
+    
     outcome.ranks[1].set_weight_digest("other");
     return absl::OkStatus();
   };
   const v1::Run run = Sweep("mode: 'ps' repeats: 1", kTrain).runs(0);
   EXPECT_THAT(run.error(), HasSubstr("different weights"));
-  ASSERT_EQ(run.warnings_size(), 1);
-  EXPECT_THAT(run.warnings(0).message(), HasSubstr("not finite at step 3"));
+  }
+
+TEST_F(SweepTest, TrainingRestartsWithResumeAsOftenAsAllowed) {
+  script.amend = [](const v1::Job&, int launch, Outcome&) {
+    return launch < 2 ? absl::AbortedError("worker 1 died") : absl::OkStatus();
+  };
+  EXPECT_EQ(Sweep("mode: 'ps' repeats: 1 max_restarts: 1", kTrain).status(), "failed");
+  const v1::Result result = Sweep("mode: 'ps' repeats: 1 max_restarts: 5", kTrain);
+  EXPECT_EQ(result.status(), "ok");
+  EXPECT_EQ(result.runs(0).warnings_size(), 2);
+  ASSERT_EQ(script.launched.size(), 3);
+  EXPECT_FALSE(script.launched[0].resume());
+  EXPECT_TRUE(script.launched[2].resume());
 }
 
 TEST_F(SweepTest, BenchTimesTheSlowestRankAndFailsOnAWrongElement) {

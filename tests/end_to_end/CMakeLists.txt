@@ -5,6 +5,7 @@ target_compile_definitions(gradsync_end_to_end
   PUBLIC GRADSYNC_PROGRAM="$<TARGET_FILE:gradsync>" GRADSYNC_MPIRUN="${MPIEXEC_EXECUTABLE}")
 add_dependencies(tests gradsync)
 
-gradsync_test(end_to_end_test SOURCES fault_test.cc launch_test.cc replay_test.cc training_test.cc
+gradsync_test(end_to_end_test
+  SOURCES fault_test.cc launch_test.cc replay_test.cc resume_test.cc training_test.cc
   DEPS gradsync_end_to_end)
 gradsync_test(system_test SOURCES lab_test.cc system_test.cc DEPS gradsync_end_to_end LABEL system)

@@ -83,6 +83,25 @@ TEST(Shard, RefusesASecondCopyOrAnotherSize) {
   EXPECT_THAT(add(1, 800), FailsWith("but rank 1 for a mean of 800 bytes"));
 }
 
+TEST(Shard, InRankOrderEveryOrderOfArrivalGivesTheSameBits) {
+  constexpr std::array kCopies = {1e8F, 1.0F, -1e8F, 3.0F};
+  const auto sum = [&](const std::array<int, 4>& ranks, SumOrder order) {
+    Shard shard(4, BufferPool());
+    std::optional<Buffer> result;
+    for (const int rank : ranks) {
+      const std::span<const std::byte> payload = std::as_bytes(std::span(&kCopies[rank], 1));
+      result = shard.Add(rank, {.bytes = sizeof(float)}, {&payload, 1}, order).value();
+    }
+    EXPECT_EQ(shard.queued_bytes(), 0);
+    return *reinterpret_cast<const float*>(result.value().data.data());
+  };
+  EXPECT_EQ(sum({0, 2, 1, 3}, SumOrder::kArrival), 4);
+  std::array ranks = {0, 1, 2, 3};
+  do {
+    EXPECT_EQ(sum(ranks, SumOrder::kRank), 3);
+  } while (std::ranges::next_permutation(ranks).found);
+}
+
 TEST(ShardServer, NeverSharesAPort) {
   const auto first = ShardServer::Start(1, {std::string(kLoopback)});
   ASSERT_OK(first.status());

@@ -67,7 +67,7 @@ std::array<std::string, 3> EventsUnder(Overlap overlap) {
   }
   EXPECT_OK(loop->Drain());
   events[2] = diary.Take();
-  EXPECT_THAT(loop->losses(), testing::ElementsAre(0.5, 0.5));
+  EXPECT_THAT(loop->TakeLosses(), testing::ElementsAre(0.5, 0.5));
   return events;
 }
 

@@ -103,7 +103,7 @@ class ThreadedLoader : public Loader {
 
 absl::StatusOr<std::unique_ptr<Loader>> Loader::ForTraining(const Dataset& dataset,
                                                             const ModelInfo& model, Share share,
-                                                            uint64_t seed, int64_t first_step) {
+                                                            uint64_t seed, DataPosition start) {
   const int64_t samples = dataset.size(Split::kTrain);
   const int64_t global_batch = int64_t{share.workers} * share.batch_size;
   if (global_batch < 1 || global_batch > samples) {
@@ -111,13 +111,11 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::ForTraining(const Dataset& datas
         "a step takes ", global_batch, " samples (", share.batch_size, " for each worker), but ",
         "the training set has ", samples, "; use another batch size or fewer workers"));
   }
-  const int64_t epoch_steps = samples / global_batch;
-  Dealer dealer = [=, step = first_step, order = std::vector<int64_t>()]() mutable {
-    if (order.empty() || step % epoch_steps == 0) {
-      order = EpochOrder(samples, seed, step / epoch_steps);
-    }
-    const auto first = order.begin() + step++ % epoch_steps * global_batch +
-                       int64_t{share.rank} * share.batch_size;
+  Dealer dealer = [=, position = start, order = std::vector<int64_t>()]() mutable {
+    position.Advance(global_batch, samples);
+    const int64_t taken = position.samples - global_batch;
+    if (order.empty() || taken == 0) order = EpochOrder(samples, seed, position.epoch);
+    const auto first = order.begin() + taken + int64_t{share.rank} * share.batch_size;
     return std::vector<int64_t>(first, first + share.batch_size);
   };
   return std::make_unique<ThreadedLoader>(dataset, Split::kTrain, model, std::move(dealer));

@@ -23,17 +23,29 @@ struct Share {
   int batch_size = 1;
 };
 
+// How far a job has come in its training data.
+struct DataPosition {
+  int64_t epoch = 0;
+  int64_t samples = 0;  // Of that epoch's order, which steps have taken.
+
+  // Moves past one step of this many samples, into the next epoch if they do not fit in this one.
+  void Advance(int64_t global_batch, int64_t epoch_samples) {
+    if (samples + global_batch > epoch_samples) *this = {epoch + 1};
+    samples += global_batch;
+  }
+};
+
 // Decodes one rank's batches ahead of their use, on a thread of its own, through a bounded queue.
 // The dataset must outlive it.
 class Loader {
  public:
-  // Endless full batches, starting with that of `first_step`. Each epoch has one seeded order of
+  // Endless full batches, from `start` on. Each epoch has one seeded order of
   // the whole training set, and each step deals its next workers * batch_size samples out to the
   // ranks, so a step sees the same samples for any worker count with that product. Samples that
   // do not fill an epoch's last step sit that epoch out.
   static absl::StatusOr<std::unique_ptr<Loader>> ForTraining(const Dataset& dataset,
                                                              const ModelInfo& model, Share share,
-                                                             uint64_t seed, int64_t first_step);
+                                                             uint64_t seed, DataPosition start);
 
   // Gives each test sample to exactly one rank. The last batch may be short; empty ones follow.
   static std::unique_ptr<Loader> ForTesting(const Dataset& dataset, const ModelInfo& model,

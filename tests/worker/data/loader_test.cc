@@ -36,9 +36,12 @@ struct Numbers : Dataset {
 Labels Train(int workers, int batch_size, int first_step, int steps, uint64_t seed = 1) {
   const Numbers numbers;
   Labels seen(steps * workers * batch_size);
+  DataPosition start;
+  for (int step = 0; step < first_step; ++step)
+    start.Advance(int64_t{workers} * batch_size, numbers.samples);
   for (int rank = 0; rank < workers; ++rank) {
     const auto loader =
-        Loader::ForTraining(numbers, kModel, {rank, workers, batch_size}, seed, first_step).value();
+        Loader::ForTraining(numbers, kModel, {rank, workers, batch_size}, seed, start).value();
     for (int step = 0; step < steps; ++step) {
       const Batch batch = loader->Next().value();
       EXPECT_EQ(Labels(batch.pixels.begin(), batch.pixels.end()), batch.labels);
@@ -74,9 +77,9 @@ TEST(LoaderTest, StartsAtAnyStep) {
 
 TEST(LoaderTest, RefusesAStepLargerThanTheData) {
   const Numbers numbers;
-  EXPECT_TRUE(Loader::ForTraining(numbers, kModel, {0, 2, 25}, 1, 0).ok());
+  EXPECT_TRUE(Loader::ForTraining(numbers, kModel, {0, 2, 25}, 1, {}).ok());
   EXPECT_TRUE(
-      absl::IsInvalidArgument(Loader::ForTraining(numbers, kModel, {0, 3, 17}, 1, 0).status()));
+      absl::IsInvalidArgument(Loader::ForTraining(numbers, kModel, {0, 3, 17}, 1, {}).status()));
 }
 
 TEST(LoaderTest, TestsEachSampleOnce) {

@@ -1,0 +1,192 @@
+#include "worker/checkpoint/checkpoint_folder.h"
+
+#include <fcntl.h>
+#include <google/protobuf/json/json.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <functional>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/status_macros.h"
+#include "core/text_file.h"
+#include "worker/checkpoint/checksummed_file.h"
+#include "worker/checkpoint/safetensors.h"
+
+namespace gradsync {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFormat = 1;
+constexpr std::string_view kPrefix = "step-";
+constexpr char kDescription[] = "checkpoint.json";
+constexpr char kModel[] = "model.safetensors";
+constexpr char kTraining[] = "training.safetensors";
+constexpr char kChecksums[] = "checksums.xxh128";
+// Where a checkpoint is while it is written, and while it is removed.
+constexpr char kDraft[] = "unfinished";
+
+std::string ChecksumLine(std::string_view checksum, std::string_view file) {
+  return absl::StrCat(checksum, "  ", file, "\n");
+}
+
+absl::Status Check(const std::error_code& error, const fs::path& path) {
+  return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot write ", path.string()));
+}
+
+// Makes the names in it survive a power cut, where the file system can.
+void SyncFolder(const fs::path& folder) {
+  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0) return;
+  fsync(fd);
+  close(fd);
+}
+
+absl::Status CheckSuits(const v1::Checkpoint& saved, const v1::Job& job) {
+  const auto refuse = [](const auto&... why) {
+    return absl::FailedPreconditionError(absl::StrCat(why...));
+  };
+  if (saved.format() != kFormat)
+    return refuse("its format is ", saved.format(), ", but this gradsync reads ", kFormat);
+  if (saved.job().model() != job.model())
+    return refuse("it is of --model ", saved.job().model(), ", not ", job.model());
+  if (saved.job().optimizer() != job.optimizer()) {
+    return refuse("it is of --optimizer ", saved.job().optimizer(), ", not ", job.optimizer());
+  }
+  if (saved.step() > job.steps()) return refuse("it is beyond this job's ", job.steps(), " steps");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<int64_t> CheckpointFolder::Steps() const {
+  std::vector<int64_t> steps;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (int64_t step = 0; name.starts_with(kPrefix) &&
+                          absl::SimpleAtoi(name.substr(kPrefix.size()), &step) && step > 0 &&
+                          PathOf(step).filename() == name) {
+      steps.push_back(step);
+    }
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+fs::path CheckpointFolder::PathOf(int64_t step) const {
+  return folder_ / absl::StrFormat("%s%010d", kPrefix, step);
+}
+
+absl::Status CheckpointFolder::CheckWritable() const {
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  if (!error && access(folder_.c_str(), W_OK | X_OK) != 0)
+    error.assign(errno, std::generic_category());
+  return Check(error, folder_);
+}
+
+absl::Status CheckpointFolder::Save(int64_t step, const CheckpointTensors& tensors) const {
+  const fs::path draft = folder_ / kDraft;
+  std::error_code ignored;
+  fs::remove_all(draft, ignored);
+  absl::Status status = Write(step, tensors, draft);
+  if (status.ok()) {
+    // A job comes to a step again only if that step's checkpoint was damaged.
+    fs::remove_all(PathOf(step), ignored);
+    std::error_code error;
+    fs::rename(draft, PathOf(step), error);
+    status = Check(error, PathOf(step));
+    SyncFolder(folder_);
+  }
+  fs::remove_all(draft, ignored);
+  RETURN_IF_ERROR(status);
+  // Later ones are damaged too, and must not crowd out the sound.
+  for (int kept = 0; const int64_t other : Steps()) {
+    if (other > step || ++kept <= kKept) continue;
+    fs::rename(PathOf(other), draft, ignored);
+    fs::remove_all(draft, ignored);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Checkpoint> CheckpointFolder::Describe(int64_t step) const {
+  RETURN_IF_ERROR(Verify(step, kDescription));
+  v1::Checkpoint saved;
+  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(
+      ReadTextFile(PathOf(step) / kDescription).value_or(""), &saved,
+      {.ignore_unknown_fields = true});
+  if (!parsed.ok() || saved.step() != step) {
+    return About(step,
+                 absl::DataLossError(absl::StrCat(kDescription, " does not describe this step")));
+  }
+  RETURN_IF_ERROR(About(step, CheckSuits(saved, job_)));
+  return saved;
+}
+
+absl::Status CheckpointFolder::Load(int64_t step, const CheckpointTensors& tensors) const {
+  RETURN_IF_ERROR(Verify(step, kModel));
+  RETURN_IF_ERROR(Verify(step, kTraining));
+  for (const auto& [name, wanted] :
+       {std::pair(kModel, &tensors.model), {kTraining, &tensors.training}}) {
+    std::ifstream file(PathOf(step) / name, std::ios::binary);
+    RETURN_IF_ERROR(About(step, ReadSafetensors(file, *wanted)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Write(int64_t step, const CheckpointTensors& tensors,
+                                     const fs::path& draft) const {
+  std::error_code error;
+  fs::create_directories(draft, error);
+  RETURN_IF_ERROR(Check(error, draft));
+  v1::Checkpoint description;
+  description.set_format(kFormat);
+  description.set_step(step);
+  *description.mutable_job() = job_;
+  std::string json;
+  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(description, &json,
+                                                              {.add_whitespace = true,
+                                                               .preserve_proto_field_names = true,
+                                                               .unquote_int64_if_possible = true}));
+  std::string checksums;
+  const auto write = [&](const char* name, absl::FunctionRef<void(ByteSink)> fill) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string checksum, WriteChecksummed(draft / name, fill));
+    checksums += ChecksumLine(checksum, name);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(write(kDescription, [&](ByteSink sink) { sink(json); }));
+  RETURN_IF_ERROR(write(kModel, std::bind_front(WriteSafetensors, std::span(tensors.model))));
+  RETURN_IF_ERROR(write(kTraining, std::bind_front(WriteSafetensors, std::span(tensors.training))));
+  RETURN_IF_ERROR(write(kChecksums, [&](ByteSink sink) { sink(checksums); }));
+  SyncFolder(draft);
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Verify(int64_t step, const char* file) const {
+  const absl::StatusOr<std::string> listed = ReadTextFile(PathOf(step) / kChecksums);
+  const absl::StatusOr<std::string> checksum =
+      listed.ok() ? ChecksumOfFile(PathOf(step) / file) : listed;
+  if (!checksum.ok()) return About(step, absl::DataLossError(checksum.status().message()));
+  if (absl::StrContains(*listed, ChecksumLine(*checksum, file))) return absl::OkStatus();
+  return About(step, absl::DataLossError(absl::StrCat(file, " does not match its checksum")));
+}
+
+absl::Status CheckpointFolder::About(int64_t step, const absl::Status& fault) const {
+  if (fault.ok()) return fault;
+  const std::string path = PathOf(step);
+  if (absl::IsDataLoss(fault))
+    return absl::DataLossError(absl::StrCat("checkpoint ", path, " is damaged: ", fault.message()));
+  return absl::InvalidArgumentError(
+      absl::StrCat("cannot resume from ", path, ": ", fault.message()));
+}
+
+}  // namespace gradsync

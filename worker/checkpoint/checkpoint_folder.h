@@ -1,0 +1,63 @@
+#ifndef GRADSYNC_WORKER_CHECKPOINT_CHECKPOINT_FOLDER_H_
+#define GRADSYNC_WORKER_CHECKPOINT_CHECKPOINT_FOLDER_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/job.pb.h"
+#include "worker/workload.h"
+
+namespace gradsync {
+
+// What a checkpoint's two files of tensors hold.
+struct CheckpointTensors {
+  std::vector<NamedTensor> model;     // What PyTorch's model has.
+  std::vector<NamedTensor> training;  // The rest of what a job needs to go on.
+};
+
+// The checkpoints of a resolved job, under its `out`. Each is a folder, which appears whole or not
+// at all. docs/checkpoints.md has the format.
+class CheckpointFolder {
+ public:
+  static constexpr int kKept = 3;
+
+  explicit CheckpointFolder(v1::Job job)
+      : job_(std::move(job)), folder_(std::filesystem::path(job_.out()) / "checkpoints") {}
+
+  // The latest first.
+  std::vector<int64_t> Steps() const;
+
+  std::filesystem::path PathOf(int64_t step) const;
+
+  absl::Status CheckWritable() const;
+
+  // Then removes all but the last few. A failure leaves the earlier ones as they were.
+  absl::Status Save(int64_t step, const CheckpointTensors& tensors) const;
+
+  // These two give DataLoss for a checkpoint that is damaged, and InvalidArgument for a sound one
+  // from which this job cannot go on. Both name it.
+
+  // Reads no tensors.
+  absl::StatusOr<v1::Checkpoint> Describe(int64_t step) const;
+
+  // Changes no tensor unless all checksums hold.
+  absl::Status Load(int64_t step, const CheckpointTensors& tensors) const;
+
+ private:
+  absl::Status Write(int64_t step, const CheckpointTensors& tensors,
+                     const std::filesystem::path& draft) const;
+  absl::Status Verify(int64_t step, const char* file) const;
+  absl::Status About(int64_t step, const absl::Status& fault) const;
+
+  const v1::Job job_;
+  const std::filesystem::path folder_;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_CHECKPOINT_CHECKPOINT_FOLDER_H_

@@ -1,0 +1,28 @@
+#ifndef GRADSYNC_WORKER_CHECKPOINT_CHECKSUMMED_FILE_H_
+#define GRADSYNC_WORKER_CHECKPOINT_CHECKSUMMED_FILE_H_
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+namespace gradsync {
+
+// Checksums are XXH128 in hexadecimal, as `xxh128sum` prints them.
+
+using ByteSink = absl::FunctionRef<void(std::string_view bytes)>;
+
+// Makes a file of what `fill` gives its sink, waits for the disk, and gives its checksum.
+absl::StatusOr<std::string> WriteChecksummed(const std::filesystem::path& path,
+                                             absl::FunctionRef<void(ByteSink)> fill);
+
+absl::StatusOr<std::string> ChecksumOfFile(const std::filesystem::path& path);
+
+// Of all that `fill` gives its sink.
+std::string ChecksumOf(absl::FunctionRef<void(ByteSink)> fill);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_WORKER_CHECKPOINT_CHECKSUMMED_FILE_H_

@@ -1,0 +1,149 @@
+#include "worker/checkpointer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+#include "worker/collectives.h"
+
+namespace gradsync {
+namespace {
+
+int64_t GlobalBatch(const v1::Job& job) { return int64_t{job.workers()} * job.batch_size(); }
+
+// A gradient that is not finite leaves weights that are not, and may never show in the loss.
+absl::Status CheckFinite(const std::vector<Stage>& stages, int64_t steps) {
+  for (const Stage& stage : stages) {
+    for (const NamedTensor& tensor : stage.parameters) {
+      if (tensor.values.type != DataType::kFloat32) continue;
+      const std::span weights(static_cast<const float*>(tensor.values.data),
+                              tensor.values.elements);
+      if (std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); }))
+        continue;
+      return Diverged(
+          absl::StrCat("the weights of ", tensor.spec.name, " are not finite after step ", steps));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(const v1::Assignment& assignment, Workload& workload, KVStore& store,
+                           v1::RankResult& result)
+    : job_(assignment.job()),
+      workload_(workload),
+      store_(store),
+      result_(result),
+      folder_(job_),
+      enabled_(assignment.task() == v1::Assignment::TASK_TRAIN && job_.profile().empty() &&
+               !job_.out().empty()) {
+  if (!enabled_ || absl::SimpleAtoi(job_.checkpoint_every(), &every_steps_)) return;
+  every_steps_ = 0;
+  if (absl::Duration period; absl::ParseDuration(job_.checkpoint_every(), &period))
+    period_ = period;
+}
+
+absl::Status Checkpointer::Load() {
+  if (!enabled_ || store_.rank() != 0) return absl::OkStatus();
+  if (job_.resume() || !job_.checkpoint_every().empty()) RETURN_IF_ERROR(folder_.CheckWritable());
+  const std::vector<int64_t> steps = folder_.Steps();
+  if (steps.empty()) return absl::OkStatus();
+  // The launcher may not see this host's folder.
+  if (!job_.resume()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        folder_.PathOf(steps[0]).string(), " is of another run; give --resume, or another --out"));
+  }
+  for (const int64_t step : steps) {
+    absl::Status status = LoadStep(step);
+    if (!absl::IsDataLoss(status)) return status;
+    Warn("checkpoint_damaged", status.message());
+  }
+  return absl::InvalidArgumentError(absl::StrCat("every checkpoint under ", job_.out(),
+                                                 " is damaged; remove them to start afresh"));
+}
+
+absl::StatusOr<std::vector<double>> Checkpointer::Share() {
+  // First, so that their chunks have the same owners, and sums the same order, after a resume.
+  RETURN_IF_ERROR(store_.Init(SpecsOf(workload_.buffers())));
+  saved_at_ = Now();
+  if (!enabled_ || !job_.resume()) return std::vector<double>();
+  const auto steps = std::make_shared<int64_t>(loaded_losses_.size());
+  RETURN_IF_ERROR(
+      CombineOnce({{{"(steps)", {}, DataType::kInt64}, ViewOf(std::span(steps.get(), 1), steps)}},
+                  Combine::kFromRank0, store_));
+  saved_steps_ = *steps;
+  if (saved_steps_ == 0) return std::vector<double>();
+  loaded_losses_.resize(saved_steps_);
+  RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kFromRank0, store_));
+  RETURN_IF_ERROR(CombineOnce(TensorsWith(loaded_losses_).training, Combine::kFromRank0, store_));
+  RETURN_IF_ERROR(workload_.Resume(saved_steps_));
+  saved_at_ = Now();
+  return loaded_losses_;
+}
+
+bool Checkpointer::IsDueByTheClock() const {
+  return store_.rank() == 0 && Now() - saved_at_ >= period_;
+}
+
+absl::Status Checkpointer::Save(const std::vector<double>& losses) {
+  if (std::exchange(saved_steps_, std::ssize(losses)) == std::ssize(losses))
+    return absl::OkStatus();
+  RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kMean, store_));
+  if (store_.rank() == 0) {
+    RETURN_IF_ERROR(CheckFinite(workload_.stages(), saved_steps_));
+    if (enabled_) RETURN_IF_ERROR(Write(losses));
+  }
+  saved_at_ = Now();
+  // Keeps the writing out of the other ranks' next step.
+  return store_.Barrier().Wait();
+}
+
+CheckpointTensors Checkpointer::TensorsWith(const std::vector<double>& losses) const {
+  CheckpointTensors tensors = {workload_.buffers(), workload_.TrainingState()};
+  for (const Stage& stage : workload_.stages()) {
+    tensors.model.insert(tensors.model.end(), stage.parameters.begin(), stage.parameters.end());
+  }
+  const std::span values(const_cast<double*>(losses.data()), losses.size());
+  tensors.training.push_back(
+      {{"losses", {std::ssize(losses)}, DataType::kFloat64}, ViewOf(values)});
+  return tensors;
+}
+
+absl::Status Checkpointer::LoadStep(int64_t step) {
+  ASSIGN_OR_RETURN(const v1::Checkpoint saved, folder_.Describe(step));
+  loaded_losses_.resize(step);
+  RETURN_IF_ERROR(folder_.Load(step, TensorsWith(loaded_losses_)));
+  std::cerr << absl::StrCat("gradsync: resuming from ", folder_.PathOf(step).string(), "\n");
+  if (GlobalBatch(saved.job()) != GlobalBatch(job_)) {
+    Warn("global_batch_changed",
+         absl::StrFormat("a step had %d samples up to step %d, and now has %d, with --lr as given",
+                         GlobalBatch(saved.job()), step, GlobalBatch(job_)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Checkpointer::Write(const std::vector<double>& losses) {
+  absl::Status status = folder_.Save(std::ssize(losses), TensorsWith(losses));
+  if (status.ok() || job_.resume() || !job_.checkpoint_every().empty()) return status;
+  // Nobody asked for one, and --out need not exist on this host.
+  Warn("no_checkpoint", status.message());
+  return absl::OkStatus();
+}
+
+void Checkpointer::Warn(std::string_view code, std::string_view message) {
+  std::cerr << absl::StrCat("gradsync: warning: ", message, "\n");
+  v1::Notice& notice = *result_.add_notices();
+  notice.set_code(code);
+  notice.set_message(message);
+}
+
+}  // namespace gradsync

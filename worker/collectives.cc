@@ -1,0 +1,34 @@
+#include "worker/collectives.h"
+
+#include <algorithm>
+
+#include "core/status_macros.h"
+
+namespace gradsync {
+
+std::vector<TensorSpec> SpecsOf(const std::vector<NamedTensor>& tensors) {
+  std::vector<TensorSpec> specs(tensors.size());
+  std::ranges::transform(tensors, specs.begin(), &NamedTensor::spec);
+  return specs;
+}
+
+absl::Status CombineAll(const std::vector<NamedTensor>& tensors, Combine how, KVStore& store) {
+  std::vector<Ticket> tickets(tensors.size());
+  std::ranges::transform(tensors, tickets.begin(), [&](const NamedTensor& tensor) {
+    if (how == Combine::kFromRank0)
+      return store.Broadcast(tensor.spec.name, tensor.values, /*root=*/0);
+    return store.PushPull(tensor.spec.name, tensor.values,
+                          how == Combine::kSum ? Reduce::kSum : Reduce::kMean);
+  });
+  for (const Ticket& ticket : tickets) RETURN_IF_ERROR(ticket.Wait());
+  return absl::OkStatus();
+}
+
+absl::Status CombineOnce(const std::vector<NamedTensor>& tensors, Combine how, KVStore& store) {
+  if (tensors.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(store.Init(SpecsOf(tensors)));
+  RETURN_IF_ERROR(CombineAll(tensors, how, store));
+  return store.Release(tensors.front().spec.name);
+}
+
+}  // namespace gradsync
