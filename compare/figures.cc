@@ -22,9 +22,7 @@
 namespace gradsync {
 namespace {
 
-std::span<const double> Timed(const google::protobuf::RepeatedField<double>& series) {
-  return std::span(series.data(), series.size()).subspan(WarmUpSteps(series.size()));
-}
+
 
 // Keeps the largest over ranks and launches, at full scale.
 void AddTraffic(int64_t payload_bytes, int64_t wire_bytes, const v1::CpuLoad& cpu, v1::Run& run) {
@@ -87,6 +85,10 @@ void AddSizeFigures(const Trial& trial, int size, v1::Run& run) {
 }
 
 }  // namespace
+
+std::span<const double> Timed(const google::protobuf::RepeatedField<double>& series) {
+  return std::span(series.data(), series.size()).subspan(WarmUpSteps(series.size()));
+}
 
 std::string AsText(std::string_view error) {
   return utf8_range::IsStructurallyValid(error) ? std::string(error) : absl::CHexEscape(error);

@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_COMPARE_FIGURES_H_
 #define GRADSYNC_COMPARE_FIGURES_H_
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,9 @@ struct Measurement {
   v1::Run run;
   Rounds rounds;
 };
+
+// Without the steps of warm-up.
+std::span<const double> Timed(const google::protobuf::RepeatedField<double>& series);
 
 // An error may quote any bytes, but JSON and protobuf's strings hold only text.
 std::string AsText(std::string_view error);

@@ -61,6 +61,25 @@ Message Oversubscription(const Evidence& e) {
   return std::nullopt;
 }
 
+// The others wait for it, so all have the same step. It shows in the part that is not waiting.
+Message Straggler(const Evidence& e) {
+  constexpr int kFewestSteps = 10;
+  const std::vector<v1::RankResult>& ranks = e.outcome.ranks;
+  if (ranks.size() < 2 || ranks[0].step_seconds_size() < kFewestSteps || Oversubscription(e)) return std::nullopt;
+  std::vector<double> compute(ranks.size());
+  std::ranges::transform(ranks, compute.begin(), [](const v1::RankResult& rank) {
+    return Mean(Timed(rank.step_seconds())) - Mean(Timed(rank.exposed_comm_seconds()));
+  });
+  const auto slowest = std::ranges::max_element(compute);
+  const v1::RankResult& rank = ranks[slowest - compute.begin()];
+  const double seconds = *slowest;
+  compute.erase(slowest);
+  const double usual = Median(std::move(compute));
+  if (seconds - usual < 0.2 * e.seconds()) return std::nullopt;
+  return absl::StrFormat("worker %d on %s computes for %s a step and the others for %s, so they wait for it",
+                         rank.rank(), rank.host(), FormatSeconds(seconds), FormatSeconds(usual));
+}
+
 Message Saturation(const Evidence& e) {
   const v1::RankResult& first = e.outcome.ranks[0];
   const v1::CpuLoad& cpu = e.is_bench() ? first.sizes(e.size).cpu() : first.cpu();
@@ -130,6 +149,7 @@ struct WarningRule {
 constexpr auto kWarningRules = std::to_array<WarningRule>({
     {"oversubscribed", true, Oversubscription},
 
+    {"straggler", false, Straggler},
     {"cpu_saturated", true, Saturation},
     {"late_sleeps", true, Lateness},
     {"too_brief", true, Burst},

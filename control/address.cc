@@ -116,6 +116,14 @@ std::string InterfaceWith(const std::string& address) {
   return "";
 }
 
+std::vector<std::string> Ipv4Addresses() {
+  std::vector<std::string> addresses;
+  for (const Interface& interface : Ipv4Interfaces()) {
+    if (!interface.address.starts_with("127.")) addresses.push_back(interface.address);
+  }
+  return addresses;
+}
+
 std::string NetworkId() {
   struct stat network{};
   stat("/proc/self/ns/net", &network);

@@ -39,6 +39,9 @@ absl::StatusOr<std::string> AddressOfInterface(std::string_view name);
 // The interface that has this IPv4 address; empty if none has.
 std::string InterfaceWith(const std::string& address);
 
+// Of all our interfaces but loopback.
+std::vector<std::string> Ipv4Addresses();
+
 // Equal for processes that can reach each other's abstract Unix sockets.
 std::string NetworkId();
 

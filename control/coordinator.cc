@@ -1,6 +1,7 @@
 #include "control/coordinator.h"
 
 #include <deque>
+#include <iostream>
 #include <map>
 #include <utility>
 
@@ -39,7 +40,10 @@ class GrpcCoordinator final : public Coordinator,
     ticker_.emplace([this](absl::Duration elapsed) {
       Change([&](JobState& state) { state.Advance(elapsed); });
     });
-    if (on_report_) progress_ticker_.emplace([this](absl::Duration) { ForwardProgress(); });
+    progress_ticker_.emplace([this](absl::Duration) {
+      if (on_report_) ForwardProgress();
+      PrintWarning();
+    });
     return absl::OkStatus();
   }
 
@@ -169,6 +173,15 @@ class GrpcCoordinator final : public Coordinator,
     if (latest) on_report_(*latest);
   }
 
+  void PrintWarning() {
+    std::string warning;
+    {
+      MutexLock lock(mutex_);
+      warning.swap(warning_);
+    }
+    if (!warning.empty()) std::cerr << "gradsync: warning: " + warning + "\n";
+  }
+
   // The state calls these from within Change.
   void Send(JobState::Connection to,
             const v1::FromCoordinator& message) ABSL_NO_THREAD_SAFETY_ANALYSIS override {
@@ -179,6 +192,9 @@ class GrpcCoordinator final : public Coordinator,
     streams_.at(connection)->End(reason);
   }
 
+  // Printed later, since a blocked terminal must not hold up the heartbeats.
+  void Warn(const std::string& message) ABSL_NO_THREAD_SAFETY_ANALYSIS override { warning_ = message; }
+
   Mutex report_mutex_;
   std::optional<v1::Report> progress_ ABSL_GUARDED_BY(report_mutex_);
   const ReportCallback on_report_;
@@ -186,6 +202,7 @@ class GrpcCoordinator final : public Coordinator,
   Mutex mutex_;
   CondVar changed_;
   JobState state_ ABSL_GUARDED_BY(mutex_);
+  std::string warning_ ABSL_GUARDED_BY(mutex_);
   std::map<JobState::Connection, std::unique_ptr<Stream>> streams_ ABSL_GUARDED_BY(mutex_);
   JobState::Connection next_connection_ ABSL_GUARDED_BY(mutex_) = 0;
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "control/stall.h"
 #include "core/version.h"
 
 namespace gradsync {
@@ -60,6 +61,11 @@ bool JobState::Receive(Connection from, const v1::ToCoordinator& message) {
   member.silence = absl::ZeroDuration();
   if (outcome_) return true;
   const bool worker = index < shape_.workers;
+  // Each of these changes who waits for what.
+  if (message.has_quiet() || message.has_active() || message.has_claims() || message.has_leave()) {
+    all_quiet_for_ = absl::ZeroDuration();
+    stall_explained_ = false;
+  }
   if (message.has_claims() && worker) {
     member.claims = message.claims();
     SettleClaims();
@@ -68,6 +74,12 @@ bool JobState::Receive(Connection from, const v1::ToCoordinator& message) {
     SendRosters();
   } else if (message.has_leave() && worker) {
     Leave(index, message.leave().operations());
+  } else if (message.has_quiet()) {
+    member.quiet = message.quiet();
+  } else if (message.has_active()) {
+    member.quiet.reset();
+  } else if (message.has_unreachable()) {
+    NoteUnreachable(index, message.unreachable());
   } else if (message.has_trouble()) {
     const absl::Status status = FromProto(message.trouble().status());
     const absl::Status named(status.ok() ? absl::StatusCode::kUnknown : status.code(),
@@ -110,7 +122,8 @@ void JobState::Advance(absl::Duration elapsed) {
     }
     ++index;
   }
-  if (const absl::Status absent = FindAbsentees(); !absent.ok()) End(absent);
+  if (const absl::Status absent = FindAbsentees(); !absent.ok()) return End(absent);
+  WatchForStall(elapsed);
 }
 
 void JobState::RequestStop() {
@@ -257,6 +270,35 @@ absl::Status JobState::FindAbsentees() const {
   if (absent.empty()) return absl::OkStatus();
   return absl::DeadlineExceededError(absl::StrCat(
       absl::StrJoin(absent, ", "), " did not join within ", absl::FormatDuration(allowed)));
+}
+
+// A program that embeds the library may have connections that are none of the job's.
+void JobState::NoteUnreachable(int member, const std::string& address) {
+  for (int other = 0; other < std::ssize(members_); ++other) {
+    const std::optional<v1::Hello>& hello = members_[other].hello;
+    if (!hello || std::ranges::count(hello->addresses(), address) == 0) continue;
+    first_echo_.Update(absl::UnavailableError(
+        absl::StrFormat("%s cannot reach %s: nothing that it sent to %s has been acknowledged for %s",
+                        NameOf(member), NameOf(other), address, absl::FormatDuration(shape_.timeout))));
+    // If that host is gone altogether, its silence names it.
+    return BlameSoon(kWaitForDeath);
+  }
+}
+
+void JobState::WatchForStall(absl::Duration elapsed) {
+  const std::span workers = std::span(members_).first(shape_.workers);
+  if (stall_explained_ || !std::ranges::all_of(workers, [](const Member& m) { return m.quiet.has_value(); })) return;
+  all_quiet_for_ += elapsed;
+  if (all_quiet_for_ <= shape_.timeout / 2) return;
+  stall_explained_ = true;
+  std::vector<QuietWorker> quiet;
+  for (int rank = 0; const Member& worker : workers) {
+    quiet.push_back({NameOf(rank++), &*worker.quiet, worker.claims.has_value(), worker.left});
+  }
+  const Stall stall = ExplainStall(quiet);
+  if (stall.is_deadlock) return End(absl::FailedPreconditionError("the workers wait for each other: " + stall.cause));
+  if (stall.cause.empty()) return;
+  output_.Warn(absl::StrCat("nothing has moved for ", absl::FormatDuration(shape_.timeout), ": ", stall.cause));
 }
 
 void JobState::End(const absl::Status& status) {

@@ -35,6 +35,7 @@ class JobState {
    public:
     virtual void Send(Connection to, const v1::FromCoordinator& message) = 0;
     virtual void Refuse(Connection connection, const absl::Status& reason) = 0;
+    virtual void Warn(const std::string& message) = 0;
 
    protected:
     ~Output() = default;
@@ -72,6 +73,7 @@ class JobState {
     std::optional<v1::Ready> ready;
     bool left = false;
     std::optional<v1::Exit> exit;
+    std::optional<v1::Quiet> quiet;
   };
 
   struct Peer {
@@ -88,6 +90,8 @@ class JobState {
   void BlameSoon(absl::Duration grace);
   absl::Status DeathOf(int member) const;
   absl::Status FindAbsentees() const;
+  void NoteUnreachable(int member, const std::string& address);
+  void WatchForStall(absl::Duration elapsed);
   void End(const absl::Status& status);
   void SendToWorkers(const v1::FromCoordinator& message);
   std::string NameOf(int member) const;
@@ -98,6 +102,8 @@ class JobState {
   std::map<Connection, Peer> peers_;
   absl::Duration age_;
   absl::Duration since_heartbeat_;
+  absl::Duration all_quiet_for_;
+  bool stall_explained_ = false;
 
   // A death shows in several ways, in any order: a closed stream, a supervisor's report, the
   // errors of peers, the deaths of peers. The verdict waits a moment for the best evidence.

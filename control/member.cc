@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "control/grpc_setup.h"
+#include "control/link_watch.h"
 #include "control/ticker.h"
 #include "core/clock.h"
 #include "core/mutex.h"
@@ -27,7 +28,22 @@ v1::ToCoordinator HelloFrom(const MemberOptions& options) {
   hello.set_host(HostName());
   hello.set_machine(MachineId());
   for (const int cpu : AllowedCpus()) hello.add_cpus(cpu);
+  for (const std::string& address : Ipv4Addresses()) hello.add_addresses(address);
   return message;
+}
+
+v1::Quiet QuietOf(const JobLink::Listener& worker) {
+  v1::Quiet quiet;
+  quiet.set_blocked(worker.HasBlockedCaller());
+  for (const KeyStanding& standing : worker.Standings()) {
+    v1::Quiet::Key& key = *quiet.add_keys();
+    key.set_name(standing.name);
+    key.set_submitted(standing.submitted);
+    key.set_started(standing.started);
+    key.set_finished(standing.finished);
+    key.set_lacks(standing.lacks);
+  }
+  return quiet;
 }
 
 class GrpcMember final : public Member,
@@ -161,13 +177,41 @@ class GrpcMember final : public Member,
     Send(heartbeat);
   }
 
+  void WatchForQuiet(absl::Duration elapsed, absl::Duration timeout) {
+    MutexLock lock(listener_mutex_);
+    if (listener_ == nullptr) return;
+    v1::ToCoordinator message;
+    const int64_t events = listener_->CountEvents();
+    quiet_for_ = std::exchange(events_seen_, events) == events ? quiet_for_ + elapsed : absl::ZeroDuration();
+    const bool quiet = quiet_for_ > timeout / 2;
+    if (std::exchange(said_quiet_, quiet) == quiet) return;
+    if (quiet) {
+      *message.mutable_quiet() = QuietOf(*listener_);
+    } else {
+      message.set_active(true);
+    }
+    Send(message);
+  }
+
+  void WatchLinks(absl::Duration elapsed, absl::Duration timeout) {
+    since_link_look_ += elapsed;
+    if (options_.supervised_pid || since_link_look_ < absl::Milliseconds(500)) return;
+    for (const std::string& address : links_.Look(std::exchange(since_link_look_, {}), timeout)) {
+      v1::ToCoordinator message;
+      message.set_unreachable(address);
+      Send(message);
+    }
+  }
+
   void Tick(absl::Duration elapsed) {
     bool beat = false;
+    absl::Duration timeout;
     absl::Status silent;
     {
       MutexLock lock(mutex_);
       since_heartbeat_ += elapsed;
       silence_ += elapsed;
+      timeout = timeout_;
       beat = since_heartbeat_ >= HeartbeatPeriod(timeout_) && outbox_.empty();
       if (beat) since_heartbeat_ = absl::ZeroDuration();
       if (silence_ > timeout_) {
@@ -178,7 +222,9 @@ class GrpcMember final : public Member,
       }
     }
     if (beat) Beat();
-    if (!silent.ok()) End(silent);
+    if (!silent.ok()) return End(silent);
+    WatchForQuiet(elapsed, timeout);
+    WatchLinks(elapsed, timeout);
   }
 
   void End(const absl::Status& status) {
@@ -272,6 +318,13 @@ class GrpcMember final : public Member,
   Listener* listener_ ABSL_GUARDED_BY(listener_mutex_) = nullptr;
   std::vector<v1::Departure> departures_ ABSL_GUARDED_BY(listener_mutex_);
   absl::Status told_failure_ ABSL_GUARDED_BY(listener_mutex_);
+
+  // Of the ticker's thread.
+  int64_t events_seen_ = 0;
+  absl::Duration quiet_for_;
+  bool said_quiet_ = false;
+  LinkWatch links_;
+  absl::Duration since_link_look_;
 
   Mutex pulse_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   std::function<v1::Pulse()> pulse_source_ ABSL_GUARDED_BY(pulse_mutex_);

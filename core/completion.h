@@ -1,6 +1,8 @@
 #ifndef GRADSYNC_CORE_COMPLETION_H_
 #define GRADSYNC_CORE_COMPLETION_H_
 
+#include <atomic>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,6 +22,31 @@ class WaitObserver {
   virtual ~WaitObserver() = default;
   virtual void BeginWait() = 0;
   virtual void EndWait() = 0;
+};
+
+// Counts waits, and passes them on.
+class WaitCounter final : public WaitObserver {
+ public:
+  // `next` may be null.
+  explicit WaitCounter(std::shared_ptr<WaitObserver> next) : next_(std::move(next)) {}
+
+  void BeginWait() override {
+    ++begun_;
+    if (next_) next_->BeginWait();
+  }
+
+  void EndWait() override {
+    ++ended_;
+    if (next_) next_->EndWait();
+  }
+
+  int64_t begun() const { return begun_; }
+  int64_t ended() const { return ended_; }
+
+ private:
+  const std::shared_ptr<WaitObserver> next_;
+  std::atomic<int64_t> begun_ = 0;
+  std::atomic<int64_t> ended_ = 0;
 };
 
 // The producer's side of a ticket. Thread-safe.

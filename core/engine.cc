@@ -28,7 +28,7 @@ Engine::Engine(int rank, int workers, std::unique_ptr<Backend> backend,
       workers_(workers),
       job_(std::move(job)),
       backend_(std::move(backend)),
-      wait_observer_(backend_->wait_observer()) {
+      waits_(std::make_shared<WaitCounter>(backend_->wait_observer())) {
   {
     MutexLock lock(mutex_);
     AddGroup({{.name = std::string(kBarrierKey), .type = DataType::kInt32}});
@@ -148,6 +148,7 @@ void Engine::OnChunkDone(ChunkId id, Traffic traffic) {
     if (!failure_.ok()) return;
     KeyGroup& group = groups_.at(id.group);
     ended = group.Finish(static_cast<int>(id.index), traffic.bytes_sent);
+    ++chunks_done_;
     traffic_.bytes_sent += traffic.bytes_sent;
     traffic_.bytes_received += traffic.bytes_received;
     if (observer_) {
@@ -201,8 +202,22 @@ void Engine::OnPeerLeft(int rank, int64_t operations) {
   if (!status.ok()) Fail(status);
 }
 
+int64_t Engine::CountEvents() const {
+  MutexLock lock(mutex_);
+  return next_group_ + operations_ + chunks_done_ + waits_->begun() + waits_->ended();
+}
+
+std::vector<KeyStanding> Engine::Standings() const {
+  std::vector<KeyStanding> standings;
+  MutexLock lock(mutex_);
+  for (const auto& [id, group] : groups_) {
+    for (int key = 0; key < std::ssize(group.specs()); ++key) standings.push_back(group.StandingOf(key));
+  }
+  return standings;
+}
+
 Ticket Engine::Submit(std::string_view key, Operation operation) {
-  operation.completion = std::make_shared<Completion>(wait_observer_);
+  operation.completion = std::make_shared<Completion>(waits_);
   absl::StatusOr<std::vector<Chunk>> chunks;
   absl::Status stranded;
   {

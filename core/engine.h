@@ -74,6 +74,9 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   void OnBackendError(const absl::Status& status) override;
   void OnJobFailed(const absl::Status& status) override;
   void OnPeerLeft(int rank, int64_t operations) override;
+  int64_t CountEvents() const override;
+  bool HasBlockedCaller() const override { return waits_->begun() > waits_->ended(); }
+  std::vector<KeyStanding> Standings() const override;
 
   Ticket Submit(std::string_view key, Operation operation);
   absl::StatusOr<std::vector<Chunk>> Admit(std::string_view key, const Operation& operation)
@@ -86,7 +89,7 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   const int workers_;
   const std::shared_ptr<JobLink> job_;
   std::unique_ptr<Backend> backend_;
-  const std::shared_ptr<WaitObserver> wait_observer_;
+  const std::shared_ptr<WaitCounter> waits_;
   std::shared_ptr<ChunkObserver> observer_;
 
   // Makes a group's number follow the order of the agreements.
@@ -96,6 +99,7 @@ class Engine final : public KVStore, private Backend::Listener, private JobLink:
   absl::flat_hash_map<std::string, KeyPlace> keys_ ABSL_GUARDED_BY(mutex_);
   uint32_t next_group_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t chunks_done_ ABSL_GUARDED_BY(mutex_) = 0;
   Traffic traffic_ ABSL_GUARDED_BY(mutex_);
   std::optional<Departure> earliest_departure_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);

@@ -9,6 +9,15 @@
 
 namespace gradsync {
 
+// How many operations of a key one rank has seen through each stage.
+struct KeyStanding {
+  std::string name;
+  int64_t submitted = 0;
+  int64_t started = 0;
+  int64_t finished = 0;
+  std::string lacks;  // A key that is fused with it, and keeps it from starting.
+};
+
 // What a worker needs of the control plane. Thread-safe.
 class JobLink {
  public:
@@ -18,6 +27,12 @@ class JobLink {
     virtual void OnJobFailed(const absl::Status& status) = 0;
     // `rank` has left after that many operations, so a later one could never end.
     virtual void OnPeerLeft(int rank, int64_t operations) = 0;
+
+    // These tell a stalled job from a slow one. The first grows with every operation, finished
+    // chunk and wait.
+    virtual int64_t CountEvents() const = 0;
+    virtual bool HasBlockedCaller() const = 0;
+    virtual std::vector<KeyStanding> Standings() const = 0;
 
    protected:
     ~Listener() = default;

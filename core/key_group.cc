@@ -1,5 +1,6 @@
 #include "core/key_group.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -26,13 +27,28 @@ const TensorSpec* KeyGroup::InFlight() const {
   return nullptr;
 }
 
+KeyStanding KeyGroup::StandingOf(int key) const {
+  const KeyState& state = keys_[key];
+  KeyStanding standing = {specs_[key].name, state.submissions, state.submissions, state.submissions};
+  if (state.chunks_left == 0) return standing;
+  --standing.finished;
+  if (state.operation.op == Op::kBitOr) return standing;
+  const int chunk = plan_.reduce_chunks[key].front();
+  const std::vector<Segment>& fused = plan_.chunks[chunk].segments;
+  if (chunks_[chunk].keys_submitted == fused.size()) return standing;
+  --standing.started;
+  const auto absent = std::ranges::find_if(fused, [&](const Segment& other) { return keys_[other.tensor].chunks_left == 0; });
+  if (absent != fused.end()) standing.lacks = specs_[absent->tensor].name;
+  return standing;
+}
+
 absl::StatusOr<std::vector<Chunk>> KeyGroup::Submit(int key, const Operation& operation) {
   RETURN_IF_ERROR(Check(key, operation));
   const std::vector<int>& indices =
       operation.op == Op::kBitOr ? plan_.broadcast_chunks[key] : plan_.reduce_chunks[key];
   std::vector<Chunk> ready;
   if (indices.empty()) return ready;
-  keys_[key] = {operation, indices.size()};
+  keys_[key] = {operation, indices.size(), keys_[key].submissions + 1};
   ready.reserve(indices.size());
   for (const int index : indices) {
     if (++chunks_[index].keys_submitted == plan_.chunks[index].segments.size()) {

@@ -10,6 +10,7 @@
 #include "core/buffer_pool.h"
 #include "core/chunk.h"
 #include "core/completion.h"
+#include "core/job_link.h"
 #include "core/plan.h"
 #include "gradsync/tensor.h"
 
@@ -39,6 +40,8 @@ class KeyGroup {
   // A key that is in flight, or null.
   const TensorSpec* InFlight() const;
 
+  KeyStanding StandingOf(int key) const;
+
   // Gives the chunks that this operation makes ready; a fused chunk waits for its last key. An
   // operation on an empty tensor is checked and then forgotten. An error changes nothing.
   absl::StatusOr<std::vector<Chunk>> Submit(int key, const Operation& operation);
@@ -53,6 +56,7 @@ class KeyGroup {
   struct KeyState {
     Operation operation;
     size_t chunks_left = 0;  // In flight while there are any.
+    int64_t submissions = 0;
   };
 
   struct ChunkState {

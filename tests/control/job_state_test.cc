@@ -48,6 +48,7 @@ class Job : public testing::Test, private JobState::Output {
 
   std::map<JobState::Connection, v1::FromCoordinator> last;
   std::map<JobState::Connection, absl::Status> refusals;
+  std::vector<std::string> warnings;
   JobState state{{.workers = 2, .servers = 1, .timeout = absl::Seconds(20)}, *this};
 
  private:
@@ -57,7 +58,35 @@ class Job : public testing::Test, private JobState::Output {
   void Refuse(JobState::Connection connection, const absl::Status& reason) override {
     refusals[connection] = reason;
   }
+  void Warn(const std::string& message) override { warnings.push_back(message); }
 };
+
+TEST_F(Job, AnAddressThatDoesNotAnswerNamesThePairOnlyIfItIsAMembers) {
+  Hello(0, "index: 0");
+  Hello(1, "index: 1");
+  Hello(2, "server: true addresses: '198.18.0.4'");
+  Say(1, "unreachable: '198.18.0.9'");
+  Pass(3, {0, 1, 2});
+  EXPECT_THAT(Outcome(), FailsWith("still running"));
+  Say(1, "unreachable: '198.18.0.4'");
+  Pass(3, {0, 1, 2});
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) cannot reach server 0 on h2"));
+}
+
+TEST_F(Job, WorkersThatAllWaitAreNotDeadlockedWhileAResultIsOnItsWay) {
+  JoinAll();
+  Say(0, "quiet { blocked: true keys { name: 'w' submitted: 2 started: 2 finished: 1 } }");
+  Say(1, "quiet { blocked: true keys { name: 'w' submitted: 1 started: 1 finished: 0 } }");
+  Pass(60, {0, 1, 2});
+  EXPECT_THAT(warnings, testing::IsEmpty());
+  Say(1, "quiet { keys { name: 'w' submitted: 1 started: 1 finished: 1 } }");
+  Pass(60, {0, 1, 2});
+  EXPECT_EQ(warnings.size(), 1);
+  EXPECT_THAT(Outcome(), FailsWith("still running"));
+  Say(1, "quiet { blocked: true keys { name: 'w' submitted: 1 started: 1 finished: 1 } }");
+  Pass(11, {0, 1, 2});
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) has not submitted key 'w'"));
+}
 
 TEST_F(Job, EndsWellOnceAllWorkersLeave) {
   JoinAll();

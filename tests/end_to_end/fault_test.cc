@@ -2,6 +2,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "tests/end_to_end/program.h"
 
 namespace gradsync {
@@ -47,6 +48,22 @@ TEST_P(Fault, AFrozenWorkerIsNamedAndRemoved) {
   Program job(Endless("--timeout 3s"));
   ASSERT_TRUE(job.AwaitMessage("samples/s"));
   Strike(job, "worker 0", SIGSTOP, "has been silent for 3s");
+}
+
+TEST_P(Fault, AStepThatIsLongerThanTheTimeoutIsNoFailure) {
+  EXPECT_GT(RunOf("gradsync train --profile resnet50 --workers 2 --step-time 5s --steps 1 --timeout 2s --mode " + GetParam()).step_seconds(), 4);
+}
+
+TEST_P(Fault, AJobThatIsSuspendedForLongerThanTheTimeoutGoesOn) {
+  Program job(Endless("--timeout 2s"));
+  ASSERT_TRUE(job.AwaitMessage("samples/s"));
+  const auto processes = job.Descendants();
+  for (const auto& [pid, line] : processes) kill(pid, SIGSTOP);
+  absl::SleepFor(absl::Seconds(4));
+  for (const auto& [pid, line] : processes) kill(pid, SIGCONT);
+  EXPECT_EQ(job.Wait(absl::Seconds(3)), -1) << job.err();
+  kill(job.pid(), SIGINT);
+  EXPECT_EQ(job.Wait(kTimeToEnd), 75) << job.err();
 }
 
 TEST_P(Fault, AKilledLauncherLeavesNothing) {

@@ -1,1 +1,1 @@
-gradsync_test(runtime_test SOURCES runtime_test.cc DEPS gradsync_runtime)
+gradsync_test(runtime_test SOURCES runtime_test.cc stall_test.cc DEPS gradsync_runtime)

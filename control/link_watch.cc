@@ -1,0 +1,65 @@
+#include "control/link_watch.h"
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+
+namespace gradsync {
+namespace {
+
+// Two resends of one packet take this long on a network that merely loses some.
+constexpr absl::Duration kShortestSilence = absl::Seconds(2);
+
+// Empty unless it is IPv4, as such or through an IPv6 socket.
+std::string PeerOf(int fd) {
+  sockaddr_in6 peer{};
+  int domain = 0;
+  socklen_t length = sizeof(domain);
+  getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &length);
+  // Unlike getpeername, this answers while connecting too. It wants the exact length.
+  length = domain == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  if (getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &length) != 0) return "";
+  const void* address = &reinterpret_cast<const sockaddr_in*>(&peer)->sin_addr;
+  if (peer.sin6_family == AF_INET6) {
+    if (!IN6_IS_ADDR_V4MAPPED(&peer.sin6_addr)) return "";
+    address = &peer.sin6_addr.s6_addr[12];
+  }
+  std::array<char, INET_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET, address, text.data(), text.size());
+}
+
+}  // namespace
+
+std::vector<std::string> LinkWatch::Look(absl::Duration elapsed, absl::Duration timeout) {
+  const std::map<int, absl::Duration> before = std::exchange(resending_, {});
+  std::vector<std::string> silent;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end; entry != end; entry.increment(error)) {
+    int fd = 0;
+    tcp_info info{};
+    socklen_t length = sizeof(info);
+    // The kernel probes instead of resending when it cannot even send, as with no route.
+    if (!absl::SimpleAtoi(entry->path().filename().native(), &fd) ||
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_state == TCP_LISTEN ||
+        info.tcpi_retransmits + info.tcpi_probes == 0) {
+      continue;
+    }
+    // The last acknowledgement may be old only because the connection was idle.
+    const absl::Duration watched = before.contains(fd) ? before.at(fd) + elapsed : absl::ZeroDuration();
+    resending_[fd] = std::min(watched, absl::Milliseconds(info.tcpi_last_ack_recv));
+    if (resending_[fd] <= std::max(timeout, kShortestSilence)) continue;
+    if (std::string peer = PeerOf(fd); !peer.empty()) silent.push_back(std::move(peer));
+  }
+  return silent;
+}
+
+}  // namespace gradsync

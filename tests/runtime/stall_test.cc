@@ -1,0 +1,100 @@
+// Ranks that wait for each other, as threads with real coordinators and shards.
+
+#include <array>
+#include <functional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "control/coordinator.h"
+#include "gradsync/kv_store.h"
+#include "runtime/join.h"
+#include "tests/status_matchers.h"
+
+namespace gradsync {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::Each;
+using testing::HasSubstr;
+
+constexpr absl::Duration kTimeout = absl::Seconds(2);
+
+// "small" and "tiny" are fused.
+class Keys {
+ public:
+  explicit Keys(KVStore& store) : store_(store) {
+    EXPECT_OK(store.Init({{"small", {1}}, {"tiny", {1}}}));
+    for (const char* name : {"a", "b"}) EXPECT_OK(store.Init({{name, {1}}}));
+  }
+
+  Ticket Submit(const std::string& key) {
+    const auto value = std::make_shared<std::array<float, 1>>();
+    return store_.PushPull(key, ViewOf(*value, value), Reduce::kSum);
+  }
+
+ private:
+  KVStore& store_;
+};
+
+// What `body` gives on each of three ranks.
+std::vector<std::string> Errors(const std::function<absl::Status(KVStore&, Keys&)>& body) {
+  constexpr int kWorkers = 3;
+  const auto coordinator = Coordinator::Start({std::string(kLoopback)}, {.workers = kWorkers, .timeout = kTimeout}, nullptr).value();
+  setenv(kLauncherVariable, coordinator->address().ToString().c_str(), /*replace=*/1);
+  std::vector<std::string> errors(kWorkers);
+  {
+    std::array<std::jthread, kWorkers> ranks;
+    for (int rank = 0; rank < kWorkers; ++rank) {
+      ranks[rank] = std::jthread([&, rank] {
+        const auto store = KVStore::Create({.mode = Mode::kPs, .rank = rank, .workers = kWorkers}).value();
+        Keys keys(*store);
+        errors[rank] = body(*store, keys).message();
+      });
+    }
+  }
+  unsetenv(kLauncherVariable);
+  return errors;
+}
+
+TEST(Stall, RanksThatWaitForDifferentKeysAreToldWhoLacksWhich) {
+  EXPECT_THAT(Errors([](KVStore& store, Keys& keys) { return keys.Submit(store.rank() == 1 ? "b" : "a").Wait(); }),
+              Each(AllOf(ContainsRegex("worker 1 on [^;]* has not submitted key 'a'"),
+                         ContainsRegex("worker 0 on [^;]*, worker 2 on [^;]* have not submitted key 'b'"))));
+}
+
+TEST(Stall, AKeyThatOneRankLeavesOutOfItsGroupIsNamed) {
+  const auto body = [](KVStore& store, Keys& keys) {
+    if (store.rank() != 2) (void)keys.Submit("tiny");
+    return keys.Submit("small").Wait();
+  };
+  EXPECT_THAT(Errors(body), Each(ContainsRegex("worker 2 on [^;]* has not submitted key 'tiny'")));
+}
+
+TEST(Stall, AKeyThatAllLeaveOutIsNamed) {
+  EXPECT_THAT(Errors([](KVStore&, Keys& keys) { return keys.Submit("small").Wait(); }),
+              Each(HasSubstr("no worker has submitted key 'tiny'")));
+}
+
+TEST(Stall, ARankThatCallsInitInsteadIsNamed) {
+  const auto body = [](KVStore& store, Keys&) {
+    return store.rank() == 0 ? store.Init({{"late", {1}}}) : store.Barrier().Wait();
+  };
+  EXPECT_THAT(Errors(body), Each(ContainsRegex("worker 0 on [^;]* waits in Init")));
+}
+
+TEST(Stall, ARankThatIsOnlySlowGetsAWarningAndNoFailure) {
+  const auto body = [](KVStore& store, Keys& keys) {
+    if (store.rank() == 1) absl::SleepFor(3 * kTimeout);
+    return keys.Submit("a").Wait();
+  };
+  testing::internal::CaptureStderr();
+  EXPECT_THAT(Errors(body), Each(""));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), ContainsRegex("warning: .*worker 1 on .* has not submitted key 'a'"));
+}
+
+}  // namespace
+
+}  // namespace gradsync
