@@ -56,6 +56,7 @@ ProcessSpec ChildOf(const v1::Launch& launch) {
                         ToWord(launch)},
           .environment = {{kLauncherVariable, launch.coordinator()},
                           {"RANK", absl::StrCat(launch.index())},
+                          {"LOCAL_RANK", absl::StrCat(launch.index_on_host())},
                           {"WORLD_SIZE", absl::StrCat(job.workers())},
                           {"OMP_NUM_THREADS", absl::StrCat(job.threads())}},
           .cpus = CpusOf(launch)};

@@ -14,6 +14,7 @@ struct Placement {
   int workers = 1;
   bool has_mpi = false;      // The launcher can connect the ranks through MPI.
   bool single_host = false;  // The launcher says that all ranks are on this host.
+  int local_rank = 0;        // Among the ranks on this host; 0 if the launcher does not say.
 };
 
 // Looks up an environment variable; null where it is not set.

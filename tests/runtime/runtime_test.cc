@@ -40,6 +40,19 @@ TEST(Placement, SrunIsALauncherButABatchScriptOrSallocIsNot) {
   EXPECT_TRUE((*Detect(set))->has_mpi);
 }
 
+TEST(Placement, TheLocalRankIsTheInnermostLaunchers) {
+  std::map<std::string, std::string> set = {{"RANK", "5"}, {"WORLD_SIZE", "8"}};
+  EXPECT_EQ((*Detect(set))->local_rank, 0);
+  set["SLURM_LOCALID"] = "1";
+  EXPECT_EQ((*Detect(set))->local_rank, 1);
+  set["LOCAL_RANK"] = "2";
+  EXPECT_EQ((*Detect(set))->local_rank, 2);
+  set["OMPI_COMM_WORLD_LOCAL_RANK"] = "3";
+  EXPECT_EQ((*Detect(set))->local_rank, 3);
+  set["OMPI_COMM_WORLD_LOCAL_RANK"] = "-1";
+  EXPECT_THAT(Detect(set).status(), FailsWith("OMPI_COMM_WORLD_LOCAL_RANK is -1"));
+}
+
 TEST(Placement, RefusesHalfAPairOrARankOutOfRange) {
   EXPECT_THAT(Detect({{"RANK", "1"}}).status(), FailsWith("WORLD_SIZE is unset"));
   EXPECT_THAT(Detect({{"RANK", "2"}, {"WORLD_SIZE", "2"}}).status(), FailsWith("RANK is 2"));
