@@ -26,6 +26,7 @@
 #include "cli/text.h"
 #include "cluster/internal_commands.h"
 #include "cluster/programs.h"
+#include "cluster/slurm.h"
 #include "compare/machine.h"
 #include "core/status_macros.h"
 #include "runtime/placement.h"
@@ -85,7 +86,7 @@ absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv
     std::cout << *text;
     return kExitDone;
   }
-  const Request& request = std::get<Request>(line);
+  Request request = std::get<Request>(line);
   if (request.command->command == kServer) {
     RETURN_IF_ERROR(Serve(request));
     return kExitDone;
@@ -108,6 +109,10 @@ absl::StatusOr<int> Dispatch(std::span<const std::string> arguments, char** argv
   if (request.command->command == kProfile) {
     RETURN_IF_ERROR(RunProfileCommand(request, system));
     return kExitDone;
+  }
+  if (!placement && request.job.hostfile().empty() && request.job.link().empty() &&
+      request.job.sweep().link().empty() && WantsSlurmHosts()) {
+    request.job.set_hostfile(kSlurmHostfile);
   }
   if (placement) {
     system.make_launcher = [&](const v1::Job&) {

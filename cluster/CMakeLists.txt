@@ -4,7 +4,7 @@ find_path(NL_INCLUDE_DIR netlink/netlink.h PATH_SUFFIXES libnl3 REQUIRED)
 gradsync_library(cluster
   SOURCES cores.cc host_check.cc hostfile.cc internal_commands.cc job_commands.cc lab.cc
           lab_network.cc launcher.cc layout.cc netlink.cc process.cc programs.cc rate.cc remote.cc
-          running_job.cc supervisor.cc
+          running_job.cc slurm.cc supervisor.cc
   DEPS gradsync_worker ${NL_LIBRARY})
 set_source_files_properties(netlink.cc PROPERTIES COMPILE_OPTIONS -isystem${NL_INCLUDE_DIR})
 # The mpirun that belongs to the MPI library that we link.

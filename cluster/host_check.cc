@@ -15,7 +15,7 @@
 #include "cluster/cores.h"
 #include "cluster/process.h"
 #include "cluster/programs.h"
-#include "cluster/remote.h"
+#include "cluster/slurm.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
 #include "core/version.h"
@@ -51,7 +51,10 @@ absl::StatusOr<v1::HostFacts> FactsOfThisHost(const v1::Job& job) {
     const std::string bytes = profile.SerializeAsString();
     facts.set_data_fingerprint(absl::StrCat(XXH3_64bits(bytes.data(), bytes.size())));
   }
-  if (const char* connection = std::getenv("SSH_CONNECTION")) {
+  // Only the route that we came by sets its variable afresh. The other may be inherited.
+  const bool by_srun = job.hostfile() == kSlurmHostfile;
+  if (const char* connection =
+          std::getenv(by_srun ? "SLURM_LAUNCH_NODE_IPADDR" : "SSH_CONNECTION")) {
     const std::string_view words = connection;
     facts.set_launcher_address(words.substr(0, words.find(' ')));
   }
@@ -64,27 +67,25 @@ struct Inquiry {
   std::unique_ptr<Process> process;
 };
 
-absl::StatusOr<Inquiry> Ask(const Host& host, v1::Job job) {
+absl::StatusOr<Inquiry> Ask(const Route& route, const Host& host, v1::Job job) {
   if (host.server) {
     job.clear_data();
     job.clear_profile();
   }
   ASSIGN_OR_RETURN(auto output, OutputPipe::Open());
-  ASSIGN_OR_RETURN(auto process,
-                   Process::Start({.arguments = OnHost(host.name, {ProgramPath(), "internal",
-                                                                   "inspect", ToWord(job)}),
-                                   .output_fd = output->write_fd()}));
+  ASSIGN_OR_RETURN(
+      auto process,
+      Process::Start({.arguments = OnHost(route, host.name,
+                                          {ProgramPath(), "internal", "inspect", ToWord(job)}),
+                      .output_fd = output->write_fd()}));
   return Inquiry{&host, std::move(output), std::move(process)};
 }
 
 absl::StatusOr<v1::HostFacts> AnswerTo(const Inquiry& inquiry, absl::Time deadline) {
   std::string text;
-  std::optional<ProcessExit> exit;
-  while (!exit) {
-    if (Now() > deadline) return absl::DeadlineExceededError("it did not answer in time");
-    exit = inquiry.process->WaitFor(absl::Milliseconds(20));
-    text += inquiry.output->Read(absl::ZeroDuration());
-  }
+  const std::optional<ProcessExit> exit =
+      inquiry.output->ReadUntilExit(*inquiry.process, deadline, text);
+  if (!exit) return absl::DeadlineExceededError("it did not answer in time");
   v1::HostFacts facts;
   if (const size_t marker = text.find(kMarker); exit->ok() && marker != std::string::npos) {
     const std::string_view rest = std::string_view(text).substr(marker + kMarker.size());
@@ -121,16 +122,19 @@ absl::Status PrintHostFacts(const v1::Job& job) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const std::vector<Host>& hosts,
+absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const Route& route,
+                                                                const std::vector<Host>& hosts,
                                                                 const v1::Job& job) {
   const auto about = [&](const Host& host, const absl::Status& status) {
-    return absl::InvalidArgumentError(absl::StrFormat("cannot use host %s of %s: %s", host.name,
-                                                      job.hostfile(), status.message()));
+    const std::string which = route.kind == Route::kSrun
+                                  ? absl::StrCat("node ", host.name, " of the allocation")
+                                  : absl::StrCat("host ", host.name, " of ", job.hostfile());
+    return absl::InvalidArgumentError(absl::StrCat("cannot use ", which, ": ", status.message()));
   };
   std::vector<Inquiry> inquiries;
   for (const Host& host : hosts) {
-    if (IsThisHost(host.name)) continue;
-    absl::StatusOr<Inquiry> inquiry = Ask(host, job);
+    if (route.IsHere(host.name)) continue;
+    absl::StatusOr<Inquiry> inquiry = Ask(route, host, job);
     if (!inquiry.ok()) return about(host, inquiry.status());
     inquiries.push_back(*std::move(inquiry));
   }

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "cluster/hostfile.h"
+#include "cluster/remote.h"
 #include "proto/job.pb.h"
 #include "proto/launch.pb.h"
 
@@ -18,7 +19,8 @@ absl::Status PrintHostFacts(const v1::Job& job);
 
 // Asks all hosts at once, and gives each one's facts by name. InvalidArgument, naming the host,
 // unless all answer with this version, these programs and, where workers run, the same data.
-absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const std::vector<Host>& hosts,
+absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const Route& route,
+                                                                const std::vector<Host>& hosts,
                                                                 const v1::Job& job);
 
 }  // namespace gradsync

@@ -33,13 +33,6 @@ bool IsIpv6(std::string_view word) {
          inet_pton(AF_INET6, std::string(word).c_str(), &address) == 1;
 }
 
-// A name reaches the command lines of ssh and mpirun, so only harmless characters pass.
-bool IsHostName(std::string_view name) {
-  return !name.empty() && name[0] != '-' && std::ranges::all_of(name, [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("._-@", c);
-  });
-}
-
 absl::StatusOr<int> ParseSlots(std::string_view value) {
   int slots = 0;
   if (absl::SimpleAtoi(value, &slots) && slots >= 1 && slots <= kMaxSlots) return slots;
@@ -54,7 +47,7 @@ absl::StatusOr<Host> ParseHost(const std::vector<std::string_view>& words) {
   if (!IsIpv6(name)) {
     const size_t colon = name.find(':');
     name = name.substr(0, colon);
-    if (!IsHostName(name)) {
+    if (!IsSafeHostName(name)) {
       return Refuse(
           words[0],
           "is not a host's name: use letters, digits and . _ - @, and do not start with -");
@@ -89,6 +82,12 @@ absl::StatusOr<Host> ParseHost(const std::vector<std::string_view>& words) {
 }
 
 }  // namespace
+
+bool IsSafeHostName(std::string_view name) {
+  return !name.empty() && name[0] != '-' && std::ranges::all_of(name, [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("._-@", c);
+  });
+}
 
 absl::StatusOr<std::vector<Host>> ParseHostfile(std::string_view text, std::string_view path) {
   std::vector<Host> hosts;

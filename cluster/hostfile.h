@@ -17,6 +17,9 @@ struct Host {
   bool operator==(const Host&) const = default;
 };
 
+// A name reaches the command lines of ssh and mpirun, so only harmless characters pass.
+bool IsSafeHostName(std::string_view name);
+
 // Parses lines of `host`, `host:N` or `host slots=N`, each with an optional `role=server` or
 // `role=worker`; `#` starts a comment. Gives at least one host, in order of first mention, and adds
 // up the slots of a name that is repeated in one role. Anything else gives InvalidArgument with

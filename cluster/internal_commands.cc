@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <iostream>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -23,10 +24,10 @@ namespace gradsync {
 namespace {
 
 // What mpirun calls in place of ssh: a host, then the words of a shell command.
-absl::Status BecomeAgent(pid_t lab_keeper, const std::string& host,
+absl::Status BecomeAgent(const Route& route, const std::string& host,
                          std::span<const std::string> words) {
   const std::vector<std::string> command =
-      OnHost(host, {"sh", "-c", absl::StrJoin(words, " ")}, lab_keeper);
+      OnHost(route, host, {"sh", "-c", absl::StrJoin(words, " ")});
   execvp(command.front().c_str(), CStrings(command).data());
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot start ", command.front()));
 }
@@ -44,7 +45,11 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
     if (command == "enter" && !rest.empty()) {
       return EnterLab(/*keeper=*/number, arguments[2], {rest.begin(), rest.end()});
     }
-    if (command == "agent") return BecomeAgent(/*lab_keeper=*/number, arguments[2], rest);
+  }
+  if (command == "agent" && arguments.size() >= 3) {
+    if (const std::optional<Route> route = Route::FromName(arguments[1])) {
+      return BecomeAgent(*route, arguments[2], arguments.subspan(3));
+    }
   }
   if (command == "inspect" && FromWord(arguments.back(), job)) {
     RETURN_IF_ERROR(PrintHostFacts(job));

@@ -6,11 +6,9 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cluster/lab_network.h"
 #include "cluster/programs.h"
-#include "cluster/remote.h"
 #include "proto/launch.pb.h"
 #include "runtime/shard_address.h"
 
@@ -21,12 +19,11 @@ std::vector<std::string> Supervised(const v1::Launch& launch) {
   return {ProgramPath(), "internal", "supervise", ToWord(launch)};
 }
 
-Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, pid_t lab_keeper) {
+Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, const Route& route) {
   std::vector<std::string> slots(shares.size());
   for (size_t i = 0; i < shares.size(); ++i) {
     const std::string& host = shares[i].host;
-    const bool here = lab_keeper == 0 && IsThisHost(host);
-    slots[i] = absl::StrCat(here ? "localhost" : host, ":", shares[i].workers.size());
+    slots[i] = absl::StrCat(route.IsHere(host) ? "localhost" : host, ":", shares[i].workers.size());
   }
   ProcessSpec command;
   command.arguments = {GRADSYNC_MPIRUN, "-n", absl::StrCat(launch.assignment().job().workers()),  //
@@ -36,15 +33,24 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, p
                        // The supervisors pin.
                        "--bind-to", "none",
                        // mpirun reaches every host from here, by our way of doing so, under the
-                       // name that we gave. It would drop a last word of one character.
+                       // name that we gave.
                        "--prtemca", "plm_ssh_agent",
-                       absl::StrFormat("gradsync internal agent %02d", lab_keeper),  //
-                       "--prtemca", "plm_ssh_no_tree_spawn", "1",                    //
+                       "gradsync internal agent " + route.Name(),  //
+                       "--prtemca", "plm_ssh_no_tree_spawn", "1",  //
                        "--prtemca", "prte_keep_fqdn_hostnames", "1"};
+  if (route.kind == Route::kSrun) {
+    // A step ends when its task does, so mpirun's daemons may not detach. Each then counts as a
+    // launch in progress for as long as it runs.
+    command.arguments.insert(
+        command.arguments.end(),
+        {"--prtemca", "prte_leave_session_attached", "1",  //
+         "--prtemca", "plm_ssh_num_concurrent", absl::StrCat(shares.size() + 1)});
+  }
+  const bool in_lab = route.kind == Route::kLab;
   // Everyone is root of their own lab.
-  if (geteuid() == 0 || lab_keeper != 0) command.arguments.emplace_back("--allow-run-as-root");
+  if (geteuid() == 0 || in_lab) command.arguments.emplace_back("--allow-run-as-root");
   for (std::string& word : Supervised(launch)) command.arguments.push_back(std::move(word));
-  if (lab_keeper != 0) command.arguments = OnHost(kLabSwitch, command.arguments, lab_keeper);
+  if (in_lab) command.arguments = OnHost(route, kLabSwitch, command.arguments);
   // The agent is found on PATH because mpirun would split a path with spaces.
   const char* path = std::getenv("PATH");
   command.environment["PATH"] =
@@ -56,13 +62,14 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, p
 }
 
 std::vector<Starter> Supervisors(v1::Launch launch, const std::vector<HostShare>& shares,
-                                 pid_t lab_keeper) {
+                                 const Route& route) {
   std::vector<Starter> starters;
   for (const HostShare& share : shares) {
     launch.set_host_workers(static_cast<int>(share.workers.size()));
     launch.set_host_servers(static_cast<int>(share.servers.size()));
-    // An ssh server drops connections when more than ten start at once, so a host gets just one.
-    const bool by_ssh = lab_keeper == 0 && !IsThisHost(share.host);
+    // An ssh server drops connections when more than ten start at once, and each step is work for
+    // Slurm's controller. So a remote host gets just one command.
+    const bool remote = route.kind != Route::kLab && !route.IsHere(share.host);
     std::string script;
     int index_on_host = 0;
     for (const bool server : {false, true}) {
@@ -70,17 +77,17 @@ std::vector<Starter> Supervisors(v1::Launch launch, const std::vector<HostShare>
         launch.set_server(server);
         launch.set_index(index);
         launch.set_index_on_host(index_on_host++);
-        if (by_ssh) {
+        if (remote) {
           absl::StrAppend(&script, ShellLine(Supervised(launch)), " & ");
           continue;
         }
         starters.push_back({absl::StrCat(server ? "server " : "worker ", index, " on ", share.host),
-                            {.arguments = OnHost(share.host, Supervised(launch), lab_keeper)}});
+                            {.arguments = OnHost(route, share.host, Supervised(launch))}});
       }
     }
-    if (by_ssh) {
-      starters.push_back({absl::StrCat("ssh to ", share.host),
-                          {.arguments = OnHost(share.host, {"sh", "-c", script + "wait"})}});
+    if (remote) {
+      starters.push_back({absl::StrCat(route.Name(), " to ", share.host),
+                          {.arguments = OnHost(route, share.host, {"sh", "-c", script + "wait"})}});
     }
   }
   return starters;
@@ -90,18 +97,18 @@ std::vector<Starter> Supervisors(v1::Launch launch, const std::vector<HostShare>
 
 std::vector<Starter> StartersOf(const v1::Assignment& assignment,
                                 const std::vector<HostShare>& shares,
-                                const std::string& coordinator, pid_t lab_keeper) {
+                                const std::string& coordinator, const Route& route) {
   v1::Launch launch;
   *launch.mutable_assignment() = assignment;
   launch.set_coordinator(coordinator);
   const bool needs_mpi = assignment.job().mode() == "allreduce" && assignment.job().workers() > 1;
-  std::vector<Starter> starters = needs_mpi ? std::vector{Mpirun(launch, shares, lab_keeper)}
-                                            : Supervisors(launch, shares, lab_keeper);
+  std::vector<Starter> starters =
+      needs_mpi ? std::vector{Mpirun(launch, shares, route)} : Supervisors(launch, shares, route);
   const bool may_use_rdma = needs_mpi && shares.size() > 1 && assignment.job().transport() != "tcp";
   for (Starter& starter : starters) {
     std::map<std::string, std::string>& environment = starter.command.environment;
     if (!may_use_rdma) environment.insert(kWithoutRdma);
-    if (lab_keeper == 0) continue;
+    if (route.kind != Route::kLab) continue;
     // Whatever the user has set is meant for real hosts.
     environment.insert({{kInterfaceVariable, kLabInterface},
                         {"OMPI_MCA_pml", "ob1"},

@@ -6,6 +6,7 @@
 
 #include "cluster/layout.h"
 #include "cluster/process.h"
+#include "cluster/remote.h"
 #include "proto/job.pb.h"
 
 namespace gradsync {
@@ -17,11 +18,10 @@ struct Starter {
 };
 
 // The commands that start a job's processes, each under a supervisor: one mpirun where the workers
-// need MPI, and otherwise one command for each process or remote host. `lab_keeper` is 0 outside
-// the lab.
+// need MPI, and otherwise one command for each process or remote host.
 std::vector<Starter> StartersOf(const v1::Assignment& assignment,
                                 const std::vector<HostShare>& shares,
-                                const std::string& coordinator, pid_t lab_keeper);
+                                const std::string& coordinator, const Route& route);
 
 }  // namespace gradsync
 

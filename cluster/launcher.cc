@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "cluster/cores.h"
 #include "cluster/host_check.h"
 #include "cluster/hostfile.h"
@@ -15,6 +16,7 @@
 #include "cluster/rate.h"
 #include "cluster/remote.h"
 #include "cluster/running_job.h"
+#include "cluster/slurm.h"
 #include "control/coordinator.h"
 #include "core/status_macros.h"
 #include "worker/job_options.h"
@@ -22,14 +24,45 @@
 namespace gradsync {
 namespace {
 
+// The hosts that a launcher has checked.
+struct Cluster {
+  Route route;
+  std::vector<Host> hosts;  // Without any, everything runs on this machine, however many its cores.
+  std::map<std::string, v1::HostFacts> remote_facts;
+
+  int CoresOf(const std::string& host) const {
+    const auto facts = remote_facts.find(host);
+    return facts != remote_facts.end() ? facts->second.cores() : UsableCoreCount();
+  }
+};
+
+absl::StatusOr<Cluster> FindCluster(const v1::Job& job) {
+  Cluster cluster;
+  bool slots_by_cores = false;
+  if (job.hostfile() == kSlurmHostfile) {
+    ASSIGN_OR_RETURN(Allocation allocation, ReadAllocation());
+    cluster = {{Route::kSrun}, std::move(allocation.nodes)};
+    slots_by_cores = !allocation.tasks_requested;
+  } else if (!job.hostfile().empty()) {
+    ASSIGN_OR_RETURN(cluster.hosts, ReadHostfile(job.hostfile()));
+  }
+  ASSIGN_OR_RETURN(cluster.remote_facts, CheckHosts(cluster.route, cluster.hosts, job));
+  if (slots_by_cores) {
+    for (Host& host : cluster.hosts) {
+      host.slots = std::max(1, cluster.CoresOf(host.name) / std::max(1, job.threads()));
+    }
+  }
+  return cluster;
+}
+
 class HostLauncher final : public Launcher {
  public:
-  // Without hosts, everything runs on this machine, however many its cores.
-  HostLauncher(std::vector<Host> hosts, std::map<std::string, v1::HostFacts> remote_facts, std::stop_token stop)
-      : hosts_(std::move(hosts)), remote_facts_(std::move(remote_facts)), stop_(std::move(stop)) {}
+  HostLauncher(Cluster cluster, std::stop_token stop)
+      : cluster_(std::move(cluster)), stop_(std::move(stop)) {}
 
   int Capacity(int threads) const override {
-    return std::max(1, hosts_.empty() ? UsableCoreCount() / threads : WorkerSlots(hosts_));
+    return std::max(
+        1, cluster_.hosts.empty() ? UsableCoreCount() / threads : WorkerSlots(cluster_.hosts));
   }
 
   absl::Status Check(const v1::Job& job) const override { return SharesOf(job).status(); }
@@ -66,8 +99,9 @@ class HostLauncher final : public Launcher {
         std::unique_ptr<Coordinator> coordinator,
         Coordinator::Start(listen, {job.workers(), options.servers, options.timeout}, on_report));
     address.port = coordinator->address().port;
-    RETURN_IF_ERROR(RunToEnd(
-        StartersOf(assignment, shares, address.ToString(), lab ? lab->keeper() : 0), *coordinator, stop_));
+    const Route route = lab ? Route{Route::kLab, lab->keeper()} : cluster_.route;
+    RETURN_IF_ERROR(
+        RunToEnd(StartersOf(assignment, shares, address.ToString(), route), *coordinator, stop_));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());
@@ -92,19 +126,22 @@ class HostLauncher final : public Launcher {
   std::vector<int> HostCoresByRank(const std::vector<HostShare>& shares) const {
     std::vector<int> cores;
     for (const HostShare& share : shares) {
-      const auto facts = remote_facts_.find(share.host);
-      cores.insert(cores.end(), share.workers.size(),
-                   facts != remote_facts_.end() ? facts->second.cores() : UsableCoreCount());
+      cores.insert(cores.end(), share.workers.size(), cluster_.CoresOf(share.host));
     }
     return cores;
   }
   absl::StatusOr<std::vector<HostShare>> SharesOf(const v1::Job& job) const {
     const int servers = OptionsOf(job).servers;
-    std::vector<Host> hosts = hosts_;
+    std::vector<Host> hosts = cluster_.hosts;
     if (!job.link().empty()) {
       ASSIGN_OR_RETURN(hosts, Lab::HostsFor(job));
     } else if (hosts.empty()) {
       hosts.push_back({"localhost", job.workers()});
+    } else if (cluster_.route.kind == Route::kSrun && job.workers() > WorkerSlots(hosts)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%d workers need as many tasks, but the Slurm allocation has %d: ask for more, as with "
+          "--ntasks=%d, or use fewer --workers",
+          job.workers(), WorkerSlots(hosts), job.workers()));
     }
     return LayOut(hosts, job.workers(), servers);
   }
@@ -112,34 +149,30 @@ class HostLauncher final : public Launcher {
   // Where these hosts find this machine.
   std::string AddressFor(const std::vector<HostShare>& shares) const {
     for (const HostShare& share : shares) {
-      if (const auto facts = remote_facts_.find(share.host); facts != remote_facts_.end()) {
-        const std::string& seen = facts->second.launcher_address();
-        // Behind a jump host or NAT, the address that ssh came from is not ours.
-        const absl::StatusOr<std::string> route = LocalAddressToward({seen});
-        return !seen.empty() && route.ok() && *route == seen ? seen : HostName();
-      }
+      const auto facts = cluster_.remote_facts.find(share.host);
+      if (facts == cluster_.remote_facts.end()) continue;
+      const std::string& seen = facts->second.launcher_address();
+      // Behind a jump host or NAT, the address that we were seen to come from is not ours.
+      const absl::StatusOr<std::string> ours = LocalAddressToward({seen});
+      return !seen.empty() && ours.ok() && *ours == seen ? seen : HostName();
     }
     return std::string(kLoopback);
   }
 
-  const std::vector<Host> hosts_;
-  const std::map<std::string, v1::HostFacts> remote_facts_;
+  const Cluster cluster_;
   const std::stop_token stop_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job, std::stop_token stop) {
-  std::vector<Host> hosts;
-  if (!job.hostfile().empty()) {
-    ASSIGN_OR_RETURN(hosts, ReadHostfile(job.hostfile()));
-  }
+absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job,
+                                                           std::stop_token stop) {
   if (!job.link().empty() || !job.sweep().link().empty()) {
     RETURN_IF_ERROR(Lab::Start(/*hosts=*/1, /*bytes_per_second=*/1'000'000).status());
   }
-  ASSIGN_OR_RETURN(auto remote_facts, CheckHosts(hosts, job));
+  ASSIGN_OR_RETURN(Cluster cluster, FindCluster(job));
   CancelJobsOnSignal();
-  return std::make_unique<HostLauncher>(std::move(hosts), std::move(remote_facts), std::move(stop));
+  return std::make_unique<HostLauncher>(std::move(cluster), std::move(stop));
 }
 
 }  // namespace gradsync

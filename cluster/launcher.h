@@ -25,21 +25,22 @@ struct Outcome {
   std::vector<std::string> lone_server_machines;
 };
 
-// Starts jobs on this machine, in its lab or on the hosts of a hostfile, and sees them to their
-// end.
+// Starts jobs on this machine, in its lab, on the hosts of a hostfile or on Slurm's nodes, and sees
+// them to their end.
 class Launcher {
  public:
   // Gets progress on one thread, where it may block, and pulses one at a time on others, where it
   // may not.
   using NewsCallback = std::function<void(const v1::Report&)>;
 
-  // Reads the job's hostfile, if it has one, and checks every host's program, version and data.
+  // Finds the job's hosts, if it has a hostfile, and checks every host's program, version and data.
   // If the job has links, checks that a lab can start. What the user must mend is InvalidArgument.
-  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job, std::stop_token stop = {});
+  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job,
+                                                          std::stop_token stop = {});
 
   virtual ~Launcher() = default;
 
-  // How many workers of `threads` threads get cores of their own: the hostfile's slots, or what
+  // How many workers of `threads` threads get cores of their own: the hosts' slots, or what
   // this machine's cores allow. At least 1.
   virtual int Capacity(int threads) const = 0;
 

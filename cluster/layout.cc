@@ -19,13 +19,16 @@ absl::StatusOr<std::vector<HostShare>> LayOut(const std::vector<Host>& hosts, in
     return found != shares.end() ? *found : shares.emplace_back(HostShare{host});
   };
   std::vector<std::string> server_hosts;
+  std::vector<std::string> idle_hosts;
   int rank = 0;
   for (const Host& host : hosts) {
     if (host.server) server_hosts.push_back(host.name);
+    if (!host.server && rank == workers) idle_hosts.push_back(host.name);
     for (int slot = 0; !host.server && slot < host.slots && rank < workers; ++slot) {
       share_of(host.name).workers.push_back(rank++);
     }
   }
+  if (server_hosts.empty()) server_hosts = idle_hosts;
   if (server_hosts.empty()) {
     for (const HostShare& share : shares) server_hosts.push_back(share.host);
   }

@@ -19,7 +19,8 @@ struct HostShare {
 };
 
 // Workers fill the slots of the worker hosts in order. Dedicated servers are dealt out to the hosts
-// marked role=server or, where there are none, to the workers' hosts. Idle hosts are left out.
+// marked role=server; failing those, to the hosts that got no worker; failing those, to the
+// workers' hosts. Hosts that run nothing are left out.
 absl::StatusOr<std::vector<HostShare>> LayOut(const std::vector<Host>& hosts, int workers,
                                               int servers);
 

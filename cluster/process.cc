@@ -141,4 +141,14 @@ std::string OutputPipe::Read(absl::Duration timeout) {
   return text;
 }
 
+std::optional<ProcessExit> OutputPipe::ReadUntilExit(Process& process, absl::Time deadline,
+                                                     std::string& text) {
+  std::optional<ProcessExit> exit;
+  while (!exit && Now() < deadline) {
+    exit = process.WaitFor(absl::Milliseconds(20));
+    text += Read(absl::ZeroDuration());
+  }
+  return exit;
+}
+
 }  // namespace gradsync

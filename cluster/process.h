@@ -75,6 +75,10 @@ class OutputPipe {
   // Gives what has come, after waiting up to `timeout` for something to.
   std::string Read(absl::Duration timeout);
 
+  // Adds to `text` all that comes until `process` ends. Nothing if it still runs at `deadline`.
+  std::optional<ProcessExit> ReadUntilExit(Process& process, absl::Time deadline,
+                                           std::string& text);
+
  private:
   OutputPipe(int read_fd, int write_fd) : read_fd_(read_fd), write_fd_(write_fd) {}
 

@@ -3,14 +3,31 @@
 #include <cstdlib>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "cluster/programs.h"
+#include "cluster/slurm.h"
 #include "control/address.h"
 
 namespace gradsync {
+namespace {
+
+std::vector<std::string> BySsh(const std::string& host, const std::vector<std::string>& arguments) {
+  const char* custom = std::getenv("GRADSYNC_SSH");
+  // Without BatchMode, a password prompt would hang the job.
+  std::vector<std::string> command =
+      absl::StrSplit(custom && *custom ? custom : "ssh -o BatchMode=yes -o ConnectTimeout=10", ' ',
+                     absl::SkipEmpty());
+  command.push_back(host);
+  command.push_back("exec " + ShellLine(arguments));
+  return command;
+}
+
+}  // namespace
 
 bool IsThisHost(std::string_view host) {
   const std::string name = HostName();
@@ -25,21 +42,31 @@ std::string ShellLine(const std::vector<std::string>& words) {
   });
 }
 
-std::vector<std::string> OnHost(const std::string& host, std::vector<std::string> arguments,
-                                pid_t lab_keeper) {
-  if (lab_keeper != 0) {
-    arguments.insert(arguments.begin(),
-                     {ProgramPath(), "internal", "enter", absl::StrCat(lab_keeper), host});
-    return arguments;
-  }
-  if (IsThisHost(host)) return arguments;
-  const char* custom = std::getenv("GRADSYNC_SSH");
-  // Without BatchMode, a password prompt would hang the job.
-  std::vector<std::string> command =
-      absl::StrSplit(custom && *custom ? custom : "ssh -o BatchMode=yes -o ConnectTimeout=10", ' ',
-                     absl::SkipEmpty());
-  command.push_back(host);
-  command.push_back("exec " + ShellLine(arguments));
+bool Route::IsHere(std::string_view host) const {
+  return kind != kLab && (kind == kSrun ? IsThisNode(host) : IsThisHost(host));
+}
+
+std::string Route::Name() const {
+  if (kind == kLab) return absl::StrCat("lab", lab_keeper);
+  return kind == kSrun ? "srun" : "ssh";
+}
+
+std::optional<Route> Route::FromName(std::string_view name) {
+  if (name == "ssh") return Route{kSsh};
+  if (name == "srun") return Route{kSrun};
+  Route lab{kLab};
+  if (absl::ConsumePrefix(&name, "lab") && absl::SimpleAtoi(name, &lab.lab_keeper)) return lab;
+  return std::nullopt;
+}
+
+std::vector<std::string> OnHost(const Route& route, const std::string& host,
+                                std::vector<std::string> arguments) {
+  if (route.IsHere(host)) return arguments;
+  if (route.kind == Route::kSsh) return BySsh(host, arguments);
+  std::vector<std::string> command = {ProgramPath(), "internal", "enter",
+                                      absl::StrCat(route.lab_keeper), host};
+  if (route.kind == Route::kSrun) command = SrunPrefix(host);
+  command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }
 

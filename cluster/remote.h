@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,11 +15,27 @@ bool IsThisHost(std::string_view host);
 // What a POSIX shell reads back as these words.
 std::string ShellLine(const std::vector<std::string>& words);
 
+// How a launcher reaches its hosts.
+struct Route {
+  enum Kind {
+    kSsh,   // Or the words of GRADSYNC_SSH in its place.
+    kSrun,  // To the nodes of the allocation that we are in.
+    kLab,
+  };
+  Kind kind = kSsh;
+  pid_t lab_keeper = 0;
+
+  // Whether `host` is where we already are.
+  bool IsHere(std::string_view host) const;
+
+  // "ssh", "srun", or "lab" and the keeper's id.
+  std::string Name() const;
+  static std::optional<Route> FromName(std::string_view name);
+};
+
 // The one way to run something on a host: the arguments that, run here, run `arguments` there.
-// With a `lab_keeper` the host is one of that lab's. Otherwise another host is reached by ssh, or
-// by the words of GRADSYNC_SSH in its place.
-std::vector<std::string> OnHost(const std::string& host, std::vector<std::string> arguments,
-                                pid_t lab_keeper = 0);
+std::vector<std::string> OnHost(const Route& route, const std::string& host,
+                                std::vector<std::string> arguments);
 
 }  // namespace gradsync
 

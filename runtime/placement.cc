@@ -42,6 +42,9 @@ absl::StatusOr<std::optional<Placement>> DetectPlacement(const EnvironmentLookup
   } else if (!value("WORLD_SIZE").empty() || !value("RANK").empty()) {
     ASSIGN_OR_RETURN(placement, Read(lookup, "RANK", "WORLD_SIZE"));
   } else if (absl::SimpleAtoi(value("SLURM_STEP_ID"), &slurm_step) && slurm_step >= 0) {
+    // The shell of `srun --pty bash` is a place to start jobs from.
+    if (!value("SLURM_PTY_PORT").empty() && value("SLURM_STEP_NUM_TASKS") == "1")
+      return std::nullopt;
     ASSIGN_OR_RETURN(placement, Read(lookup, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
     placement.has_mpi = !value("PMIX_RANK").empty();
     placement.single_host = value("SLURM_STEP_NUM_NODES") == "1";

@@ -15,9 +15,10 @@ TEST(LayOut, FillsSlotsInOrderAndGivesServersTheirOwnHosts) {
   EXPECT_THAT(LayOut(hosts, 7, 0).status(), FailsWith("the hostfile has 6"));
 }
 
-TEST(LayOut, WithoutServerHostsServersJoinTheWorkers) {
-  EXPECT_EQ(*LayOut({{"a", 1}, {"b", 1}, {"idle", 1}}, 2, 3),
-            (Shares{{"a", {0}, {0, 2}}, {"b", {1}, {1}}}));
+TEST(LayOut, WithoutServerHostsServersTakeIdleHostsOrElseJoinTheWorkers) {
+  const std::vector<Host> hosts = {{"a", 2}, {"b", 1}, {"c", 1}};
+  EXPECT_EQ(*LayOut(hosts, 1, 3), (Shares{{"a", {0}}, {"b", {}, {0, 2}}, {"c", {}, {1}}}));
+  EXPECT_EQ(*LayOut(hosts, 4, 2), (Shares{{"a", {0, 1}, {0}}, {"b", {2}, {1}}, {"c", {3}}}));
 }
 
 }  // namespace

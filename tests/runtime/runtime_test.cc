@@ -40,6 +40,16 @@ TEST(Placement, SrunIsALauncherButABatchScriptOrSallocIsNot) {
   EXPECT_TRUE((*Detect(set))->has_mpi);
 }
 
+TEST(Placement, ATerminalFromSrunIsNoRankButTheStepsStartedInItAre) {
+  std::map<std::string, std::string> set = {{"SLURM_STEP_ID", "0"},
+                                            {"SLURM_PTY_PORT", "40000"},
+                                            {"SLURM_PROCID", "0"},
+                                            {"SLURM_STEP_NUM_TASKS", "1"}};
+  EXPECT_FALSE(Detect(set)->has_value());
+  set["SLURM_STEP_NUM_TASKS"] = "2";
+  EXPECT_TRUE(Detect(set)->has_value());
+}
+
 TEST(Placement, TheLocalRankIsTheInnermostLaunchers) {
   std::map<std::string, std::string> set = {{"RANK", "5"}, {"WORLD_SIZE", "8"}};
   EXPECT_EQ((*Detect(set))->local_rank, 0);

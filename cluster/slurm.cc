@@ -1,0 +1,127 @@
+#include "cluster/slurm.h"
+
+#include <array>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "cluster/process.h"
+#include "cluster/remote.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+// srun reads these as options. They describe the user's tasks, and would narrow our step to one
+// task's CPUs, contradict our options, or divert its output.
+constexpr std::array kInheritedOptions = {
+    "SRUN_CPUS_PER_TASK",    "SLURM_CPUS_PER_TASK",  "SLURM_TRES_PER_TASK",
+    "SLURM_CPUS_PER_GPU",    "SLURM_GPUS_PER_TASK",  "SLURM_NTASKS_PER_NODE",
+    "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_SOCKET",
+    "SLURM_DISTRIBUTION",    "SLURM_EXACT",          "SLURM_EXCLUSIVE",
+    "SLURM_LABELIO",         "SLURM_STDOUTMODE",     "SLURM_STDERRMODE"};
+
+std::string Variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? text : "";
+}
+
+// A line for each node of a list such as "rack[1-2]-n[01-04,7]".
+absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
+  ASSIGN_OR_RETURN(const auto output, OutputPipe::Open());
+  ASSIGN_OR_RETURN(const auto scontrol,
+                   Process::Start({.arguments = {"scontrol", "show", "hostnames", list},
+                                   .output_fd = output->write_fd()}));
+  std::string text;
+  const auto exit = output->ReadUntilExit(*scontrol, Now() + absl::Minutes(2), text);
+  if (exit && exit->ok()) return text;
+  return absl::UnavailableError(absl::StrCat("scontrol ",
+                                             exit ? exit->ToString() : "did not answer", ": ",
+                                             absl::StripAsciiWhitespace(text)));
+}
+
+}  // namespace
+
+bool WantsSlurmHosts() {
+  // A list of one node is that node's name.
+  const std::string nodes = Variable("SLURM_JOB_NODELIST");
+  return !Variable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
+}
+
+bool IsThisNode(std::string_view node) {
+  const std::string own_name = Variable("SLURMD_NODENAME");
+  // Slurm does not set it for a shell that salloc starts in place.
+  return own_name.empty() ? IsThisHost(node) : node == own_name;
+}
+
+absl::StatusOr<Allocation> ReadAllocation() {
+  const std::string id = Variable("SLURM_JOB_ID");
+  const std::string list = Variable("SLURM_JOB_NODELIST");
+  if (id.empty() || list.empty()) {
+    return absl::InvalidArgumentError(
+        "--hostfile slurm works only inside an allocation: run it under sbatch or salloc, or write "
+        "./slurm for a file of that name");
+  }
+  const auto nodes = [&]() -> absl::StatusOr<std::vector<Host>> {
+    ASSIGN_OR_RETURN(const std::string names, ExpandNodeList(list));
+    return ParseNodes(names, Variable("SLURM_TASKS_PER_NODE"));
+  }();
+  if (!nodes.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot list the nodes of Slurm job ", id, ": ", nodes.status().message()));
+  }
+  return Allocation{
+      *nodes, !Variable("SLURM_NTASKS").empty() || !Variable("SLURM_NTASKS_PER_NODE").empty()};
+}
+
+absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
+                                             std::string_view tasks_per_node) {
+  std::vector<Host> nodes;
+  for (const std::string_view name : absl::StrSplit(names, '\n', absl::SkipEmpty())) {
+    if (!IsSafeHostName(name)) {
+      return absl::InvalidArgumentError(absl::StrCat("\"", name, "\" is not a node's name"));
+    }
+    nodes.push_back({std::string(name)});
+  }
+  const absl::Status mismatch = absl::InvalidArgumentError(
+      absl::StrFormat("SLURM_TASKS_PER_NODE is \"%s\", which does not describe %d nodes",
+                      tasks_per_node, nodes.size()));
+  auto node = nodes.begin();
+  for (const std::string_view run : absl::StrSplit(tasks_per_node, ',')) {
+    auto [count, times] = std::pair<std::string_view, std::string_view>(absl::StrSplit(run, "(x"));
+    int tasks = 0;
+    int repeats = 1;
+    const bool readable =
+        absl::SimpleAtoi(count, &tasks) &&
+        (count == run || (absl::ConsumeSuffix(&times, ")") && absl::SimpleAtoi(times, &repeats)));
+    if (!readable || tasks < 1 || repeats < 1 || repeats > nodes.end() - node) return mismatch;
+    while (repeats-- > 0) (node++)->slots = tasks;
+  }
+  if (node != nodes.end()) return mismatch;
+  return nodes;
+}
+
+std::vector<std::string> SrunPrefix(std::string_view node) {
+  std::vector<std::string> words = {"env"};
+  for (const char* name : kInheritedOptions) {
+    if (std::getenv(name) != nullptr) words.insert(words.end(), {"-u", name});
+  }
+  words.insert(words.end(), {"srun", absl::StrCat("--nodelist=", node), "--nodes=1", "--ntasks=1",
+                             "--job-name=gradsync", "--quiet", "--input=none", "--export=ALL",
+                             // Slurm may not have noticed yet that the last launch's step is over.
+                             "--overlap",
+                             // The supervisors pin, and mpirun connects the ranks.
+                             "--cpu-bind=none", "--mpi=none",
+                             // What we start is no rank of srun's.
+                             "env", "-u", "SLURM_STEP_ID", "-u", "SLURM_LOCALID"});
+  return words;
+}
+
+}  // namespace gradsync

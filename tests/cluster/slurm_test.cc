@@ -1,0 +1,65 @@
+#include "cluster/slurm.h"
+
+#include <cstdlib>
+
+#include "cluster/remote.h"
+#include "control/address.h"
+#include "tests/status_matchers.h"
+
+namespace gradsync {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+
+TEST(ParseNodes, GivesEachNodeItsTasks) {
+  EXPECT_THAT(*ParseNodes("a\nb\nc\nd\n", "1,12(x2),3"),
+              ElementsAre(Host{"a", 1}, Host{"b", 12}, Host{"c", 12}, Host{"d", 3}));
+}
+
+TEST(ParseNodes, RefusesCountsThatDoNotFitTheNodes) {
+  for (const char* tasks : {"", "1", "1(x3)", "1,1,1", "0,1", "1(x2", "1(x,1", "1(x0),1(x2)"}) {
+    EXPECT_THAT(ParseNodes("a\nb\n", tasks).status(), FailsWith("does not describe 2 nodes"))
+        << tasks;
+  }
+  EXPECT_THAT(ParseNodes("Invalid hostlist: a[\n", "1").status(), FailsWith("not a node's name"));
+}
+
+class InAllocation : public testing::Test {
+ protected:
+  static void Enter(const char* nodes, const char* own_name) {
+    setenv("SLURM_JOB_ID", "7", /*replace=*/1);
+    setenv("SLURM_JOB_NODELIST", nodes, /*replace=*/1);
+    setenv("SLURMD_NODENAME", own_name, /*replace=*/1);
+  }
+  static void Leave() {
+    for (const char* name : {"SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURMD_NODENAME"}) {
+      unsetenv(name);
+    }
+  }
+  void TearDown() override { Leave(); }
+};
+
+TEST_F(InAllocation, SlurmsHostsAreWantedUnlessWeAreOnTheOnlyOne) {
+  Enter("n[1-2]", "n1");
+  EXPECT_TRUE(WantsSlurmHosts());
+  Enter("far-away", "");
+  EXPECT_TRUE(WantsSlurmHosts());
+  Enter("n1", "n1");
+  EXPECT_FALSE(WantsSlurmHosts());
+  Enter(HostName().c_str(), "");
+  EXPECT_FALSE(WantsSlurmHosts());
+  Leave();
+  EXPECT_FALSE(WantsSlurmHosts());
+  EXPECT_THAT(ReadAllocation().status(), FailsWith("only inside an allocation"));
+}
+
+TEST_F(InAllocation, OnlyOtherNodesTakeSrun) {
+  Enter("n[1-2]", "n1");
+  EXPECT_THAT(OnHost({Route::kSrun}, "n1", {"true"}), ElementsAre("true"));
+  EXPECT_THAT(OnHost({Route::kSrun}, "n2", {"true"}), Contains("--nodelist=n2"));
+}
+
+}  // namespace
+
+}  // namespace gradsync

@@ -1,0 +1,147 @@
+"""Jobs in Debian's Slurm: a controller on the login host, and a slurmd on each node."""
+
+import json
+import os
+import re
+
+import pytest
+from hosts import COMPARE, ENDLESS, hosts_by_run, hosts_in
+from support import GRADSYNC, ROOT, eventually, run
+
+# Slurm's names for the nodes are not their host names, and resolve nowhere.
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost=login
+SlurmUser=root
+StateSaveLocation=/run/state
+SlurmdSpoolDir=/run/spool
+TmpFS=/run
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+NodeName=n[1-2] NodeHostname=node[1-2] CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1
+PartitionName=all Nodes=ALL Default=YES
+"""
+TRAIN = [GRADSYNC, "train", "--model", "mlp", "--steps", "4", "--json"]
+TWO_NODES = ["--nodes=2", "--ntasks-per-node=1"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slurm")
+    with hosts_in(folder) as hosts:
+        (folder / "slurm.conf").write_text(CONFIGURATION)
+        # slurmd wants a plugin even where nothing uses one. The hosts mount no control groups.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (folder / "ssh").write_text(f"#!/bin/sh\ntouch {folder}/ssh-was-used\nexit 255\n")
+        (folder / "ssh").chmod(0o755)
+        hosts.login.run("mungekey", f"--keyfile={folder}/munge.key")
+        for host in hosts.all:
+            host.environment["SLURM_CONF"] = str(folder / "slurm.conf")
+            # As after logging in from a laptop. Used by mistake, this address would hang the job.
+            host.environment["SSH_CONNECTION"] = "127.0.0.1 1 127.0.0.1 22"
+            host.run("mount", "--bind", folder / "ssh", "/usr/bin/ssh")
+            host.run("mkdir", "/run/munge", "/run/state", "/run/spool")
+            files = [f"--{kind}-file=/run/munge/{kind}" for kind in ("log", "pid", "seed")]
+            host.run("munged", "--force", f"--key-file={folder}/munge.key", *files)
+        hosts.login.start("slurmctld", "-D", log="slurmctld.log")
+        hosts.login.await_listener(6817)
+        for node in hosts.nodes:
+            node.start("slurmd", "-D", log=f"{node.name}.log")
+        eventually(lambda: hosts.login.run("sinfo", "--noheader", "--format=%D %t") == "2 idle\n")
+        yield hosts
+
+
+@pytest.fixture
+def hosts(cluster):
+    yield cluster
+    try:
+        cluster.assert_nothing_left()
+        assert not (cluster.folder / "ssh-was-used").exists()
+    finally:
+        cluster.login.run("scancel", "--user=root")
+
+
+def submit(hosts, *arguments):
+    return hosts.login.run("sbatch", "--parsable", *arguments).strip()
+
+
+def start_training(hosts, mode, *options, flags=""):
+    """Gives the id and the log of a batch job, once it trains."""
+    command = f"exec '{GRADSYNC}' {' '.join(ENDLESS)} --mode {mode} {flags}"
+    job = submit(hosts, *(options or TWO_NODES), "--wrap", command)
+    hosts.await_training(f"slurm-{job}.out")
+    return job, f"slurm-{job}.out"
+
+
+def exit_status(hosts, job):
+    def ended():
+        state = hosts.login.run("scontrol", "show", "job", job)
+        return re.search(r"JobState=(?:COMPLETED|FAILED|CANCELLED).*\sExitCode=(\d+)", state, re.S)
+
+    return int(eventually(ended, timeout=300)[1])
+
+
+def test_the_shipped_script_compares_both_modes(hosts):
+    script = ROOT / "deploy" / "compare.sbatch"
+    flags = [*COMPARE, "--servers", "colocated,1"]
+    job = submit(hosts, f"--export=ALL,GRADSYNC={GRADSYNC}", script, *flags)
+    assert exit_status(hosts, job) == 0, hosts.read(f"gradsync-{job}.log")
+    result = hosts.read(f"results-{job}/result.json")
+    assert hosts_by_run(result) == {"ps-2w": (2, 2), "ps-2w-1s": (2, 2), "allreduce-2w": (2, 2)}
+    assert [verdict["workers"] for verdict in json.loads(result)["verdicts"]] == [2]
+
+
+def test_from_the_login_host_every_core_gets_a_worker(hosts):
+    result = hosts.login.run("salloc", "--nodes=2", "--exclusive", *TRAIN, "--mode", "allreduce")
+    assert hosts_by_run(result) == {"allreduce-4w": (2, 2)}
+
+
+def test_a_server_takes_the_node_that_has_no_worker(hosts):
+    flags = ["--mode", "ps", "--workers", "1", "--servers", "1"]
+    result = hosts.login.run("salloc", *TWO_NODES, *TRAIN, *flags)
+    assert hosts_by_run(result) == {"ps-1w-1s": (1, 2)}
+
+
+def test_more_workers_than_tasks_are_refused(hosts):
+    job = hosts.login.start("salloc", *TWO_NODES, *TRAIN, "--workers", "3", log="refused.log")
+    assert job.wait(60) == 2
+    assert "the Slurm allocation has 2" in hosts.read("refused.log")
+
+
+@pytest.mark.parametrize("mode", ["ps", "allreduce"])
+def test_a_killed_worker_is_named_with_its_node(hosts, mode):
+    job, log = start_training(hosts, mode)
+    hosts.nodes[1].kill("internal", "worker", "1")
+    assert exit_status(hosts, job) == 1
+    assert re.search(r"worker 1 on node2 \(pid \d+\) was killed by signal 9", hosts.read(log))
+
+
+@pytest.mark.parametrize(("tasks", "mode"), [(1, "allreduce"), (2, "ps")])
+def test_a_step_has_the_allocations_cpus_until_scancel(hosts, tasks, mode):
+    options = ["--nodes=2", f"--ntasks-per-node={tasks}", "--export=ALL,SRUN_CPUS_PER_TASK=1"]
+    job, log = start_training(hosts, mode, *options, flags=f"--workers {tasks + 1}")
+    (supervisor,) = hosts.nodes[1].find("internal", "supervise")
+    assert len(os.sched_getaffinity(supervisor)) == tasks
+    hosts.login.run("scancel", job)
+    exit_status(hosts, job)
+
+
+@pytest.mark.parametrize("mode", ["ps", "allreduce"])
+def test_a_killed_launcher_leaves_the_allocation_empty(hosts, mode):
+    # The allocation outlasts the launcher, so it is not Slurm that cleans up.
+    shell = ["sh", "-c", '"$@"; sleep 300', "sh", GRADSYNC, *ENDLESS, "--mode", mode]
+    hosts.login.start("salloc", *TWO_NODES, *shell, log=f"orphans-{mode}.log")
+    hosts.await_training(f"orphans-{mode}.log")
+    hosts.login.kill("train")
+    eventually(lambda: hosts.login.run("squeue", "--steps", "--noheader") == "")
+
+
+@pytest.mark.parametrize("mode", ["ps", "allreduce"])
+def test_sruns_tasks_are_the_ranks(hosts, mode):
+    result = hosts.login.run("srun", *TWO_NODES, "--mpi=pmix", *TRAIN, "--mode", mode)
+    assert hosts_by_run(result) == {f"{mode}-2w": (2, 2)}

@@ -1,0 +1,62 @@
+"""--hostfile, through OpenSSH's own client and servers."""
+
+import re
+
+import pytest
+from hosts import COMPARE, ENDLESS, hosts_by_run, hosts_in
+from support import GRADSYNC
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ssh")
+    with hosts_in(folder) as hosts:
+        keys = folder / ".ssh"
+        keys.mkdir()
+        for key in ("id_ed25519", "host_key"):
+            hosts.login.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / key)
+        (keys / "known_hosts").write_text("node* " + (keys / "host_key.pub").read_text())
+        (keys / "sshd_config").write_text(
+            f"HostKey {keys}/host_key\nAuthorizedKeysFile {keys}/id_ed25519.pub\nStrictModes no\n"
+            "SetEnv TMPDIR=/run\n"
+        )
+        for node in hosts.nodes:
+            node.run("mkdir", "/run/sshd")
+            node.start("/usr/sbin/sshd", "-De", "-f", keys / "sshd_config", log=f"{node.name}.log")
+            node.await_listener(22)
+        (folder / "two").write_text("node1\nnode2\n")
+        yield hosts
+
+
+def test_compares_both_modes_from_a_host_that_runs_no_worker(hosts):
+    flags = ["--hostfile", "two", "--servers", "colocated,1", "--json"]
+    result = hosts.login.run(GRADSYNC, "compare", *COMPARE, *flags)
+    assert hosts_by_run(result) == {"ps-2w": (2, 2), "ps-2w-1s": (2, 2), "allreduce-2w": (2, 2)}
+    for node in hosts.nodes:
+        assert "Accepted publickey for root from 198.18.0.1" in hosts.read(f"{node.name}.log")
+    hosts.assert_nothing_left()
+
+
+def test_a_server_gets_the_host_that_is_marked_for_it(hosts):
+    (hosts.folder / "marked").write_text("login:2\nnode2 role=server\n")
+    flags = ["--hostfile", "marked", "--mode", "ps", "--servers", "1", "--json"]
+    result = hosts.login.run(GRADSYNC, "train", "--model", "mlp", "--steps", "4", *flags)
+    assert hosts_by_run(result) == {"ps-2w-1s": (1, 2)}
+
+
+@pytest.mark.parametrize("mode", ["ps", "allreduce"])
+def test_a_killed_worker_is_named_with_its_host(hosts, mode):
+    log = f"killed-{mode}.log"
+    job = hosts.login.start(GRADSYNC, *ENDLESS, "--mode", mode, "--hostfile", "two", log=log)
+    hosts.await_training(log)
+    hosts.nodes[1].kill("internal", "worker", "1")
+    assert job.wait(60) == 1
+    assert re.search(r"worker 1 on node2 \(pid \d+\) was killed by signal 9", hosts.read(log))
+    hosts.assert_nothing_left()
+
+
+def test_a_host_without_sshd_is_named(hosts):
+    (hosts.folder / "closed").write_text("node2\nlogin\n")
+    job = hosts.nodes[0].start(GRADSYNC, *ENDLESS, "--hostfile", "closed", log="closed.log")
+    assert job.wait(60) == 2
+    assert re.search("cannot use host login .*Connection refused", hosts.read("closed.log"))
