@@ -15,6 +15,7 @@
 #include "cluster/remote.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
+#include "runtime/placement.h"
 
 namespace gradsync {
 namespace {
@@ -50,6 +51,8 @@ absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
 }  // namespace
 
 bool WantsSlurmHosts() {
+  // A step has been given its own part of the allocation.
+  if (IsSrunStep(Variable("SLURM_STEP_ID"))) return false;
   // A list of one node is that node's name.
   const std::string nodes = Variable("SLURM_JOB_NODELIST");
   return !Variable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
@@ -120,7 +123,7 @@ std::vector<std::string> SrunPrefix(std::string_view node) {
                              // The supervisors pin, and mpirun connects the ranks.
                              "--cpu-bind=none", "--mpi=none",
                              // What we start is no rank of srun's.
-                             "env", "-u", "SLURM_STEP_ID", "-u", "SLURM_LOCALID"});
+                             "sh", "-c", "unset SLURM_STEP_ID SLURM_LOCALID; exec \"$@\"", "sh"});
   return words;
 }
 

@@ -13,7 +13,7 @@ namespace gradsync {
 // In place of a job's hostfile, this word stands for the nodes of the allocation that we are in.
 inline constexpr std::string_view kSlurmHostfile = "slurm";
 
-// True inside an allocation, unless it is one node and we are on it.
+// True inside an allocation, unless it is one node and we are on it, or srun started us.
 bool WantsSlurmHosts();
 
 // Whether we run on the node that Slurm knows by this name, which need not be its host name.

@@ -27,24 +27,29 @@ absl::StatusOr<Placement> Read(const EnvironmentLookup& lookup, const char* rank
 
 }  // namespace
 
+bool IsSrunStep(std::string_view step_id) {
+  // Slurm numbers its own steps from just below 2^32.
+  int32_t number = 0;
+  return absl::SimpleAtoi(step_id, &number) && number >= 0;
+}
+
 absl::StatusOr<std::optional<Placement>> DetectPlacement(const EnvironmentLookup& lookup) {
   const auto value = [&](const char* name) {
     const char* text = lookup(name);
     return std::string_view(text == nullptr ? "" : text);
   };
   Placement placement;
-  // Slurm numbers its own steps, such as salloc's shell, from just below 2^32.
-  int32_t slurm_step = 0;
   if (!value("OMPI_COMM_WORLD_SIZE").empty()) {
     ASSIGN_OR_RETURN(placement, Read(lookup, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"));
     placement.has_mpi = true;
     placement.single_host = value("OMPI_COMM_WORLD_LOCAL_SIZE") == value("OMPI_COMM_WORLD_SIZE");
   } else if (!value("WORLD_SIZE").empty() || !value("RANK").empty()) {
     ASSIGN_OR_RETURN(placement, Read(lookup, "RANK", "WORLD_SIZE"));
-  } else if (absl::SimpleAtoi(value("SLURM_STEP_ID"), &slurm_step) && slurm_step >= 0) {
+  } else if (IsSrunStep(value("SLURM_STEP_ID"))) {
     // The shell of `srun --pty bash` is a place to start jobs from.
-    if (!value("SLURM_PTY_PORT").empty() && value("SLURM_STEP_NUM_TASKS") == "1")
+    if (!value("SLURM_PTY_PORT").empty() && value("SLURM_STEP_NUM_TASKS") == "1") {
       return std::nullopt;
+    }
     ASSIGN_OR_RETURN(placement, Read(lookup, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
     placement.has_mpi = !value("PMIX_RANK").empty();
     placement.single_host = value("SLURM_STEP_NUM_NODES") == "1";

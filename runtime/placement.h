@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
@@ -16,6 +17,9 @@ struct Placement {
   bool single_host = false;  // The launcher says that all ranks are on this host.
   int local_rank = 0;        // Among the ranks on this host; 0 if the launcher does not say.
 };
+
+// Whether this SLURM_STEP_ID is that of a user's srun, and not of a batch script or salloc's shell.
+bool IsSrunStep(std::string_view step_id);
 
 // Looks up an environment variable; null where it is not set.
 using EnvironmentLookup = std::function<const char*(const char*)>;

@@ -33,10 +33,11 @@ class InAllocation : public testing::Test {
     setenv("SLURMD_NODENAME", own_name, /*replace=*/1);
   }
   static void Leave() {
-    for (const char* name : {"SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURMD_NODENAME"}) {
+    for (const char* name : {"SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURMD_NODENAME", "SLURM_STEP_ID"}) {
       unsetenv(name);
     }
   }
+  void SetUp() override { Leave(); }
   void TearDown() override { Leave(); }
 };
 
@@ -52,6 +53,14 @@ TEST_F(InAllocation, SlurmsHostsAreWantedUnlessWeAreOnTheOnlyOne) {
   Leave();
   EXPECT_FALSE(WantsSlurmHosts());
   EXPECT_THAT(ReadAllocation().status(), FailsWith("only inside an allocation"));
+}
+
+TEST_F(InAllocation, AStepKeepsToItselfButSallocsShellDoesNot) {
+  Enter("n[1-2]", "n1");
+  setenv("SLURM_STEP_ID", "0", /*replace=*/1);
+  EXPECT_FALSE(WantsSlurmHosts());
+  setenv("SLURM_STEP_ID", "4294967290", /*replace=*/1);
+  EXPECT_TRUE(WantsSlurmHosts());
 }
 
 TEST_F(InAllocation, OnlyOtherNodesTakeSrun) {

@@ -3,10 +3,11 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 from hosts import COMPARE, ENDLESS, hosts_by_run, hosts_in
-from support import GRADSYNC, ROOT, eventually, run
+from support import GRADSYNC, ROOT, eventually
 
 # Slurm's names for the nodes are not their host names, and resolve nowhere.
 CONFIGURATION = """
@@ -26,6 +27,8 @@ SlurmdParameters=config_overrides
 NodeName=n[1-2] NodeHostname=node[1-2] CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1
 PartitionName=all Nodes=ALL Default=YES
 """
+# However large the machine, a node has these two.
+CPUS = sorted(os.sched_getaffinity(0))[:2]
 TRAIN = [GRADSYNC, "train", "--model", "mlp", "--steps", "4", "--json"]
 TWO_NODES = ["--nodes=2", "--ntasks-per-node=1"]
 
@@ -51,13 +54,14 @@ def cluster(tmp_path_factory):
         hosts.login.start("slurmctld", "-D", log="slurmctld.log")
         hosts.login.await_listener(6817)
         for node in hosts.nodes:
-            node.start("slurmd", "-D", log=f"{node.name}.log")
+            node.start("taskset", "-c", ",".join(map(str, CPUS)), "slurmd", "-D", log=f"{node.name}.log")
         eventually(lambda: hosts.login.run("sinfo", "--noheader", "--format=%D %t") == "2 idle\n")
         yield hosts
 
 
 @pytest.fixture
 def hosts(cluster):
+    """After every test, no process of the job may be left, and ssh may not have been called."""
     yield cluster
     try:
         cluster.assert_nothing_left()
@@ -98,7 +102,9 @@ def test_the_shipped_script_compares_both_modes(hosts):
 
 def test_from_the_login_host_every_core_gets_a_worker(hosts):
     result = hosts.login.run("salloc", "--nodes=2", "--exclusive", *TRAIN, "--mode", "allreduce")
-    assert hosts_by_run(result) == {"allreduce-4w": (2, 2)}
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cores = {Path(siblings.format(cpu)).read_text() for cpu in CPUS}
+    assert hosts_by_run(result) == {f"allreduce-{2 * len(cores)}w": (2, 2)}
 
 
 def test_a_server_takes_the_node_that_has_no_worker(hosts):
@@ -124,7 +130,7 @@ def test_a_killed_worker_is_named_with_its_node(hosts, mode):
 @pytest.mark.parametrize(("tasks", "mode"), [(1, "allreduce"), (2, "ps")])
 def test_a_step_has_the_allocations_cpus_until_scancel(hosts, tasks, mode):
     options = ["--nodes=2", f"--ntasks-per-node={tasks}", "--export=ALL,SRUN_CPUS_PER_TASK=1"]
-    job, log = start_training(hosts, mode, *options, flags=f"--workers {tasks + 1}")
+    job, _ = start_training(hosts, mode, *options, flags=f"--workers {tasks + 1}")
     (supervisor,) = hosts.nodes[1].find("internal", "supervise")
     assert len(os.sched_getaffinity(supervisor)) == tasks
     hosts.login.run("scancel", job)
