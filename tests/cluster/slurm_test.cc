@@ -33,7 +33,8 @@ class InAllocation : public testing::Test {
     setenv("SLURMD_NODENAME", own_name, /*replace=*/1);
   }
   static void Leave() {
-    for (const char* name : {"SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURMD_NODENAME", "SLURM_STEP_ID"}) {
+    for (const char* name :
+         {"SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURMD_NODENAME", "SLURM_STEP_ID"}) {
       unsetenv(name);
     }
   }

@@ -1,7 +1,8 @@
 """Test hosts: a login host and two nodes, each in network, UTS, mount and PID namespaces.
 
 They share the machine's files, as a cluster shares a home folder, but have their own users, host
-names and /run, which also takes their temporary files. Every process descends from one keeper, and ends with it.
+names and /run, which also takes their temporary files. Every process descends from one keeper, and
+ends with it.
 """
 
 import contextlib
@@ -39,7 +40,11 @@ def children(pid):
 class Host:
     def __init__(self, name, folder, stack, inside=None):
         self.name, self.folder, self.stack = name, folder, stack
-        self.environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(folder), "TMPDIR": "/run"}
+        self.environment = {
+            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "HOME": str(folder),
+            "TMPDIR": "/run",
+        }
         outer = inside.enter if inside else ["setpriv", "--pdeathsig", "KILL"]
         boot = [*outer, *UNSHARE, "sh", "-c", BOOT, "boot", name, folder]
         keeper = stack.enter_context(started(*boot, stdout=subprocess.PIPE, env=self.environment))
@@ -74,7 +79,9 @@ class Host:
 
     def find(self, *words):
         """The processes whose arguments start with these words."""
-        return [pid for pid, all_ in self.processes().items() if tuple(all_[1:][: len(words)]) == words]
+        return [
+            pid for pid, all_ in self.processes().items() if tuple(all_[1:][: len(words)]) == words
+        ]
 
     def kill(self, *words):
         (pid,) = self.find(*words)

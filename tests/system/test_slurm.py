@@ -54,7 +54,9 @@ def cluster(tmp_path_factory):
         hosts.login.start("slurmctld", "-D", log="slurmctld.log")
         hosts.login.await_listener(6817)
         for node in hosts.nodes:
-            node.start("taskset", "-c", ",".join(map(str, CPUS)), "slurmd", "-D", log=f"{node.name}.log")
+            node.start(
+                "taskset", "-c", ",".join(map(str, CPUS)), "slurmd", "-D", log=f"{node.name}.log"
+            )
         eventually(lambda: hosts.login.run("sinfo", "--noheader", "--format=%D %t") == "2 idle\n")
         yield hosts
 
