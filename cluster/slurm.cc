@@ -93,7 +93,7 @@ absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
     }
     nodes.push_back({std::string(name)});
   }
-  const absl::Status mismatch = absl::InvalidArgumentError(
+  absl::Status mismatch = absl::InvalidArgumentError(
       absl::StrFormat("SLURM_TASKS_PER_NODE is \"%s\", which does not describe %d nodes",
                       tasks_per_node, nodes.size()));
   auto node = nodes.begin();
