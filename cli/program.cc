@@ -29,6 +29,7 @@
 #include "cli/text.h"
 #include "cluster/internal_commands.h"
 #include "cluster/programs.h"
+#include "cluster/slurm.h"
 #include "compare/machine.h"
 #include "core/status_macros.h"
 #include "runtime/placement.h"
@@ -80,6 +81,10 @@ absl::StatusOr<ExitStatus> RunWorkers(Request request, System system, char** arg
   const bool computes = request.command->command == kTrain && request.job.profile().empty();
   if (placement && computes && !request.dry_run && !make_workload) return BecomeTorchProgram(argv);
   if (request.command->command == kProfile) return Done(RunProfileCommand(request, system));
+  if (!placement && request.job.hostfile().empty() && request.job.link().empty() &&
+      request.job.sweep().link().empty() && WantsSlurmHosts()) {
+    request.job.set_hostfile(kSlurmHostfile);
+  }
   if (placement) {
     system.make_launcher = [&](const v1::Job&) {
       return MakeOwnRankLauncher(*placement, make_workload,
