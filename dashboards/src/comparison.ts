@@ -12,14 +12,15 @@ import { columns, merge, pivot, sortBy, toNumber } from "./transformations.ts";
 
 // For each configuration, the process that reported it last. PromQL cannot ask for the time of a
 // series that has ended, so this takes the process's last progress while it still had the series.
-// The subquery's windows tile the range, so they miss no scrape. The last window is the one before
-// `or`, since a subquery stops at a multiple of its step.
+const reported = (window: string) => `present_over_time(${metric("distorted")}[${window}])`;
 const progress =
   "last_over_time(gradsync_progress_timestamp_seconds[$__interval]) " +
-  `* on (job, instance) group_right () present_over_time(${metric("distorted")}[$__interval])`;
-const newest =
-  `topk by (${CONFIGURATION}) ` +
-  `(1, ${progress} or max_over_time((${progress})[$__range:$__interval]))`;
+  `* on (job, instance) group_right () ${reported("$__interval")}`;
+const newest = `topk by (${CONFIGURATION}) (1, ${union(
+  progress, // The subquery stops at a multiple of its step, short of now.
+  `max_over_time((${progress})[$__range:$__interval])`, // Its windows touch, so miss no scrape.
+  reported("$__range"), // A service that has run nothing yet comes last.
+)})`;
 
 /** One series for each configuration, however many processes reported it. */
 function latest(vector: string): string {
