@@ -6,10 +6,22 @@ import time
 from collections import defaultdict
 
 import pytest
-from prometheus import COMPARISON, DASHBOARDS, LIVE_JOB, Dashboard, api, fetch, query, scraping
+from exposition import said
+from prometheus import (
+    COMPARISON,
+    DASHBOARDS,
+    LIVE_JOB,
+    Dashboard,
+    api,
+    fetch,
+    query,
+    scraping,
+    shortest_step,
+)
 from support import GRADSYNC, eventually, free_address, run, started
 
-MLP = ["--model", "mlp", "--link", "1gbit", "--servers", "1"]
+# On this link some launches outlast a heartbeat, however fast the machine.
+MLP = ["--model", "mlp", "--link", "200mbit", "--servers", "1"]
 REPLAY = ["--profile", "resnet50", "--link", "10gbit", "--workers", "2", "--steps", "3"]
 
 
@@ -50,13 +62,14 @@ def compared(tmp_path_factory):
         flags = [*MLP, "--workers", "2,3", "--steps", "20", "--repeats", "2"]
         run(*compare(address, folder / "out", *flags))
         wait_until_gone(url)
+        time.sleep(shortest_step())  # A graph ends at a multiple of its step.
         yield url, runs(folder / "out")
 
 
 @pytest.mark.parametrize("file", [COMPARISON, LIVE_JOB], ids=lambda file: file.stem)
 def test_every_query_returns_data(compared, file):
     dashboard = Dashboard(compared[0], file)
-    assert dashboard.variables() == {"model": ["mlp"], "link": ["1gbit"], "source": ["measured"]}
+    assert dashboard.variables() == {"model": ["mlp"], "link": ["200mbit"], "source": ["measured"]}
     assert dashboard.without_data() == []
 
 
@@ -158,6 +171,20 @@ def test_a_comparison_that_ends_before_any_scrape_is_shown(tmp_path):
             efficiency = Dashboard(url, COMPARISON).panels()["Efficiency"]["A"]
     assert shown(efficiency) == field("efficiency", results)
     assert {s["name"].split()[-1] for s in efficiency} == {"replayed", "ideal"}
+
+
+def test_a_restarted_service_shows_its_stored_results(tmp_path):
+    service, address = free_address(), free_address()
+    serve = [GRADSYNC, "serve", "--listen", service, "--out", tmp_path / "jobs"]
+    log = tmp_path / "log"
+    with log.open("w") as errors, started(*serve, stderr=errors):
+        said(log, f"({service})")
+        job = [*REPLAY, "--step-time", "60ms", "--json"]
+        results = json.loads(run(GRADSYNC, "submit", "--service", service, *job))["runs"]
+    with started(*serve, "--metrics-listen", address), scraping(tmp_path, address) as url:
+        eventually(lambda: len(query(url, "gradsync_distorted")) == len(results))
+        efficiency = Dashboard(url, COMPARISON).panels()["Efficiency"]["A"]
+    assert shown(efficiency) == field("efficiency", results)
 
 
 def test_promtool_passes_the_exposition_which_has_what_the_rules_read(tmp_path):
