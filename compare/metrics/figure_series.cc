@@ -34,12 +34,14 @@ constexpr auto kFigures = std::to_array<Figure>({
      true},
 });
 
+constexpr MetricName kMeasured = {"figures_timestamp_seconds", "When the figures were measured."};
 constexpr MetricName kDistorted = {"distorted", "1 if the machine set the figures, else 0."};
 constexpr MetricName kWarning = {"warning", "1 for each warning about the figures."};
 
 }  // namespace
 
-void AddFigureSeries(const v1::Run& run, SeriesSet& series) {
+void AddFigureSeries(const v1::Run& run, absl::Time measured, SeriesSet& series) {
+  series.Gauge(kMeasured).Set(absl::ToDoubleSeconds(measured - absl::UnixEpoch()));
   for (const Figure& figure : kFigures) {
     const double value = (run.*figure.value)();
     if (value != 0 || figure.may_be_zero) series.Gauge(figure.metric).Set(value);

@@ -1,13 +1,14 @@
 #ifndef GRADSYNC_COMPARE_METRICS_FIGURE_SERIES_H_
 #define GRADSYNC_COMPARE_METRICS_FIGURE_SERIES_H_
 
+#include "absl/time/time.h"
 #include "compare/metrics/series.h"
 #include "proto/result.pb.h"
 
 namespace gradsync {
 
 // Gives `series` a gauge for each figure and warning that a run of steps has.
-void AddFigureSeries(const v1::Run& run, SeriesSet& series);
+void AddFigureSeries(const v1::Run& run, absl::Time measured, SeriesSet& series);
 
 }  // namespace gradsync
 

@@ -68,7 +68,7 @@ void Metrics::OnPulse(const v1::Pulse& pulse) {
   if (!launch_figures_) return;
   launch_figures_->Add(pulse);
   if (pulse.server() || pulse.index() != 0) return;
-  if (const std::optional<v1::Run> run = launch_figures_->Measure()) SetFigures(*run);
+  if (const std::optional<v1::Run> run = launch_figures_->Measure()) SetFigures(*run, absl::Now());
 }
 
 void Metrics::OnLaunchEnd(const absl::Status& /*status*/, const v1::Result& so_far) {
@@ -82,10 +82,10 @@ void Metrics::OnEnd(const v1::Result& result) {
   SetState(result.status());
 }
 
-void Metrics::AddFigures(const v1::Result& result) {
+void Metrics::AddFigures(const v1::Result& result, absl::Time measured) {
   MutexLock lock(mutex_);
   for (const v1::Run& run : result.runs()) {
-    if (run.status() == "ok") SetFigures(run);
+    if (run.status() == "ok") SetFigures(run, measured);
   }
 }
 
@@ -109,11 +109,11 @@ void Metrics::SetState(std::string_view state) {
   }
 }
 
-void Metrics::SetFigures(const v1::Run& run) {
+void Metrics::SetFigures(const v1::Run& run, absl::Time measured) {
   const prometheus::Labels labels = LabelsOf(run.config());
   // Afresh, so that a warning that no longer holds is gone.
   figures_.remove_if([&](const SeriesSet& set) { return set.labels() == labels; });
-  AddFigureSeries(run, Touch(labels, kMostFigures, figures_));
+  AddFigureSeries(run, measured, Touch(labels, kMostFigures, figures_));
 }
 
 void Metrics::NoteProgress() { process_.Gauge(kProgress).SetToCurrentTime(); }

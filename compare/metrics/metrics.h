@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "compare/metrics/live_figures.h"
 #include "compare/metrics/live_series.h"
 #include "compare/metrics/series.h"
@@ -38,7 +39,7 @@ class Metrics final : public SweepObserver {
   void OnEnd(const v1::Result& result) override;
 
   // Takes the figures of a result, replacing earlier ones of the same configurations.
-  void AddFigures(const v1::Result& result);
+  void AddFigures(const v1::Result& result, absl::Time measured = absl::Now());
 
   void SetServiceJobs(std::string_view state, int64_t count);
 
@@ -46,7 +47,7 @@ class Metrics final : public SweepObserver {
 
  private:
   void SetState(std::string_view state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void SetFigures(const v1::Run& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SetFigures(const v1::Run& run, absl::Time measured) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndLaunch();
 

@@ -139,8 +139,11 @@ absl::Status JobQueue::Recover() {
     NoteNewState(*record);
   }
   ExportCounts();
-  return store_.VisitResults(kResultsToExport,
-                             [&](const v1::Result& result) { metrics_.AddFigures(result); });
+  return store_.VisitResults(kResultsToExport, [&](const v1::JobRecord& record) {
+    const auto& time = record.has_end_time() ? record.end_time() : record.start_time();
+    metrics_.AddFigures(record.result(),
+                        absl::FromUnixNanos(TimeUtil::TimestampToNanoseconds(time)));
+  });
 }
 
 void JobQueue::RunJobs() {

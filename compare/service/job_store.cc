@@ -156,7 +156,8 @@ absl::StatusOr<int64_t> JobStore::Count(std::string_view state) {
   return database_.Number("SELECT count(*) FROM jobs WHERE state = ?", {state});
 }
 
-absl::Status JobStore::VisitResults(int count, absl::FunctionRef<void(const v1::Result&)> visit) {
+absl::Status JobStore::VisitResults(int count,
+                                    absl::FunctionRef<void(const v1::JobRecord&)> visit) {
   ASSIGN_OR_RETURN(
       const auto ids,
       database_.Query("SELECT id FROM jobs WHERE result IS NOT NULL ORDER BY id DESC LIMIT ?",
@@ -165,7 +166,7 @@ absl::Status JobStore::VisitResults(int count, absl::FunctionRef<void(const v1::
   for (auto id = ids.rbegin(); id != ids.rend(); ++id) {
     ASSIGN_OR_RETURN(const auto records,
                      Select(/*with_results=*/true, "WHERE id = ?", {id->front()}));
-    for (const v1::JobRecord& record : records) visit(record.result());
+    for (const v1::JobRecord& record : records) visit(record);
   }
   return absl::OkStatus();
 }

@@ -47,8 +47,8 @@ class JobStore {
 
   absl::StatusOr<int64_t> Count(std::string_view state);
 
-  // The results of the latest `count` jobs that have one, the oldest first.
-  absl::Status VisitResults(int count, absl::FunctionRef<void(const v1::Result&)> visit);
+  // The latest `count` jobs that have a result, the oldest first.
+  absl::Status VisitResults(int count, absl::FunctionRef<void(const v1::JobRecord&)> visit);
 
  private:
   JobStore(std::shared_ptr<std::FILE> lock, Database database)

@@ -10,17 +10,8 @@ import { board, color, distortion, flag, legend, query, tooltip } from "./parts.
 import { CONFIGURATION, labelled, last, metric, named, union } from "./promql.ts";
 import { columns, merge, pivot, sortBy, toNumber } from "./transformations.ts";
 
-// For each configuration, the process that reported it last. PromQL cannot ask for the time of a
-// series that has ended, so this takes the process's last progress while it still had the series.
-const reported = (window: string) => `present_over_time(${metric("distorted")}[${window}])`;
-const progress =
-  "last_over_time(gradsync_progress_timestamp_seconds[$__interval]) " +
-  `* on (job, instance) group_right () ${reported("$__interval")}`;
-const newest = `topk by (${CONFIGURATION}) (1, ${union(
-  progress, // The subquery stops at a multiple of its step, short of now.
-  `max_over_time((${progress})[$__range:$__interval])`, // Its windows touch, so miss no scrape.
-  reported("$__range"), // A service that has run nothing yet comes last.
-)})`;
+// For each configuration, the process that measured it last.
+const newest = `topk by (${CONFIGURATION}) (1, ${last(metric("figures_timestamp_seconds"))})`;
 
 /** One series for each configuration, however many processes reported it. */
 function latest(vector: string): string {
@@ -184,10 +175,7 @@ const configurations = new table.PanelBuilder()
 
 const warning = distortion(figure("distorted")).span(24);
 
-// Many points make `$__interval`, the window in `newest`, short: 10 s of a day.
-const panels = [warning, efficiency, throughput, perMachine, breakdown, configurations].map(
-  (panel) => panel.maxDataPoints(8640),
-);
+const panels = [warning, efficiency, throughput, perMachine, breakdown, configurations];
 
 export const comparison = board("PS against allreduce", panels)
   .uid("gradsync-ps-against-allreduce")

@@ -153,11 +153,8 @@ def test_the_latest_run_of_a_configuration_wins(tmp_path):
         check(first, "ps", "60ms")
         check(second, "ps", "70ms")
         check(first, "ps", "80ms")
-        gone = time.monotonic()
         check(second, "ps", "90ms")
-        # Other work at the first address does not bring back its older run, once the dashboard
-        # can tell the two apart.
-        time.sleep(max(0, gone + 11 - time.monotonic()))
+        # Other work at the first address does not bring back its older run.
         check(first, "allreduce", "100ms")
 
 
