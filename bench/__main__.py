@@ -11,7 +11,7 @@ CASES = {case.name: case for module in [one_host, lab, scrape] for case in modul
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {case.name:<14}{case.summary}" for case in CASES.values())
+    listing = "\n".join(f"  {case.name:<15}{case.summary}" for case in CASES.values())
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description="Measures gradsync beside its peers. Run it on an otherwise idle machine.",

@@ -12,6 +12,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 ALLREDUCE = ("--mode", "allreduce", "--workers", "2")
 COLOCATED_PS = ("--mode", "ps", "--workers", "2")
 DEDICATED_PS = (*COLOCATED_PS, "--servers", "1")
+FOUR_WORKER_PS = ("--mode", "ps", "--workers", "4", "--servers", "1")
 LONE_WORKER_PS = ("--mode", "ps", "--workers", "1", "--servers", "1", "--transport", "tcp")
 
 ALLREDUCE_BYTES = 256 * MIB
@@ -113,6 +114,18 @@ def judge_memory(medians: Mapping[str, Figures]) -> Iterator[Row]:
     yield row("server, dedicated ps", medians["dedicated ps"][1], 128)
 
 
+def judge_deterministic(medians: Mapping[str, Figures]) -> Iterator[Row]:
+    (ordered,), (plain,) = medians["deterministic"], medians["plain"]
+    yield Row(
+        "push-pull",
+        f"{ordered:.3f} s",
+        "none",
+        met=True,
+        peer=f"{plain:.3f} s",
+        ratio=plain / ordered,
+    )
+
+
 CASES = [
     Case(
         "allreduce",
@@ -162,5 +175,16 @@ CASES = [
             "dedicated ps": partial(extra_bytes, DEDICATED_PS),
         },
         judge_memory,
+    ),
+    Case(
+        "deterministic",
+        "256 MiB between 4 workers and 1 dedicated server, with --deterministic and without",
+        {
+            "deterministic": partial(
+                push_pull_seconds, (*FOUR_WORKER_PS, "--deterministic"), [ALLREDUCE_BYTES]
+            ),
+            "plain": partial(push_pull_seconds, FOUR_WORKER_PS, [ALLREDUCE_BYTES]),
+        },
+        judge_deterministic,
     ),
 ]

@@ -31,7 +31,9 @@ def scrape(url: str) -> None:
 def launcher_load(*, scraped: bool) -> Figures:
     """The share of one core that the process which serves the metrics uses while the job steps."""
     flags = ("--metrics-listen", "127.0.0.1:0", "--baseline", 29.3) if scraped else ()
-    with started([BUILD / "gradsync", *JOB, *flags], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as job:
+    with started(
+        [BUILD / "gradsync", *JOB, *flags], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
+    ) as job:
         url = ""
         for line in job.stderr or []:
             if "metrics are at" in line:

@@ -53,8 +53,9 @@ absl::Status RunProfileCommand(const Request& request, const System& system) {
   ASSIGN_OR_RETURN(const auto launcher, system.make_launcher(job));
   ProgressPrinter progress(system.err, system.terminal_columns);
   progress.Begin(job.model(), /*launch=*/0, /*launches=*/1, Now());
-  const absl::StatusOr<Outcome> outcome =
-      launcher->Run(assignment, [&](const v1::Report& news) { if (news.has_progress()) progress.Update(news.progress(), Now()); });
+  const absl::StatusOr<Outcome> outcome = launcher->Run(assignment, [&](const v1::Report& news) {
+    if (news.has_progress()) progress.Update(news.progress(), Now());
+  });
   progress.Clear();
   RETURN_IF_ERROR(outcome.status());
 

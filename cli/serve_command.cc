@@ -1,5 +1,6 @@
 #include "cli/serve_command.h"
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <utility>
@@ -16,9 +17,26 @@
 #include "compare/service/readable_folders.h"
 #include "compare/service/rpc_server.h"
 #include "core/status_macros.h"
+#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
+
+// The checks that take no time from a running job: those that need neither the data's contents nor
+// the hosts.
+absl::Status CheckOnSight(v1::Job job) {
+  Resources resources = {.training_samples = int64_t{1} << 40};
+  if (!job.profile().empty()) {
+    ASSIGN_OR_RETURN(resources.profile, LoadProfile(job));
+  }
+  if (std::error_code ignored;
+      job.data().starts_with('/') && !std::filesystem::is_directory(job.data(), ignored)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("data ", job.data(), " is not a folder on the service's machine"));
+  }
+  job.clear_epochs();
+  return MakePlan(v1::Assignment::TASK_MEASURE, job, resources).status();
+}
 
 // What the service makes of its clients' jobs.
 class Comparer {
@@ -29,6 +47,7 @@ class Comparer {
   absl::StatusOr<v1::JobRecord> Admit(const v1::Job& job) const {
     ASSIGN_OR_RETURN(const Request request, CompareRequestFor(job, readable_.base()));
     RETURN_IF_ERROR(readable_.CheckPaths(request.job));
+    RETURN_IF_ERROR(CheckOnSight(request.job));
     v1::JobRecord record;
     *record.mutable_job() = request.job;
     record.set_command_line(CommandLineOf(request));
@@ -39,7 +58,7 @@ class Comparer {
                                  SweepObserver& observer) const {
     ASSIGN_OR_RETURN(Request request, CompareRequestFor(job, readable_.base()));
     // The folders, or the links in them, may have changed while it waited.
-    RETURN_IF_ERROR(readable_.CheckContents(request.job));
+    RETURN_IF_ERROR(readable_.CheckContents(request.job, stop));
     // The lab is on this machine.
     if (request.job.sweep().link().empty()) request.job.set_hostfile(hostfile_);
     System system = system_;
@@ -86,8 +105,7 @@ absl::Status RunServeCommand(const Request& request, const System& system) {
   queue->Start();
   while (CheckNoStopSignal().ok()) absl::SleepFor(absl::Milliseconds(100));
   // Before the server goes, so that watchers hear how their job ended.
-  queue->Close();
-  return absl::OkStatus();
+  return queue->Close();
 }
 
 }  // namespace gradsync

@@ -52,6 +52,8 @@ Parsed ParsePath(std::string_view text, const fs::path& base) {
   std::string path = fs::absolute(base / text, error).string();
   if (error) return Refuse("cannot be resolved: ", error.message());
   if (!utf8_range::IsStructurallyValid(path)) return Refuse("is not a UTF-8 path");
+  // Paths are printed in tables and logs.
+  if (std::ranges::any_of(text, absl::ascii_iscntrl)) return Refuse("has a control character");
   return path;
 }
 

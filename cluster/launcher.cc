@@ -104,8 +104,8 @@ class HostLauncher final : public Launcher {
         Coordinator::Start(listen, {job.workers(), options.servers, options.timeout}, on_report));
     address.port = coordinator->address().port;
     const Route route = lab ? Route{Route::kLab, lab->keeper()} : cluster_.route;
-    RETURN_IF_ERROR(
-        RunToEnd(StartersOf(assignment, shares, address.ToString(), route), *coordinator, {stop_, stops_at_a_step}));
+    RETURN_IF_ERROR(RunToEnd(StartersOf(assignment, shares, address.ToString(), route),
+                             *coordinator, {stop_, stops_at_a_step}));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());

@@ -22,8 +22,6 @@
 namespace gradsync {
 namespace {
 
-
-
 // Keeps the largest over ranks and launches, at full scale.
 void AddTraffic(int64_t payload_bytes, int64_t wire_bytes, const v1::CpuLoad& cpu, v1::Run& run) {
   run.set_bytes_sent_per_step(std::max(run.bytes_sent_per_step(), payload_bytes * run.shrink()));

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-
 #include "compare/statistics.h"
 #include "compare/units.h"
 #include "worker/job_options.h"

@@ -65,7 +65,8 @@ Message Oversubscription(const Evidence& e) {
 Message Straggler(const Evidence& e) {
   constexpr int kFewestSteps = 10;
   const std::vector<v1::RankResult>& ranks = e.outcome.ranks;
-  if (ranks.size() < 2 || ranks[0].step_seconds_size() < kFewestSteps || Oversubscription(e)) return std::nullopt;
+  if (ranks.size() < 2 || ranks[0].step_seconds_size() < kFewestSteps || Oversubscription(e))
+    return std::nullopt;
   std::vector<double> compute(ranks.size());
   std::ranges::transform(ranks, compute.begin(), [](const v1::RankResult& rank) {
     return Mean(Timed(rank.step_seconds())) - Mean(Timed(rank.exposed_comm_seconds()));
@@ -76,8 +77,9 @@ Message Straggler(const Evidence& e) {
   compute.erase(slowest);
   const double usual = Median(std::move(compute));
   if (seconds - usual < 0.2 * e.seconds()) return std::nullopt;
-  return absl::StrFormat("worker %d on %s computes for %s a step and the others for %s, so they wait for it",
-                         rank.rank(), rank.host(), FormatSeconds(seconds), FormatSeconds(usual));
+  return absl::StrFormat(
+      "worker %d on %s computes for %s a step and the others for %s, so they wait for it",
+      rank.rank(), rank.host(), FormatSeconds(seconds), FormatSeconds(usual));
 }
 
 Message Saturation(const Evidence& e) {

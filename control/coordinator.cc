@@ -193,7 +193,9 @@ class GrpcCoordinator final : public Coordinator,
   }
 
   // Printed later, since a blocked terminal must not hold up the heartbeats.
-  void Warn(const std::string& message) ABSL_NO_THREAD_SAFETY_ANALYSIS override { warning_ = message; }
+  void Warn(const std::string& message) ABSL_NO_THREAD_SAFETY_ANALYSIS override {
+    warning_ = message;
+  }
 
   Mutex report_mutex_;
   std::optional<v1::Report> progress_ ABSL_GUARDED_BY(report_mutex_);

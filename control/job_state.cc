@@ -277,9 +277,9 @@ void JobState::NoteUnreachable(int member, const std::string& address) {
   for (int other = 0; other < std::ssize(members_); ++other) {
     const std::optional<v1::Hello>& hello = members_[other].hello;
     if (!hello || std::ranges::count(hello->addresses(), address) == 0) continue;
-    first_echo_.Update(absl::UnavailableError(
-        absl::StrFormat("%s cannot reach %s: nothing that it sent to %s has been acknowledged for %s",
-                        NameOf(member), NameOf(other), address, absl::FormatDuration(shape_.timeout))));
+    first_echo_.Update(absl::UnavailableError(absl::StrFormat(
+        "%s cannot reach %s: nothing that it sent to %s has been acknowledged for %s",
+        NameOf(member), NameOf(other), address, absl::FormatDuration(shape_.timeout))));
     // If that host is gone altogether, its silence names it.
     return BlameSoon(kWaitForDeath);
   }
@@ -287,7 +287,9 @@ void JobState::NoteUnreachable(int member, const std::string& address) {
 
 void JobState::WatchForStall(absl::Duration elapsed) {
   const std::span workers = std::span(members_).first(shape_.workers);
-  if (stall_explained_ || !std::ranges::all_of(workers, [](const Member& m) { return m.quiet.has_value(); })) return;
+  if (stall_explained_ ||
+      !std::ranges::all_of(workers, [](const Member& m) { return m.quiet.has_value(); }))
+    return;
   all_quiet_for_ += elapsed;
   if (all_quiet_for_ <= shape_.timeout / 2) return;
   stall_explained_ = true;
@@ -296,9 +298,11 @@ void JobState::WatchForStall(absl::Duration elapsed) {
     quiet.push_back({NameOf(rank++), &*worker.quiet, worker.claims.has_value(), worker.left});
   }
   const Stall stall = ExplainStall(quiet);
-  if (stall.is_deadlock) return End(absl::FailedPreconditionError("the workers wait for each other: " + stall.cause));
+  if (stall.is_deadlock)
+    return End(absl::FailedPreconditionError("the workers wait for each other: " + stall.cause));
   if (stall.cause.empty()) return;
-  output_.Warn(absl::StrCat("nothing has moved for ", absl::FormatDuration(shape_.timeout), ": ", stall.cause));
+  output_.Warn(absl::StrCat("nothing has moved for ", absl::FormatDuration(shape_.timeout), ": ",
+                            stall.cause));
 }
 
 void JobState::End(const absl::Status& status) {

@@ -43,18 +43,20 @@ std::vector<std::string> LinkWatch::Look(absl::Duration elapsed, absl::Duration 
   const std::map<int, absl::Duration> before = std::exchange(resending_, {});
   std::vector<std::string> silent;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end; entry != end; entry.increment(error)) {
+  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end; entry != end;
+       entry.increment(error)) {
     int fd = 0;
     tcp_info info{};
     socklen_t length = sizeof(info);
     // The kernel probes instead of resending when it cannot even send, as with no route.
     if (!absl::SimpleAtoi(entry->path().filename().native(), &fd) ||
-        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_state == TCP_LISTEN ||
-        info.tcpi_retransmits + info.tcpi_probes == 0) {
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
+        info.tcpi_state == TCP_LISTEN || info.tcpi_retransmits + info.tcpi_probes == 0) {
       continue;
     }
     // The last acknowledgement may be old only because the connection was idle.
-    const absl::Duration watched = before.contains(fd) ? before.at(fd) + elapsed : absl::ZeroDuration();
+    const absl::Duration watched =
+        before.contains(fd) ? before.at(fd) + elapsed : absl::ZeroDuration();
     resending_[fd] = std::min(watched, absl::Milliseconds(info.tcpi_last_ack_recv));
     if (resending_[fd] <= std::max(timeout, kShortestSilence)) continue;
     if (std::string peer = PeerOf(fd); !peer.empty()) silent.push_back(std::move(peer));

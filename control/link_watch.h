@@ -14,8 +14,8 @@ namespace gradsync {
 // peer: those still acknowledge.
 class LinkWatch {
  public:
-  // Looks at this process's TCP connections, `elapsed` after the last look. Gives the IPv4 addresses
-  // that have been resent to in vain for over `timeout`.
+  // Looks at this process's TCP connections, `elapsed` after the last look. Gives the IPv4
+  // addresses that have been resent to in vain for over `timeout`.
   std::vector<std::string> Look(absl::Duration elapsed, absl::Duration timeout);
 
  private:

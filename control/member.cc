@@ -182,7 +182,8 @@ class GrpcMember final : public Member,
     if (listener_ == nullptr) return;
     v1::ToCoordinator message;
     const int64_t events = listener_->CountEvents();
-    quiet_for_ = std::exchange(events_seen_, events) == events ? quiet_for_ + elapsed : absl::ZeroDuration();
+    quiet_for_ =
+        std::exchange(events_seen_, events) == events ? quiet_for_ + elapsed : absl::ZeroDuration();
     const bool quiet = quiet_for_ > timeout / 2;
     if (std::exchange(said_quiet_, quiet) == quiet) return;
     if (quiet) {

@@ -38,7 +38,8 @@ bool IsOnItsWay(const std::vector<Holder>& holders) {
 }
 
 std::string WhoIsBehind(std::string_view name, const std::vector<Holder>& holders) {
-  const Holder ahead = std::ranges::max(holders, {}, [](const Holder& h) { return h.key->submitted(); });
+  const Holder ahead =
+      std::ranges::max(holders, {}, [](const Holder& h) { return h.key->submitted(); });
   std::vector<std::string> behind;
   for (const Holder& holder : holders) {
     if (holder.key->submitted() < ahead.key->submitted()) behind.push_back(holder.worker->name);
@@ -59,17 +60,22 @@ Stall ExplainStall(std::span<const QuietWorker> workers) {
   std::string held_back;
   for (const auto& [name, holders] : keys) {
     if (IsOnItsWay(holders)) return {};
-    if (std::string behind = WhoIsBehind(name, holders); !behind.empty()) causes.push_back(std::move(behind));
+    if (std::string behind = WhoIsBehind(name, holders); !behind.empty())
+      causes.push_back(std::move(behind));
     if (const std::string& lacks = holders[0].key->lacks(); held_back.empty() && !lacks.empty()) {
-      held_back = absl::StrFormat("no worker has submitted key '%s', without which key '%s' cannot travel", lacks, name);
+      held_back = absl::StrFormat(
+          "no worker has submitted key '%s', without which key '%s' cannot travel", lacks, name);
     }
   }
   if (causes.empty() && !held_back.empty()) causes.push_back(held_back);
   if (causes.empty()) return {};
-  if (const auto early = std::ranges::find_if(workers, &QuietWorker::in_init); early != workers.end()) {
+  if (const auto early = std::ranges::find_if(workers, &QuietWorker::in_init);
+      early != workers.end()) {
     causes.insert(causes.begin(), absl::StrCat(early->name, " waits in Init"));
   }
-  const auto waits = [](const QuietWorker& worker) { return worker.quiet->blocked() || worker.in_init || worker.left; };
+  const auto waits = [](const QuietWorker& worker) {
+    return worker.quiet->blocked() || worker.in_init || worker.left;
+  };
   return {std::ranges::all_of(workers, waits), List(causes, "; ")};
 }
 

@@ -211,7 +211,8 @@ std::vector<KeyStanding> Engine::Standings() const {
   std::vector<KeyStanding> standings;
   MutexLock lock(mutex_);
   for (const auto& [id, group] : groups_) {
-    for (int key = 0; key < std::ssize(group.specs()); ++key) standings.push_back(group.StandingOf(key));
+    for (int key = 0; key < std::ssize(group.specs()); ++key)
+      standings.push_back(group.StandingOf(key));
   }
   return standings;
 }

@@ -29,7 +29,8 @@ const TensorSpec* KeyGroup::InFlight() const {
 
 KeyStanding KeyGroup::StandingOf(int key) const {
   const KeyState& state = keys_[key];
-  KeyStanding standing = {specs_[key].name, state.submissions, state.submissions, state.submissions};
+  KeyStanding standing = {specs_[key].name, state.submissions, state.submissions,
+                          state.submissions};
   if (state.chunks_left == 0) return standing;
   --standing.finished;
   if (state.operation.op == Op::kBitOr) return standing;
@@ -37,7 +38,8 @@ KeyStanding KeyGroup::StandingOf(int key) const {
   const std::vector<Segment>& fused = plan_.chunks[chunk].segments;
   if (chunks_[chunk].keys_submitted == fused.size()) return standing;
   --standing.started;
-  const auto absent = std::ranges::find_if(fused, [&](const Segment& other) { return keys_[other.tensor].chunks_left == 0; });
+  const auto absent = std::ranges::find_if(
+      fused, [&](const Segment& other) { return keys_[other.tensor].chunks_left == 0; });
   if (absent != fused.end()) standing.lacks = specs_[absent->tensor].name;
   return standing;
 }

@@ -41,15 +41,15 @@ groups:
       - alert: GradsyncStraggler
         expr: |
           (
-            avg by (job, mode, workers, servers, algorithm, overlap, link, model, source)
+            avg by (job, mode, workers, servers, algorithm, overlap, link, model, setup, source)
               (rank:gradsync_wait:ratio_rate10m)
-            - on (job, mode, workers, servers, algorithm, overlap, link, model, source) group_right ()
+            - on (job, mode, workers, servers, algorithm, overlap, link, model, setup, source) group_right ()
               rank:gradsync_wait:ratio_rate10m
           )
-          / on (job, mode, workers, servers, algorithm, overlap, link, model, source) group_left ()
+          / on (job, mode, workers, servers, algorithm, overlap, link, model, setup, source) group_left ()
           (
             1 - 1 / (
-              count by (job, mode, workers, servers, algorithm, overlap, link, model, source)
+              count by (job, mode, workers, servers, algorithm, overlap, link, model, setup, source)
                 (rank:gradsync_wait:ratio_rate10m) > 1
             )
           )

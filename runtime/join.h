@@ -27,7 +27,7 @@ struct JoinExtras {
 struct Joined {
   std::shared_ptr<Member> member;
   std::unique_ptr<Engine> store;
-  std::vector<int> machine_cpus;  // That the job may use on this machine.
+  std::vector<int> machine_cpus;     // That the job may use on this machine.
   ShardServer* own_shard = nullptr;  // If it is colocated here. It lives as long as `store`.
 };
 

@@ -8,5 +8,5 @@ dependencies:
   - grpcurl=1.9
   - pytest=9.1
   - python=3.13
-  - pytorch-cpu=2.14.1
+  - pytorch=2.14.1=cpu*
   - safetensors=0.8

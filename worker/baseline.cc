@@ -35,7 +35,8 @@ bool WantsBaseline(const v1::Assignment& assignment) {
          !job.has_baseline();
 }
 
-absl::StatusOr<std::vector<double>> TimeStepsAlone(v1::Job job, const WorkloadFactory& make_workload,
+absl::StatusOr<std::vector<double>> TimeStepsAlone(v1::Job job,
+                                                   const WorkloadFactory& make_workload,
                                                    const ProgressSink& report) {
   const int64_t warm_up = WarmUpSteps(kMostTimedSteps);
   job.set_workers(1);
@@ -44,12 +45,14 @@ absl::StatusOr<std::vector<double>> TimeStepsAlone(v1::Job job, const WorkloadFa
   ASSIGN_OR_RETURN(const auto workload, make_workload(job, /*rank=*/0));
   Engine store(/*rank=*/0, /*workers=*/1, std::make_unique<SoloBackend>(),
                std::make_shared<NoPeers>());
-  ASSIGN_OR_RETURN(const auto loop, StepLoop::Create(*workload, store, OverlapNamed(job.overlap())));
+  ASSIGN_OR_RETURN(const auto loop,
+                   StepLoop::Create(*workload, store, OverlapNamed(job.overlap())));
   StepLoop::Timing timing;
   for (int64_t step = 0; step < warm_up; ++step) {
     ASSIGN_OR_RETURN(timing, loop->Step(job.lr()));
   }
-  const int64_t steps = std::clamp(kTimedSeconds / timing.seconds, kFewestTimedSteps, kMostTimedSteps);
+  const int64_t steps =
+      std::clamp(kTimedSeconds / timing.seconds, kFewestTimedSteps, kMostTimedSteps);
   std::vector<double> seconds;
   for (const absl::Time start = Now(); std::ssize(seconds) < steps;) {
     ASSIGN_OR_RETURN(timing, loop->Step(job.lr()));

@@ -15,7 +15,8 @@ bool WantsBaseline(const v1::Assignment& assignment);
 
 // The seconds of a few steps, after warm-up, of one worker of this job that does not communicate.
 // It trains a model of its own, which is gone when this returns.
-absl::StatusOr<std::vector<double>> TimeStepsAlone(v1::Job job, const WorkloadFactory& make_workload,
+absl::StatusOr<std::vector<double>> TimeStepsAlone(v1::Job job,
+                                                   const WorkloadFactory& make_workload,
                                                    const ProgressSink& report);
 
 }  // namespace gradsync

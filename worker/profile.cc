@@ -97,11 +97,12 @@ absl::StatusOr<v1::Profile> LoadProfile(const v1::Job& job) {
       shipped != kShipped.end()) {
     json = shipped->json;
   } else {
-    ASSIGN_OR_RETURN(json, ReadTextFile(job.profile()));
-    if (std::error_code ignored; !std::filesystem::is_regular_file(job.profile(), ignored)) {
+    // Before opening it, which for a pipe could block.
+    if (std::error_code ignored; std::filesystem::is_other(job.profile(), ignored)) {
       return absl::InvalidArgumentError(
           absl::StrCat("profile ", job.profile(), " must be a file, as every worker reads it"));
     }
+    ASSIGN_OR_RETURN(json, ReadTextFile(job.profile()));
   }
   ASSIGN_OR_RETURN(v1::Profile profile, ParseProfile(json, job.profile()));
   if (!job.has_step_time()) return profile;

@@ -39,6 +39,7 @@ void Metrics::OnBegin(const Plan& plan, const v1::Result& planned) {
   MutexLock lock(mutex_);
   training_ = plan.task == v1::Assignment::TASK_TRAIN;
   SetState("running");
+  NoteProgress();
 }
 
 void Metrics::OnLaunch(const Trial& trial, int /*launch*/, int /*launches*/) {
@@ -67,7 +68,7 @@ void Metrics::OnPulse(const v1::Pulse& pulse) {
   if (served && launch_series_ && launch_series_->Add(pulse)) NoteProgress();
   if (!launch_figures_) return;
   launch_figures_->Add(pulse);
-  if (pulse.server() || pulse.index() != 0) return;
+  if (pulse.server() || pulse.index() != 0 || pulse.news().step_seconds().empty()) return;
   if (const std::optional<v1::Run> run = launch_figures_->Measure()) SetFigures(*run, absl::Now());
 }
 
@@ -85,7 +86,11 @@ void Metrics::OnEnd(const v1::Result& result) {
 void Metrics::AddFigures(const v1::Result& result, absl::Time measured) {
   MutexLock lock(mutex_);
   for (const v1::Run& run : result.runs()) {
-    if (run.status() == "ok") SetFigures(run, measured);
+    const bool training = result.command() == "train";
+    // A comparison whose baseline failed has less to say than an earlier one.
+    if (run.status() == "ok" && (training ? run.step_seconds() : run.efficiency()) > 0)
+      SetFigures(run, measured);
+    if (run.status() == "failed" && training) ForgetFigures(run);
   }
 }
 
@@ -110,10 +115,14 @@ void Metrics::SetState(std::string_view state) {
 }
 
 void Metrics::SetFigures(const v1::Run& run, absl::Time measured) {
-  const prometheus::Labels labels = LabelsOf(run.config());
-  // Afresh, so that a warning that no longer holds is gone.
-  figures_.remove_if([&](const SeriesSet& set) { return set.labels() == labels; });
-  AddFigureSeries(run, measured, Touch(labels, kMostFigures, figures_));
+  // So that a warning that no longer holds is gone.
+  ForgetFigures(run);
+  AddFigureSeries(run, measured, Touch(LabelsOf(run.config()), kMostFigures, figures_));
+}
+
+void Metrics::ForgetFigures(const v1::Run& run) {
+  figures_.remove_if(
+      [labels = LabelsOf(run.config())](const SeriesSet& set) { return set.labels() == labels; });
 }
 
 void Metrics::NoteProgress() { process_.Gauge(kProgress).SetToCurrentTime(); }

@@ -48,6 +48,7 @@ class Metrics final : public SweepObserver {
  private:
   void SetState(std::string_view state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetFigures(const v1::Run& run, absl::Time measured) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ForgetFigures(const v1::Run& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndLaunch();
 

@@ -5,6 +5,8 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "worker/job_options.h"
 
 namespace gradsync {
 namespace {
@@ -18,6 +20,23 @@ auto& FamilyOf(Builder builder, const MetricName& metric, const prometheus::Labe
       .Register(registry);
 }
 
+// What else keeps two runs' figures from being compared, in words that leave out the usual.
+std::string SetupOf(const v1::Job& job) {
+  std::vector<std::string> words;
+  if (job.has_step_time())
+    words.push_back("step-" + absl::FormatDuration(FromProto(job.step_time())));
+  if (job.has_global_batch_size()) {
+    words.push_back(absl::StrCat("global-batch-", job.global_batch_size()));
+  } else if (!job.model().empty() && job.batch_size() != 32) {
+    words.push_back(absl::StrCat("batch-", job.batch_size()));
+  }
+  if (job.threads() > 1) words.push_back(absl::StrCat("threads-", job.threads()));
+  if (job.deterministic()) words.emplace_back("deterministic");
+  if (!job.hostfile().empty()) words.emplace_back("hosts");
+  if (job.transport() == "tcp" && job.link().empty()) words.emplace_back("tcp");
+  return absl::StrJoin(words, " ");
+}
+
 }  // namespace
 
 prometheus::Labels LabelsOf(const v1::Job& job) {
@@ -25,6 +44,7 @@ prometheus::Labels LabelsOf(const v1::Job& job) {
       {"mode", job.mode()},       {"workers", absl::StrCat(job.workers())},
       {"servers", job.servers()}, {"algorithm", job.algorithm()},
       {"overlap", job.overlap()}, {"link", job.link()},
+      {"setup", SetupOf(job)},
   };
   if (!job.model().empty()) labels.insert({{"model", job.model()}, {"source", "measured"}});
   if (!job.profile().empty()) {

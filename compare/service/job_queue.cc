@@ -2,12 +2,14 @@
 
 #include <google/protobuf/util/time_util.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cluster/running_job.h"
 #include "compare/figures.h"
+#include "compare/result_file.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
 
@@ -28,6 +30,11 @@ void End(std::string_view state, std::string_view error, v1::JobRecord& record) 
   record.set_error(AsText(error));
   record.clear_launch();
   *record.mutable_end_time() = TimeUtil::GetCurrentTime();
+}
+
+// A client would take a bare path for one of its own.
+absl::Status ExplainWrite(const absl::Status& status) {
+  return {status.code(), absl::StrCat("the service cannot store the job: ", status.message())};
 }
 
 std::string FirstFailure(const v1::Result& result) {
@@ -52,7 +59,7 @@ void JobQueue::Start() {
   runner_ = std::thread([this] { RunJobs(); });
 }
 
-void JobQueue::Close() {
+absl::Status JobQueue::Close() {
   {
     MutexLock lock(mutex_);
     closed_ = true;
@@ -60,6 +67,8 @@ void JobQueue::Close() {
     changed_.NotifyAll();
   }
   if (runner_.joinable()) runner_.join();
+  MutexLock lock(mutex_);
+  return lost_;
 }
 
 absl::StatusOr<v1::JobRecord> JobQueue::Submit(const v1::Job& job,
@@ -75,9 +84,10 @@ absl::StatusOr<v1::JobRecord> JobQueue::Submit(const v1::Job& job,
     return absl::ResourceExhaustedError(absl::StrFormat(
         "the queue is full, at --max-queued %d; try later, or cancel a job", options_.most_queued));
   }
-  ASSIGN_OR_RETURN(record, store_.Add(std::move(record)));
-  NoteNewState(record);
-  return record;
+  absl::StatusOr<v1::JobRecord> added = store_.Add(std::move(record));
+  RETURN_IF_ERROR(ExplainWrite(added.status()));
+  NoteNewState(*added);
+  return added;
 }
 
 absl::StatusOr<v1::JobRecord> JobQueue::Get(int64_t id) {
@@ -87,7 +97,13 @@ absl::StatusOr<v1::JobRecord> JobQueue::Get(int64_t id) {
 
 absl::StatusOr<std::vector<v1::JobRecord>> JobQueue::List(int64_t before, int count) {
   MutexLock lock(mutex_);
-  return store_.List(before, count);
+  ASSIGN_OR_RETURN(std::vector<v1::JobRecord> records, store_.List(before, count));
+  if (const auto stale = std::ranges::find(records, running_.id(), &v1::JobRecord::id);
+      stale != records.end()) {
+    *stale = running_;
+    stale->clear_result();
+  }
+  return records;
 }
 
 absl::Status JobQueue::Watch(int64_t id, absl::FunctionRef<void(const v1::JobRecord&)> send,
@@ -116,19 +132,18 @@ absl::Status JobQueue::Watch(int64_t id, absl::FunctionRef<void(const v1::JobRec
 absl::Status JobQueue::Cancel(int64_t id) {
   MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(v1::JobRecord record, Find(id));
-  if (record.state() == "running") {
+  if (id == running_.id()) {
     cancelled_ = true;
     stop_running_.request_stop();
   } else if (record.state() == "queued") {
     End("cancelled", "", record);
-    RETURN_IF_ERROR(store_.Update(record));
+    RETURN_IF_ERROR(ExplainWrite(store_.Update(record)));
     NoteNewState(record);
   }
   return absl::OkStatus();
 }
 
-absl::Status JobQueue::Recover() {
-  MutexLock lock(mutex_);
+absl::Status JobQueue::MarkInterrupted() {
   for (absl::StatusOr<v1::JobRecord> record;
        !absl::IsNotFound((record = store_.First("running")).status());) {
     RETURN_IF_ERROR(record.status());
@@ -138,6 +153,13 @@ absl::Status JobQueue::Recover() {
     RETURN_IF_ERROR(store_.Update(*record));
     NoteNewState(*record);
   }
+  return absl::OkStatus();
+}
+
+absl::Status JobQueue::Recover() {
+  MutexLock lock(mutex_);
+  // Results can be read on a full disk too. The runner tries again.
+  MarkInterrupted().IgnoreError();
   ExportCounts();
   return store_.VisitResults(kResultsToExport, [&](const v1::JobRecord& record) {
     const auto& time = record.has_end_time() ? record.end_time() : record.start_time();
@@ -149,7 +171,15 @@ absl::Status JobQueue::Recover() {
 void JobQueue::RunJobs() {
   while (const auto next = AwaitJob()) {
     Observers observers({this, &metrics_});
-    Finish(options_.run(next->first, next->second, observers));
+    // Checking its data and hosts may fail or stall too.
+    metrics_.OnBegin({}, {});
+    const absl::StatusOr<v1::Result> result = options_.run(next->first, next->second, observers);
+    if (!result.ok()) {
+      v1::Result none;
+      none.set_status(absl::IsCancelled(result.status()) ? "stopped" : "failed");
+      metrics_.OnEnd(none);
+    }
+    Finish(result);
   }
 }
 
@@ -171,7 +201,14 @@ std::optional<std::pair<v1::Job, std::stop_token>> JobQueue::AwaitJob() {
 }
 
 absl::Status JobQueue::BeginNext() {
+  RETURN_IF_ERROR(MarkInterrupted());
   ASSIGN_OR_RETURN(v1::JobRecord record, store_.First("queued"));
+  // Its row is damaged.
+  while (HasEnded(record)) {
+    RETURN_IF_ERROR(store_.Update(record));
+    NoteNewState(record);
+    ASSIGN_OR_RETURN(record, store_.First("queued"));
+  }
   record.set_state("running");
   *record.mutable_start_time() = TimeUtil::GetCurrentTime();
   // Stored first, so that a job that brings the service down is not run again.
@@ -186,15 +223,22 @@ absl::Status JobQueue::BeginNext() {
 void JobQueue::Finish(const absl::StatusOr<v1::Result>& result) {
   MutexLock lock(mutex_);
   if (result.ok()) *running_.mutable_result() = *result;
-  if (!result.ok()) {
+  if (!result.ok() && !absl::IsCancelled(result.status())) {
     End("failed", result.status().message(), running_);
-  } else if (result->status() != "stopped") {
+  } else if (result.ok() && result->status() != "stopped") {
     End(result->status(), FirstFailure(*result), running_);
   } else {
     End(cancelled_ ? "cancelled" : "interrupted", cancelled_ ? "" : kInterrupted, running_);
   }
   // Until a full disk has room again, the result is served from memory and no other job starts.
-  for (absl::Status stored; !(stored = store_.Update(running_)).ok() && !closed_;) {
+  for (absl::Status stored; !(stored = store_.Update(running_)).ok();) {
+    if (closed_) {
+      options_.log(absl::StrCat("job ", running_.id(), "'s result:\n",
+                                ToJson(running_.result()).value_or("")));
+      lost_ = absl::DataLossError(absl::StrFormat("job %d's result is only in this log: %s",
+                                                  running_.id(), stored.message()));
+      return;
+    }
     options_.log(absl::StrFormat("cannot store job %d, and will try again: %s", running_.id(),
                                  stored.message()));
     NoteChange();

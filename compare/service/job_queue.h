@@ -36,13 +36,13 @@ class JobQueue final : private SweepObserver {
   static absl::StatusOr<std::unique_ptr<JobQueue>> Open(JobStore store, Metrics& metrics,
                                                         Options options);
 
-  ~JobQueue() override { Close(); }
+  ~JobQueue() override { Close().IgnoreError(); }
 
   void Start();
 
   // Interrupts the running job and waits for its end. Queued jobs stay queued, and their watches
-  // fail.
-  void Close();
+  // fail. DataLoss if a result could not be stored; it has then gone to the log.
+  absl::Status Close();
 
   // ResourceExhausted while the queue is full.
   absl::StatusOr<v1::JobRecord> Submit(const v1::Job& job, const std::string& command_line);
@@ -65,6 +65,7 @@ class JobQueue final : private SweepObserver {
       : options_(std::move(options)), metrics_(metrics), store_(std::move(store)) {}
 
   absl::Status Recover();
+  absl::Status MarkInterrupted() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunJobs();
   // Nothing once the queue is closed.
   std::optional<std::pair<v1::Job, std::stop_token>> AwaitJob();
@@ -94,6 +95,7 @@ class JobQueue final : private SweepObserver {
   std::stop_source stop_running_ ABSL_GUARDED_BY(mutex_);
   bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status lost_ ABSL_GUARDED_BY(mutex_);
   int64_t revision_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t last_new_state_ ABSL_GUARDED_BY(mutex_) = 0;  // As a revision.
   std::thread runner_;

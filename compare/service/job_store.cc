@@ -129,7 +129,7 @@ absl::Status JobStore::Update(const v1::JobRecord& record) {
   return database_
       .Query(
           "UPDATE jobs SET state = ?, error = ?, start_time = nullif(?, ''), end_time = nullif(?, "
-          "''), result = nullif(?, '') WHERE id = ?",
+          "''), result = coalesce(nullif(?, ''), result) WHERE id = ?",
           {record.state(), record.error(), TextOf(record.has_start_time(), record.start_time()),
            TextOf(record.has_end_time(), record.end_time()), result, record.id()})
       .status();
@@ -179,8 +179,11 @@ absl::StatusOr<std::vector<v1::JobRecord>> JobStore::Select(
   ASSIGN_OR_RETURN(const std::vector<Database::Row> rows, database_.Query(sql, values));
   std::vector<v1::JobRecord> records;
   for (const Database::Row& row : rows) {
-    if (Parse(row, records.emplace_back())) continue;
-    return absl::DataLossError(absl::StrCat(database_.path(), ": job ", row[0], " is damaged"));
+    v1::JobRecord& record = records.emplace_back();
+    if (Parse(row, record)) continue;
+    record.clear_result();
+    record.set_state("failed");
+    record.set_error(absl::StrCat("its row in ", database_.path(), " is damaged"));
   }
   return records;
 }

@@ -24,7 +24,8 @@ inline bool HasEnded(const v1::JobRecord& record) {
 }
 
 // The service's jobs and results, in FOLDER/service.db. Whatever a method has stored survives a
-// kill or a power cut. Not thread-safe.
+// kill or a power cut. A job whose row is damaged is given as failed, and left as it is. Not
+// thread-safe.
 class JobStore {
  public:
   // Creates the folder and the database, or brings an older one up to date. Fails if another
@@ -34,7 +35,7 @@ class JobStore {
   // Gives the record with its id, which no other job ever has.
   absl::StatusOr<v1::JobRecord> Add(v1::JobRecord record);
 
-  // Stores a job's state, error, times and result at once.
+  // Stores a job's state, error, times and result, if it has one, at once.
   absl::Status Update(const v1::JobRecord& record);
 
   absl::StatusOr<v1::JobRecord> Get(int64_t id);

@@ -34,13 +34,14 @@ absl::Status ReadableFolders::CheckPaths(const v1::Job& job) const {
   return IsPath(job.profile()) ? Check(job.profile()) : absl::OkStatus();
 }
 
-absl::Status ReadableFolders::CheckContents(const v1::Job& job) const {
+absl::Status ReadableFolders::CheckContents(const v1::Job& job, const std::stop_token& stop) const {
   RETURN_IF_ERROR(CheckPaths(job));
   if (!IsPath(job.data())) return absl::OkStatus();
   std::error_code error;
   std::vector<fs::path> unread = {job.data()};
   // Links may form a loop.
   for (std::set<fs::path> seen; !unread.empty();) {
+    if (stop.stop_requested()) return absl::CancelledError("cancelled");
     const fs::path folder = fs::canonical(unread.back(), error);
     unread.pop_back();
     if (!seen.insert(folder).second) continue;

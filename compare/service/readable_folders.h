@@ -2,6 +2,7 @@
 #define GRADSYNC_COMPARE_SERVICE_READABLE_FOLDERS_H_
 
 #include <filesystem>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,7 @@ class ReadableFolders {
   absl::Status CheckPaths(const v1::Job& job) const;
 
   // Likewise, and for every symbolic link inside its data, which can take a while.
-  absl::Status CheckContents(const v1::Job& job) const;
+  absl::Status CheckContents(const v1::Job& job, const std::stop_token& stop = {}) const;
 
  private:
   absl::Status Check(const std::filesystem::path& path) const;

@@ -83,6 +83,11 @@ class ComparisonsServer final : public RpcServer, private v1::Comparisons::Servi
 
   grpc::Status Watch(grpc::ServerContext* call, const v1::WatchRequest* request,
                      grpc::ServerWriter<v1::JobRecord>* stream) override {
+    const absl::Cleanup leave = [&] { --watches_; };
+    if (++watches_ > kMostWatches) {
+      return {grpc::RESOURCE_EXHAUSTED,
+              absl::StrCat(kMostWatches, " clients are already watching")};
+    }
     std::string sent_result;
     return ToGrpc(Follow(request->id(), *call, [&](v1::JobRecord record) {
       const std::string result = record.result().SerializeAsString();
@@ -120,11 +125,6 @@ class ComparisonsServer final : public RpcServer, private v1::Comparisons::Servi
 
   absl::Status Follow(int64_t id, const grpc::ServerContext& call,
                       absl::FunctionRef<void(const v1::JobRecord&)> send) {
-    const absl::Cleanup leave = [&] { --watches_; };
-    if (++watches_ > kMostWatches) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat(kMostWatches, " clients are already waiting on jobs"));
-    }
     return queue_.Watch(id, send, [&] { return !call.IsCancelled(); });
   }
 

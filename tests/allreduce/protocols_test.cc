@@ -54,7 +54,7 @@ class Ranks {
           index++, workers, 0, 8, rank.messenger.get(), [&rank](ChunkId id, Traffic traffic) {
             rank.done.push_back(id.index);
             rank.traffic.bytes_sent += traffic.bytes_sent;
-rank.traffic.bytes_received += traffic.bytes_received;
+            rank.traffic.bytes_received += traffic.bytes_received;
           }};
       if (algorithm == Algorithm::kRing) {
         rank.protocol = std::make_unique<Ring>(context);
@@ -113,7 +113,7 @@ TEST(Ring, SumsInAnyOrderAndSendsTheOptimalAmount) {
       ASSERT_EQ(std::ssize(rank.done), 3 * workers) << "seed " << seed;
       EXPECT_THAT(rank.values, Each(testing::Pair(testing::_, (1 << workers) - 1)));
       EXPECT_EQ(rank.traffic.bytes_sent, 2 * (workers - 1) * 3 * 4);
-EXPECT_EQ(rank.traffic.bytes_received, rank.traffic.bytes_sent);
+      EXPECT_EQ(rank.traffic.bytes_received, rank.traffic.bytes_sent);
     }
   }
 }

@@ -26,30 +26,38 @@ absl::StatusOr<Request> Received(const std::string& fields) {
 
 TEST(JobSettings, AJobSurvivesTheServiceAndItsOwnCommandLine) {
   for (const std::string flags :
-       {"", " --mode ps --workers 2,4 --servers colocated,1", " --mode allreduce --algorithm ring,mpi",
+       {"", " --mode ps --workers 2,4 --servers colocated,1",
+        " --mode allreduce --algorithm ring,mpi",
         " --timeout 1m30s --model mlp --global-batch-size 64 --epochs 2 --lr 0.1 --momentum 0",
         " --link 10gbit,2.5gbit --shrink 32 --profile vgg16 --step-time 800ms --repeats 4",
         " --seed 18446744073709551615 --weight-decay 0.0005"}) {
     EXPECT_EQ(CommandLineOf(RequestOf("compare" + flags)), "gradsync compare" + flags);
-    const absl::StatusOr<Request> received = CompareRequestFor(RequestOf("submit" + flags).job, "/");
+    const absl::StatusOr<Request> received =
+        CompareRequestFor(RequestOf("submit" + flags).job, "/");
     ASSERT_OK(received.status());
-    EXPECT_EQ(received->job.SerializeAsString(), RequestOf("compare" + flags).job.SerializeAsString()) << flags;
+    EXPECT_EQ(received->job.SerializeAsString(),
+              RequestOf("compare" + flags).job.SerializeAsString())
+        << flags;
   }
 }
 
 TEST(JobSettings, ACommandLineQuotesPathsAndLeavesOutWhereOutputGoes) {
-  EXPECT_EQ(CommandLineOf(RequestOf("train --data /it's;here --out /x --metrics-listen localhost:1")),
-            R"(gradsync train --data '/it'\''s;here')");
+  EXPECT_EQ(
+      CommandLineOf(RequestOf("train --data /it's;here --out /x --metrics-listen localhost:1")),
+      R"(gradsync train --data '/it'\''s;here')");
 }
 
 TEST(JobSettings, AClientsJobGetsTheDefaultsAndChecksOfTheFlags) {
-  EXPECT_EQ(CommandLineOf(Received("workers: 3 sweep { workers: 2 } data: 'cats' model: 'MLP'").value()),
-            "gradsync compare --workers 3,2 --model mlp --data /sets/cats");
-  EXPECT_THAT(Received("model: 'vgg17'").status().message(), HasSubstr("job.model: 'vgg17' is not a choice"));
+  EXPECT_EQ(
+      CommandLineOf(Received("workers: 3 sweep { workers: 2 } data: 'cats' model: 'MLP'").value()),
+      "gradsync compare --workers 3,2 --model mlp --data /sets/cats");
+  EXPECT_THAT(Received("model: 'vgg17'").status().message(),
+              HasSubstr("job.model: 'vgg17' is not a choice"));
   EXPECT_THAT(Received("steps: -1").status().message(), HasSubstr("job.steps"));
   EXPECT_THAT(Received("lr: nan").status().message(), HasSubstr("job.lr"));
   for (const std::string field : {"out", "trace", "hostfile", "coordinator", "metrics_listen"}) {
-    EXPECT_THAT(Received(field + ": '/x:1'").status().message(), HasSubstr("job." + field + " is not for"));
+    EXPECT_THAT(Received(field + ": '/x:1'").status().message(),
+                HasSubstr("job." + field + " is not for"));
   }
 }
 

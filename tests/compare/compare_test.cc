@@ -208,24 +208,25 @@ TEST_F(SweepTest, AFailedBaselineCostsOnlyTheEfficiency) {
 
 TEST_F(SweepTest, TrainingChecksTheRanksWeights) {
   script.amend = [](const v1::Job&, int, Outcome& outcome) {
-    
     outcome.ranks[1].set_weight_digest("other");
     return absl::OkStatus();
   };
   const v1::Run run = Sweep("mode: 'ps' repeats: 1", kTrain).runs(0);
   EXPECT_THAT(run.error(), HasSubstr("different weights"));
-  }
+}
 
 TEST_F(SweepTest, TheRankThatOthersWaitForIsTheStraggler) {
   script.cores = 4;
   EXPECT_EQ(Sweep("mode: 'ps' repeats: 1 workers: 3 steps: 12", kTrain).runs(0).warnings_size(), 0);
   script.amend = [](const v1::Job&, int, Outcome& outcome) {
-    for (const int rank : {0, 2}) std::ranges::fill(*outcome.ranks[rank].mutable_exposed_comm_seconds(), 0.3);
+    for (const int rank : {0, 2})
+      std::ranges::fill(*outcome.ranks[rank].mutable_exposed_comm_seconds(), 0.3);
     return absl::OkStatus();
   };
   const v1::Run run = Sweep("mode: 'ps' repeats: 1 workers: 3 steps: 12", kTrain).runs(0);
   ASSERT_EQ(run.warnings_size(), 1);
-  EXPECT_THAT(run.warnings(0).message(), HasSubstr("worker 1 on here computes for 450 ms a step and the others for 200 ms"));
+  EXPECT_THAT(run.warnings(0).message(),
+              HasSubstr("worker 1 on here computes for 450 ms a step and the others for 200 ms"));
 }
 
 TEST_F(SweepTest, TrainingRestartsWithResumeAsOftenAsAllowed) {

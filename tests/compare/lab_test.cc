@@ -136,7 +136,8 @@ TEST_F(LabSweep, WarnsWhenTheMachineSetTheFigure) {
   EXPECT_THAT(WarningsWhen(3, nullptr), IsEmpty());
   EXPECT_THAT(WarningsWhen(2, nullptr), ElementsAre("beyond_bound"));
   EXPECT_THAT(WarningsWhen(3, saturate), ElementsAre("cpu_saturated"));
-  EXPECT_THAT(WarningsWhen(3, [](v1::RankResult& rank) { rank.mutable_cpu()->set_mean(0.8); }), ElementsAre("cpu_saturated"));
+  EXPECT_THAT(WarningsWhen(3, [](v1::RankResult& rank) { rank.mutable_cpu()->set_mean(0.8); }),
+              ElementsAre("cpu_saturated"));
   EXPECT_THAT(WarningsWhen(2.2, saturate), IsEmpty()) << "a run at its bound was not slowed";
   EXPECT_THAT(WarningsWhen(3, [](v1::RankResult& rank) { rank.set_late_seconds(0.1); }),
               ElementsAre("late_sleeps"));

@@ -1,6 +1,5 @@
 #include "compare/metrics/metrics.h"
 
-
 #include <algorithm>
 #include <string>
 
@@ -26,7 +25,8 @@ Message Parse(const std::string& text) {
 }
 
 v1::Job JobWith(const std::string& fields) {
-  v1::Job job = Parse<v1::Job>("model: 'mlp' mode: 'ps' servers: 'colocated' workers: 2 threads: 1 batch_size: 10 steps: 6");
+  v1::Job job = Parse<v1::Job>(
+      "model: 'mlp' mode: 'ps' servers: 'colocated' workers: 2 threads: 1 batch_size: 10 steps: 6");
   job.MergeFrom(Parse<v1::Job>(fields));
   return job;
 }
@@ -43,12 +43,14 @@ v1::Pulse PulseOf(int rank, int steps, double seconds) {
 }
 
 // Of the series of this name that have all these labels.
-std::vector<double> Values(const Metrics& metrics, const std::string& name, const prometheus::Labels& labels = {}) {
+std::vector<double> Values(const Metrics& metrics, const std::string& name,
+                           const prometheus::Labels& labels = {}) {
   std::vector<double> values;
   for (const prometheus::MetricFamily& family : metrics.Collect()) {
     for (const prometheus::ClientMetric& series : family.metric) {
       const auto has = [&](const auto& label) {
-        return std::ranges::count(series.label, prometheus::ClientMetric::Label{label.first, label.second}) == 1;
+        return std::ranges::count(series.label,
+                                  prometheus::ClientMetric::Label{label.first, label.second}) == 1;
       };
       if (family.name != "gradsync_" + name || !std::ranges::all_of(labels, has)) continue;
       values.push_back(series.gauge.value + series.counter.value + series.histogram.sample_count);
@@ -61,7 +63,9 @@ class MetricsTest : public testing::Test {
  protected:
   v1::Result Compare(const std::string& fields) {
     FakeLauncher launcher(script);
-    return RunSweep(*MakePlan(v1::Assignment::TASK_MEASURE, JobWith(fields), {.training_samples = 1'000'000}), {}, launcher, metrics);
+    return RunSweep(
+        *MakePlan(v1::Assignment::TASK_MEASURE, JobWith(fields), {.training_samples = 1'000'000}),
+        {}, launcher, metrics);
   }
 
   static void BeginTraining(Metrics& metrics, const std::string& fields) {
@@ -74,11 +78,16 @@ class MetricsTest : public testing::Test {
 };
 
 TEST_F(MetricsTest, AComparisonsFiguresOutliveItsLaunches) {
-  script.seconds = [](const v1::Job& job, int) { return job.workers() == 1 ? 0.4 : job.mode() == "ps" ? 0.8 : 0.5; };
+  script.seconds = [](const v1::Job& job, int) {
+    return job.workers() == 1 ? 0.4 : job.mode() == "ps" ? 0.8 : 0.5;
+  };
   const v1::Result result = Compare("sweep { mode: ['ps', 'allreduce'] }");
-  EXPECT_THAT(Values(metrics, "scaling_efficiency_ratio"), ElementsAre(result.runs(0).efficiency(), result.runs(1).efficiency()));
-  EXPECT_THAT(Values(metrics, "scaling_efficiency_ratio", {{"mode", "ps"}, {"workers", "2"}, {"servers", "colocated"}, {"source", "measured"}}),
-              ElementsAre(DoubleNear(0.5, 1e-9)));
+  EXPECT_THAT(Values(metrics, "scaling_efficiency_ratio"),
+              ElementsAre(result.runs(0).efficiency(), result.runs(1).efficiency()));
+  EXPECT_THAT(
+      Values(metrics, "scaling_efficiency_ratio",
+             {{"mode", "ps"}, {"workers", "2"}, {"servers", "colocated"}, {"source", "measured"}}),
+      ElementsAre(DoubleNear(0.5, 1e-9)));
   EXPECT_THAT(Values(metrics, "scaling_efficiency_bound_ratio"), IsEmpty());
   EXPECT_THAT(Values(metrics, "launch_active"), ElementsAre(0, 0, 0));
   EXPECT_THAT(Values(metrics, "launch_active", {{"mode", "baseline"}}), ElementsAre(0));
@@ -94,6 +103,18 @@ TEST_F(MetricsTest, ALaterRunReplacesFiguresAndWarnings) {
   Compare("");
   EXPECT_THAT(Values(metrics, "warning"), IsEmpty());
   EXPECT_THAT(Values(metrics, "distorted"), ElementsAre(0));
+}
+
+TEST_F(MetricsTest, UnlikeJobsDoNotShareFiguresAndAFailedBaselineErasesNone) {
+  Compare("");
+  Compare("batch_size: 64 threads: 2 hostfile: '/h'");
+  script.amend = [](const v1::Job& job, int, Outcome&) {
+    return job.workers() == 1 ? absl::AbortedError("died") : absl::OkStatus();
+  };
+  Compare("");
+  for (const char* setup : {"batch-10 tcp", "batch-64 threads-2 hosts"}) {
+    EXPECT_EQ(Values(metrics, "scaling_efficiency_ratio", {{"setup", setup}}).size(), 1) << setup;
+  }
 }
 
 TEST_F(MetricsTest, AThousandDifferentJobsLeaveABoundedNumberOfSeries) {
@@ -135,14 +156,21 @@ TEST_F(MetricsTest, TrainingsEfficiencyFollowsItsLatestSteps) {
   EXPECT_THAT(Values(metrics, "scaling_efficiency_ratio"), ElementsAre(DoubleNear(0.8, 1e-9)));
   metrics.OnPulse(PulseOf(0, /*steps=*/20, /*seconds=*/1));
   EXPECT_THAT(Values(metrics, "scaling_efficiency_ratio"), ElementsAre(DoubleNear(0.4, 1e-9)));
+
+  v1::Result failed = Parse<v1::Result>("command: 'train' runs { status: 'failed' }");
+  *failed.mutable_runs(0)->mutable_config() = JobWith("");
+  metrics.OnLaunchEnd(absl::AbortedError("died"), failed);
+  EXPECT_THAT(Values(metrics, "scaling_efficiency_ratio"), IsEmpty());
 }
 
 TEST_F(MetricsTest, AServerOnAHostOfItsOwnCountsAsAMachineAndMayNotShareTheCores) {
   BeginTraining(metrics, "servers: '1' baseline: 20");
-  metrics.OnPulse(Parse<v1::Pulse>("server: true news { host: 'container' machine: 'one' } shard {}"));
+  metrics.OnPulse(
+      Parse<v1::Pulse>("server: true news { host: 'container' machine: 'one' } shard {}"));
   for (const int rank : {1, 0}) metrics.OnPulse(PulseOf(rank, /*steps=*/5, /*seconds=*/1));
   EXPECT_THAT(Values(metrics, "scaling_efficiency_ratio"), ElementsAre(DoubleNear(0.5, 1e-9)));
-  EXPECT_THAT(Values(metrics, "scaling_efficiency_per_machine_ratio"), ElementsAre(DoubleNear(0.25, 1e-9)));
+  EXPECT_THAT(Values(metrics, "scaling_efficiency_per_machine_ratio"),
+              ElementsAre(DoubleNear(0.25, 1e-9)));
   EXPECT_THAT(Values(metrics, "warning", {{"code", "oversubscribed"}}), ElementsAre(1));
 }
 
@@ -158,7 +186,8 @@ TEST_F(MetricsTest, APortInUseIsNamed) {
   const auto first = Exporter::Start({"127.0.0.1"}, metrics);
   ASSERT_OK(first.status());
   const Address taken = (*first)->address();
-  EXPECT_THAT(Exporter::Start(taken, metrics).status().message(), HasSubstr(taken.ToString() + ": the port is in use"));
+  EXPECT_THAT(Exporter::Start(taken, metrics).status().message(),
+              HasSubstr(taken.ToString() + ": the port is in use"));
 }
 
 }  // namespace

@@ -203,7 +203,7 @@ TEST_F(ServiceTest, StoppingInterruptsTheRunningJobAndKeepsTheQueued) {
   Start();
   for (const char* model : {"a", "b"}) ASSERT_OK(Submit(model).status());
   running.acquire();
-  queue->Close();
+  EXPECT_OK(queue->Close());
   EXPECT_TRUE(absl::IsUnavailable(client->Watch(2, [](const v1::JobRecord&) {}).status()));
   Start();
   let_go.release();
@@ -211,6 +211,37 @@ TEST_F(ServiceTest, StoppingInterruptsTheRunningJobAndKeepsTheQueued) {
   EXPECT_EQ(client->Get(1)->state(), "interrupted");
   EXPECT_EQ(client->Get(1)->result().runs_size(), 1);
   EXPECT_THAT(ran, ElementsAre("a", "b"));
+}
+
+TEST_F(ServiceTest, ADamagedRowFailsOnlyItsOwnJob) {
+  Start();
+  for (const char* model : {"a", "b", "c"}) ASSERT_OK(Submit(model).status());
+  running.acquire();
+  EXPECT_OK(queue->Close());
+  ASSERT_OK(
+      Database::Open(folder / "service.db")
+          ->Transact(
+              "UPDATE jobs SET result = '{' WHERE id = 1; UPDATE jobs SET job = '[' WHERE id = 2"));
+  Start();
+  let_go.release();
+  EXPECT_EQ(AwaitEnd(3).state(), "ok");
+  for (const int id : {1, 2}) EXPECT_THAT(client->Get(id)->error(), HasSubstr("is damaged"));
+  EXPECT_EQ(client->ListAll()->jobs_size(), 3);
+}
+
+TEST_F(ServiceTest, AResultThatCannotBeStoredIsServedAndItsLossReported) {
+  Start();
+  ASSERT_OK(Submit("a").status());
+  running.acquire();
+  ASSERT_OK(Database::Open(folder / "service.db")
+                ->Transact("CREATE TRIGGER refuse BEFORE UPDATE ON jobs BEGIN SELECT RAISE(FAIL, "
+                           "'no room'); END"));
+  let_go.release();
+  EXPECT_EQ(AwaitEnd(1).state(), "ok");
+  EXPECT_EQ(client->ListAll()->jobs(0).state(), "ok");
+  EXPECT_THAT(queue->Close(), FailsWith("job 1's result is only in this log"));
+  Start();
+  EXPECT_EQ(client->Get(1)->result().runs_size(), 1);
 }
 
 TEST_F(ServiceTest, ListsEveryJobOnceOverItsPages) {

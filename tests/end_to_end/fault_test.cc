@@ -51,7 +51,11 @@ TEST_P(Fault, AFrozenWorkerIsNamedAndRemoved) {
 }
 
 TEST_P(Fault, AStepThatIsLongerThanTheTimeoutIsNoFailure) {
-  EXPECT_GT(RunOf("gradsync train --profile resnet50 --workers 2 --step-time 5s --steps 1 --timeout 2s --mode " + GetParam()).step_seconds(), 4);
+  EXPECT_GT(RunOf("gradsync train --profile resnet50 --workers 2 --step-time 5s --steps 1 "
+                  "--timeout 2s --mode " +
+                  GetParam())
+                .step_seconds(),
+            4);
 }
 
 TEST_P(Fault, AJobThatIsSuspendedForLongerThanTheTimeoutGoesOn) {

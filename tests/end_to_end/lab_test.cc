@@ -84,7 +84,10 @@ TEST(Lab, AKilledWorkerIsNamedByItsHostAndRealPid) {
 // Both still reach the coordinator, and host1.
 TEST(Lab, TwoHostsThatCannotTalkAreNamed) {
   for (const char* mode : {"ps", "allreduce"}) {
-    Program job(absl::StrCat("gradsync train --profile resnet50 --step-time 200ms --link 10gbit --workers 3 --steps 100000 --timeout 3s --mode ", mode));
+    Program job(
+        absl::StrCat("gradsync train --profile resnet50 --step-time 200ms --link 10gbit --workers "
+                     "3 --steps 100000 --timeout 3s --mode ",
+                     mode));
     ASSERT_TRUE(job.AwaitMessage("samples/s")) << job.err();
     // Of the two processes that hold the lab, the first.
     pid_t keeper = 0;
@@ -92,11 +95,13 @@ TEST(Lab, TwoHostsThatCannotTalkAreNamed) {
       if (keeper == 0 && absl::StrContains(line, "internal lab")) keeper = pid;
     }
     for (const char* port : {"host0", "host2"}) {
-      Program cut(absl::StrCat("PATH=$PATH:/usr/sbin gradsync internal enter ", keeper, " switch bridge link set isolated on dev ", port));
+      Program cut(absl::StrCat("PATH=$PATH:/usr/sbin gradsync internal enter ", keeper,
+                               " switch bridge link set isolated on dev ", port));
       ASSERT_EQ(cut.Wait(), 0) << cut.err();
     }
     EXPECT_EQ(job.Wait(absl::Seconds(30)), 1);
-    EXPECT_THAT(job.err(), testing::ContainsRegex("worker [02] on host[02] .* cannot reach worker [02] on host[02]"));
+    EXPECT_THAT(job.err(), testing::ContainsRegex(
+                               "worker [02] on host[02] .* cannot reach worker [02] on host[02]"));
     EXPECT_THAT(job.Leftovers(absl::Seconds(10)), IsEmpty());
   }
 }
@@ -104,7 +109,9 @@ TEST(Lab, TwoHostsThatCannotTalkAreNamed) {
 // A push-pull takes twice the timeout.
 TEST(Lab, ASlowLinkIsNoFailure) {
   for (const char* mode : {"ps", "allreduce"}) {
-    const v1::Run run = RunOf(absl::StrCat("gradsync bench --workers 2 --link 1mbit --sizes 512KiB --steps 1 --timeout 2s --mode ", mode));
+    const v1::Run run = RunOf(absl::StrCat(
+        "gradsync bench --workers 2 --link 1mbit --sizes 512KiB --steps 1 --timeout 2s --mode ",
+        mode));
     EXPECT_GT(run.seconds(), 4);
   }
 }

@@ -24,7 +24,8 @@ constexpr char kEndless[] = " --steps 100000000";
 std::vector<std::string> WarningCodes(const v1::Run& run) {
   std::vector<std::string> codes;
   for (const v1::Warning& warning : run.warnings()) {
-    if (warning.code() != "oversubscribed" && warning.code() != "straggler") codes.push_back(warning.code());
+    if (warning.code() != "oversubscribed" && warning.code() != "straggler")
+      codes.push_back(warning.code());
   }
   return codes;
 }

@@ -42,14 +42,17 @@ class Keys {
 // What `body` gives on each of three ranks.
 std::vector<std::string> Errors(const std::function<absl::Status(KVStore&, Keys&)>& body) {
   constexpr int kWorkers = 3;
-  const auto coordinator = Coordinator::Start({std::string(kLoopback)}, {.workers = kWorkers, .timeout = kTimeout}, nullptr).value();
+  const auto coordinator = Coordinator::Start({std::string(kLoopback)},
+                                              {.workers = kWorkers, .timeout = kTimeout}, nullptr)
+                               .value();
   setenv(kLauncherVariable, coordinator->address().ToString().c_str(), /*replace=*/1);
   std::vector<std::string> errors(kWorkers);
   {
     std::array<std::jthread, kWorkers> ranks;
     for (int rank = 0; rank < kWorkers; ++rank) {
       ranks[rank] = std::jthread([&, rank] {
-        const auto store = KVStore::Create({.mode = Mode::kPs, .rank = rank, .workers = kWorkers}).value();
+        const auto store =
+            KVStore::Create({.mode = Mode::kPs, .rank = rank, .workers = kWorkers}).value();
         Keys keys(*store);
         errors[rank] = body(*store, keys).message();
       });
@@ -60,9 +63,12 @@ std::vector<std::string> Errors(const std::function<absl::Status(KVStore&, Keys&
 }
 
 TEST(Stall, RanksThatWaitForDifferentKeysAreToldWhoLacksWhich) {
-  EXPECT_THAT(Errors([](KVStore& store, Keys& keys) { return keys.Submit(store.rank() == 1 ? "b" : "a").Wait(); }),
+  EXPECT_THAT(Errors([](KVStore& store, Keys& keys) {
+                return keys.Submit(store.rank() == 1 ? "b" : "a").Wait();
+              }),
               Each(AllOf(ContainsRegex("worker 1 on [^;]* has not submitted key 'a'"),
-                         ContainsRegex("worker 0 on [^;]*, worker 2 on [^;]* have not submitted key 'b'"))));
+                         ContainsRegex(
+                             "worker 0 on [^;]*, worker 2 on [^;]* have not submitted key 'b'"))));
 }
 
 TEST(Stall, AKeyThatOneRankLeavesOutOfItsGroupIsNamed) {
@@ -92,7 +98,8 @@ TEST(Stall, ARankThatIsOnlySlowGetsAWarningAndNoFailure) {
   };
   testing::internal::CaptureStderr();
   EXPECT_THAT(Errors(body), Each(""));
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), ContainsRegex("warning: .*worker 1 on .* has not submitted key 'a'"));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              ContainsRegex("warning: .*worker 1 on .* has not submitted key 'a'"));
 }
 
 }  // namespace

@@ -18,7 +18,11 @@ class Vgg16Cifar(nn.Module):
         layers, inputs = [], 3
         for depth, outputs in [(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)]:
             for _ in range(depth):
-                layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
+                layers += [
+                    nn.Conv2d(inputs, outputs, 3, padding=1),
+                    nn.BatchNorm2d(outputs),
+                    nn.ReLU(),
+                ]
                 inputs = outputs
             layers.append(nn.MaxPool2d(2))
         self.features = nn.Sequential(*layers)

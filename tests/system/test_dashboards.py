@@ -139,9 +139,9 @@ def test_the_latest_run_of_a_configuration_wins(tmp_path):
     expected = {}
     with scraping(tmp_path, first, second) as url:
 
-        def check(address, mode, step_time):
-            out = tmp_path / step_time
-            run(*compare(address, out, *REPLAY, "--mode", mode, "--step-time", step_time))
+        def check(address, mode, name):
+            out = tmp_path / name
+            run(*compare(address, out, *REPLAY, "--mode", mode, "--step-time", "60ms"))
             wait_until_gone(url)
             expected[mode] = runs(out)[0]
             panels = Dashboard(url, COMPARISON).panels()
@@ -150,12 +150,10 @@ def test_the_latest_run_of_a_configuration_wins(tmp_path):
                 "samples_per_second", expected.values()
             )
 
-        check(first, "ps", "60ms")
-        check(second, "ps", "70ms")
-        check(first, "ps", "80ms")
-        check(second, "ps", "90ms")
+        for index, address in enumerate([first, second, first, second]):
+            check(address, "ps", f"ps{index}")
         # Other work at the first address does not bring back its older run.
-        check(first, "allreduce", "100ms")
+        check(first, "allreduce", "other")
 
 
 def test_a_comparison_that_ends_before_any_scrape_is_shown(tmp_path):

@@ -83,7 +83,10 @@ def test_processes_started_by_hand_serve_their_own(tmp_path):
 
 
 def test_a_port_in_use_is_named_before_any_worker_starts(tmp_path):
-    with exporting(tmp_path / "log", "serve", "--out", tmp_path, "--listen", "127.0.0.1:0") as (_, url):
+    with exporting(tmp_path / "log", "serve", "--out", tmp_path, "--listen", "127.0.0.1:0") as (
+        _,
+        url,
+    ):
         taken = url.split("/")[2]
         second = [GRADSYNC, "compare", "--metrics-listen", taken, "--out", tmp_path / "new"]
         refused = subprocess.run(second, capture_output=True, text=True, timeout=60, check=False)

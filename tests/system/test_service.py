@@ -78,7 +78,9 @@ def test_grpcurl_submits_and_watches_a_job_by_reflection_alone(serve):
     with serve() as service:
         assert API in run("grpcurl", "-plaintext", service.address, "list")
         for name in ["", API]:
-            assert service.call("grpc.health.v1.Health/Check", service=name) == [{"status": "SERVING"}]
+            assert service.call("grpc.health.v1.Health/Check", service=name) == [
+                {"status": "SERVING"}
+            ]
         job = {"model": "mlp", "steps": 4, "repeats": 1, "sweep": {"workers": [2]}}
         [queued] = service.call(f"{API}/Submit", job=job)
         changes = service.call(f"{API}/Watch", id=queued["id"])
@@ -97,7 +99,8 @@ def test_submit_prints_the_table_of_compare_and_saves_its_report(serve, profile,
         assert re.search(r"^ +1 +ok .* gradsync compare --mode ps", service.client("jobs"), re.M)
         service.client("jobs", "--show", 2, status=2)
         service.client("submit", "--data", tmp_path, status=2)
-        service.client("submit", "--profile", profile.with_name("absent.json"), status=2)
+        for mistake in [("--profile", profile.with_name("absent")), ("--global-batch-size", 7)]:
+            service.client("submit", *mistake, "--detach", status=2)
     assert shape(table) == shape(run(GRADSYNC, "compare", *quick(profile)))
     assert "ps-2w" in (tmp_path / "mine" / "report.html").read_text()
     service.client("jobs", status=1)
@@ -107,7 +110,9 @@ def test_submit_prints_the_table_of_compare_and_saves_its_report(serve, profile,
 def test_nothing_is_lost_when_the_service_is_killed_mid_job(serve, profile, how):
     with serve() as service:
         finished = json.loads(service.client("submit", *quick(profile), "--json"))
-        service.client("submit", "--profile", profile, "--workers", 3, "--repeats", 1000, "--detach")
+        service.client(
+            "submit", "--profile", profile, "--workers", 3, "--repeats", 1000, "--detach"
+        )
         service.client("submit", *quick(profile), "--servers", 1, "--detach")
         eventually(lambda: service.job(2).get("launch", {}).get("index", 0) >= 3)
         children = eventually(lambda: descendants(service.process.pid))
