@@ -98,7 +98,8 @@ TEST(Stall, ARankThatIsOnlySlowGetsAWarningAndNoFailure) {
   };
   testing::internal::CaptureStderr();
   EXPECT_THAT(Errors(body), Each(""));
-  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(said,
               ContainsRegex("warning: .*worker 1 on .* has not submitted key 'a'"));
 }
 
