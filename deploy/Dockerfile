@@ -1,0 +1,41 @@
+# docker build --file deploy/Dockerfile --tag gradsync .
+ARG BUILD_IMAGE=mambaorg/micromamba:2.3.3@sha256:800e7ade3ffe29c9a9ac2026163131495f8197c3852e572c5835beb4e8a33cd6
+ARG BASE_IMAGE=debian:12.12-slim@sha256:d5d3f9c23164ea16f31852f95bd5959aad1c5e854332fe00f7b3a20fcc9f635c
+
+FROM ${BUILD_IMAGE} AS environment
+USER root
+ARG CACHE=/opt/gradsync
+ENV GRADSYNC_CACHE=${CACHE}
+WORKDIR /src
+COPY dev environment.yml ./
+RUN ./dev exec true
+
+FROM environment AS libraries
+COPY deploy/image/collect-libraries ./
+RUN ./dev exec ./collect-libraries /runtime
+
+FROM environment AS programs
+COPY . .
+# This image has no ar or ranlib, and the environment's are not on its PATH.
+RUN ./dev exec sh -c 'PATH=$PATH:$CONDA_PREFIX/$(g++ -dumpmachine)/bin ./dev build'
+
+FROM ${BASE_IMAGE}
+# The package's host keys would be the same in every copy of the image. The copy of setpriv lends
+# NET_ADMIN to ip and tc in a container that has been given it: ip drops a file capability of its own.
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+      iproute2 libcap2-bin openssh-client openssh-server \
+ && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_* \
+ && install -D /usr/bin/setpriv /usr/local/libexec/setpriv-net-admin \
+ && setcap cap_net_admin=ep /usr/local/libexec/setpriv-net-admin \
+ && useradd --uid 1000 --create-home --password '*' gradsync \
+ && install -d --owner gradsync --group gradsync \
+      /results /var/lib/gradsync/grafana /var/lib/gradsync/launcher /var/lib/gradsync/ssh
+COPY --from=libraries /runtime /
+COPY --from=programs /src/build/gradsync /src/build/gradsync-torch /usr/local/bin/
+COPY deploy/image/ssh_config deploy/image/sshd_config /etc/ssh/
+COPY deploy/image/roles /usr/local/libexec/gradsync
+USER 1000:1000
+WORKDIR /results
+ENTRYPOINT ["gradsync"]
+CMD ["--help"]
