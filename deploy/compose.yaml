@@ -6,7 +6,7 @@ name: gradsync
 
 x-gradsync: &gradsync
   # `setup` builds it.
-  image: ${COMPOSE_PROJECT_NAME:-gradsync}:local
+  image: gradsync:local
   pull_policy: never
   platform: linux/amd64
   # Reaps the daemons that mpirun leaves to PID 1.
@@ -93,7 +93,7 @@ services:
       service: {condition: service_healthy}
 
   prometheus:
-    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0@sha256:63805ebb8d2b3920190daf1cb14a60871b16fd38bed42b857a3182bc621f4996}
+    image: prom/prometheus:v3.5.0@sha256:63805ebb8d2b3920190daf1cb14a60871b16fd38bed42b857a3182bc621f4996
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus

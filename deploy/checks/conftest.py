@@ -17,13 +17,17 @@ class Compose:
 
     def __call__(self, *arguments, status=0, **variables):
         environment = {name: os.environ[name] for name in ("PATH", "DOCKER_HOST", "DOCKER_CONFIG")}
-        environment |= {"PROMETHEUS_IMAGE": "stand-in-prometheus", "DOCKER_BUILDKIT": "0"}
+        environment |= {
+            "COMPOSE_FILE": "compose.yaml:deploy/checks/stand-ins.yaml",
+            "CACHE": str(CACHE),
+            "DOCKER_BUILDKIT": "0",  # Debian has no buildx.
+        }
         options = {"cwd": ROOT, "env": environment | variables, "status": status, "timeout": 3600}
         return run("docker-compose", *arguments, **options)
 
     def up(self, *options, status=0, **variables):
         """Returns once every container is healthy, or has been refused."""
-        return self(*options, "up", "--detach", "--scale", "grafana=0", status=status, **variables)
+        return self(*options, "up", "--detach", status=status, **variables)
 
     def down(self, *options):
         self("--profile", "*", "down", *options)
@@ -62,8 +66,9 @@ def make_stand_ins(folder):
 def image(tmp_path_factory):
     assert "gradsync-engine" in os.environ.get("DOCKER_HOST", ""), "run deploy/check instead"
     make_stand_ins(tmp_path_factory.mktemp("stand-ins"))
-    arguments = "BASE_IMAGE=stand-in-base", "BUILD_IMAGE=stand-in-build", f"CACHE={CACHE}"
-    Compose()("build", *(f"--build-arg={argument}" for argument in arguments))
+    project = Compose()
+    project("up", "--no-start")  # Builds, as a user's first `up` does.
+    project.down("--volumes")
     return "gradsync:local"
 
 

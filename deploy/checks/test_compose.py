@@ -8,7 +8,7 @@ from support import eventually, run
 
 PROMETHEUS = "http://127.0.0.1:9090"
 COMPARE = "--profile", "compare"
-PATIENCE = 300  # seconds
+PATIENCE = 120  # seconds
 
 
 def series(expression):
@@ -144,7 +144,7 @@ def test_the_image_has_no_compiler_and_no_key(image):
 
 def test_ports_are_on_loopback_and_images_are_pinned(compose):
     """Of the file as users get it, Grafana included."""
-    described = compose("--profile=*", "config", "--format=json", PROMETHEUS_IMAGE="")
+    described = compose("--profile=*", "config", "--format=json", COMPOSE_FILE="compose.yaml")
     services = json.loads(described)["services"]
     addresses = [port["host_ip"] for each in services.values() for port in each.get("ports", [])]
     assert addresses == ["127.0.0.1"] * 3
