@@ -7,9 +7,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/job_settings.h"
 #include "cli/progress.h"
+#include "cli/served_metrics.h"
 #include "cli/tables.h"
 #include "compare/plan.h"
+#include "compare/report/result_folder.h"
 #include "compare/result_file.h"
 #include "compare/sweep.h"
 #include "core/clock.h"
@@ -18,11 +21,6 @@
 
 namespace gradsync {
 namespace {
-
-// One write, so that the messages of several ranks do not interleave.
-void Say(std::string_view message, std::ostream& err) {
-  err << absl::StrCat("gradsync: ", message, "\n") << std::flush;
-}
 
 // Gives the job that a process runs as one rank.
 absl::StatusOr<v1::Job> AdoptPlacement(const Request& request, const Placement& placement) {
@@ -76,12 +74,94 @@ absl::Status CheckPlanOfRank(const Plan& plan, const Placement& placement) {
 // Of a job's ranks, only the first prints and saves.
 bool Reports(const System& system) { return !system.placement || system.placement->rank == 0; }
 
-struct Prepared {
-  Plan plan;
-  std::unique_ptr<Launcher> launcher;
+// Shows progress, and keeps the result under --out up to date.
+class Reporter : public SweepObserver {
+ public:
+  Reporter(const System& system, std::string folder)
+      : err_(system.err), folder_(std::move(folder)), progress_(err_, system.terminal_columns) {}
+
+  void OnLaunch(const Trial& trial, int launch, int launches) override {
+    id_ = trial.id;
+    progress_.Begin(id_, launch, launches, Now());
+  }
+
+  void OnProgress(const v1::Progress& progress) override { progress_.Update(progress, Now()); }
+
+  void OnTrace(const TracedRun& run) override { traces_.push_back(run); }
+
+  void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
+    // A full disk must not cost the measurements; the last save reports it.
+    Save(so_far).IgnoreError();
+    if (!status.ok()) Say(absl::StrCat(id_, " failed: ", status.message()), err_);
+  }
+
+  // Leaves the terminal free for what follows.
+  absl::Status Save(const v1::Result& result) {
+    progress_.Clear();
+    if (folder_.empty()) return absl::OkStatus();
+    return SaveResult(result, folder_);
+  }
+
+  absl::Status SaveTraces(const std::string& path) {
+    if (traces_.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(SaveFile(path, FormatTrace(traces_)));
+    Say(absl::StrCat("wrote ", path, ", which Perfetto opens"), err_);
+    return absl::OkStatus();
+  }
+
+ private:
+  std::ostream& err_;
+  const std::string folder_;
+  ProgressPrinter progress_;
+  std::string id_;
+  std::vector<TracedRun> traces_;
 };
 
-// Makes every check that can be made before a worker starts, the cheapest first.
+ExitStatus RunSilentRank(const Prepared& prepared, Metrics& metrics, std::ostream& err) {
+  v1::Assignment assignment;
+  assignment.set_task(prepared.plan.task);
+  *assignment.mutable_job() = prepared.plan.jobs[0];
+  v1::Result result;
+  metrics.OnBegin(prepared.plan, result);
+  metrics.OnLaunch({.job = assignment.job()}, /*launch=*/0, /*launches=*/1);
+  const auto on_news = [&](const v1::Report& report) { metrics.OnPulse(report.pulse()); };
+  const absl::Status status = prepared.launcher->Run(assignment, on_news).status();
+  result.set_status(status.ok() ? "ok" : "failed");
+  metrics.OnEnd(result);
+  if (status.ok()) return kExitDone;
+  Say(status.message(), err);
+  return absl::IsCancelled(status) ? kExitStopped : kExitFailed;
+}
+
+ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metrics& metrics,
+                        const System& system) {
+  const std::string& folder = request.job.out();
+  v1::Result result = DescribePlan(prepared.plan, system.environment);
+  result.set_status("running");
+  Reporter reporter(system, folder);
+  // Only a write proves that the folder can be written.
+  if (const absl::Status claimed = reporter.Save(result); !claimed.ok()) {
+    Say(absl::StrCat("--out: ", claimed.message()), system.err);
+    return kExitUsage;
+  }
+
+  Observers observers({&reporter});
+  if (request.job.has_metrics_listen()) observers = Observers({&metrics, &reporter});
+  result = RunSweep(prepared.plan, system.environment, *prepared.launcher, observers);
+  absl::Status delivered = reporter.Save(result);
+  delivered.Update(PrintResult(result, request.json, system.out));
+  delivered.Update(reporter.SaveTraces(request.job.trace()));
+  if (!delivered.ok()) return Complain(delivered, system.err);
+  if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
+  if (result.status() == "stopped") {
+    return Complain(absl::CancelledError("stopped by a signal"), system.err);
+  }
+  return result.status() == "ok" ? kExitDone : kExitFailed;
+}
+
+}  // namespace
+
+// The cheapest checks come first.
 absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   v1::Job job = request.job;
   if (system.placement.has_value()) {
@@ -113,102 +193,27 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   ASSIGN_OR_RETURN(Plan plan, MakePlan(request.command->task, job, resources));
   if (system.placement.has_value()) RETURN_IF_ERROR(CheckPlanOfRank(plan, *system.placement));
   for (const v1::Job& each : plan.jobs) RETURN_IF_ERROR(launcher->Check(each));
+  plan.command_line = CommandLineOf(request);
   return Prepared{std::move(plan), std::move(launcher)};
 }
-
-// Shows progress, and keeps the result under --out up to date.
-class Reporter : public SweepObserver {
- public:
-  Reporter(const System& system, std::string folder)
-      : err_(system.err), folder_(std::move(folder)), progress_(err_, system.terminal_columns) {}
-
-  void OnLaunch(const Trial& trial, int launch, int launches) override {
-    id_ = trial.id;
-    progress_.Begin(id_, launch, launches, Now());
-  }
-
-  void OnProgress(const v1::Progress& progress) override { progress_.Update(progress, Now()); }
-
-  void OnTrace(const TracedRun& run) override { traces_.push_back(run); }
-
-  void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
-    // A full disk must not cost the measurements; the last save reports it.
-    Save(so_far).IgnoreError();
-    if (!status.ok()) Say(absl::StrCat(id_, " failed: ", status.message()), err_);
-  }
-
-  // Leaves the terminal free for what follows.
-  absl::Status Save(const v1::Result& result) {
-    progress_.Clear();
-    if (folder_.empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string json, ToJson(result));
-    return SaveFile(ResultPath(folder_), json);
-  }
-
-  absl::Status SaveTraces(const std::string& path) {
-    if (traces_.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(SaveFile(path, FormatTrace(traces_)));
-    Say(absl::StrCat("wrote ", path, ", which Perfetto opens"), err_);
-    return absl::OkStatus();
-  }
-
- private:
-  std::ostream& err_;
-  const std::string folder_;
-  ProgressPrinter progress_;
-  std::string id_;
-  std::vector<TracedRun> traces_;
-};
-
-absl::Status Print(const v1::Result& result, bool json, std::ostream& out) {
-  ASSIGN_OR_RETURN(const std::string text, json ? ToJson(result) : FormatResult(result));
-  if (out << text << std::flush) return absl::OkStatus();
-  return absl::UnavailableError("cannot write the result to standard output");
-}
-
-ExitStatus RunSilentRank(const Prepared& prepared, std::ostream& err) {
-  v1::Assignment assignment;
-  assignment.set_task(prepared.plan.task);
-  *assignment.mutable_job() = prepared.plan.jobs[0];
-  const absl::Status status = prepared.launcher->Run(assignment, [](const auto&) {}).status();
-  if (status.ok()) return kExitDone;
-  Say(status.message(), err);
-  return absl::IsCancelled(status) ? kExitStopped : kExitFailed;
-}
-
-ExitStatus RunAndReport(const Request& request, const Prepared& prepared, const System& system) {
-  const std::string& folder = request.job.out();
-  v1::Result result = DescribePlan(prepared.plan, system.environment);
-  result.set_status("running");
-  Reporter reporter(system, folder);
-  // Only a write proves that the folder can be written.
-  if (const absl::Status claimed = reporter.Save(result); !claimed.ok()) {
-    Say(absl::StrCat("--out: ", claimed.message()), system.err);
-    return kExitUsage;
-  }
-
-  result = RunSweep(prepared.plan, system.environment, *prepared.launcher, reporter);
-  absl::Status delivered = reporter.Save(result);
-  delivered.Update(Print(result, request.json, system.out));
-  delivered.Update(reporter.SaveTraces(request.job.trace()));
-  if (!delivered.ok()) return Complain(delivered, system.err);
-  if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
-  if (result.status() == "stopped") {
-    return Complain(absl::CancelledError("stopped by a signal"), system.err);
-  }
-  return result.status() == "ok" ? kExitDone : kExitFailed;
-}
-
-}  // namespace
 
 ExitStatus RunJobCommand(const Request& request, const System& system) {
   const absl::StatusOr<Prepared> prepared = Prepare(request, system);
   if (!prepared.ok()) return Complain(prepared.status(), system.err);
-  if (!Reports(system)) return request.dry_run ? kExitDone : RunSilentRank(*prepared, system.err);
-  if (!request.dry_run) return RunAndReport(request, *prepared, system);
-  const absl::Status printed =
-      Print(DescribePlan(prepared->plan, system.environment), request.json, system.out);
-  return printed.ok() ? kExitDone : Complain(printed, system.err);
+  if (request.dry_run) {
+    if (!Reports(system)) return kExitDone;
+    const absl::Status printed =
+        PrintResult(DescribePlan(prepared->plan, system.environment), request.json, system.out);
+    return printed.ok() ? kExitDone : Complain(printed, system.err);
+  }
+  const absl::StatusOr<std::unique_ptr<ServedMetrics>> served =
+      ServedMetrics::Start(request, system);
+  if (!served.ok()) return Complain(served.status(), system.err);
+  Metrics& metrics = (*served)->metrics();
+  const ExitStatus status = Reports(system) ? RunAndReport(request, *prepared, metrics, system)
+                                            : RunSilentRank(*prepared, metrics, system.err);
+  if (status != kExitUsage) (*served)->Linger();
+  return status;
 }
 
 void ReportFailedRank(const Request& request, const System& system,
@@ -217,14 +222,8 @@ void ReportFailedRank(const Request& request, const System& system,
   const v1::Result result = DescribeFailure(assignment, failure, system.environment);
   absl::Status delivered = Reporter(system, request.job.out()).Save(result);
   Say(failure.message(), system.err);
-  delivered.Update(Print(result, request.json, system.out));
+  delivered.Update(PrintResult(result, request.json, system.out));
   if (!delivered.ok()) Say(delivered.message(), system.err);
-}
-
-ExitStatus Complain(const absl::Status& error, std::ostream& err) {
-  Say(error.message(), err);
-  if (absl::IsInvalidArgument(error)) return kExitUsage;
-  return absl::IsCancelled(error) ? kExitStopped : kExitFailed;
 }
 
 }  // namespace gradsync
