@@ -20,8 +20,8 @@ COPY . .
 RUN ./dev exec sh -c 'PATH=$PATH:$CONDA_PREFIX/$(g++ -dumpmachine)/bin ./dev build'
 
 FROM ${BASE_IMAGE}
-# The package's host keys would be the same in every copy of the image. The copy of setpriv lends
-# NET_ADMIN to ip and tc in a container that has been given it: ip drops a file capability of its own.
+# The package's host keys would be the same in every copy of the image. The copy of setpriv passes
+# NET_ADMIN to ip and tc, in a container that was given it: ip drops a file capability of its own.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
       iproute2 libcap2-bin openssh-client openssh-server \

@@ -1,4 +1,4 @@
-# In place of the images that an engine without a network cannot pull. conftest.py imports both bases.
+# In place of images that an engine without a network cannot pull. conftest.py imports the bases.
 
 FROM imported-debian AS base
 # The environment keeps the path that it has outside, which may be under /root.

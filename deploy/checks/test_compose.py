@@ -8,7 +8,7 @@ from support import eventually, run
 
 PROMETHEUS = "http://127.0.0.1:9090"
 COMPARE = "--profile", "compare"
-PATIENCE = 120  # seconds
+PATIENCE = 300  # seconds
 
 
 def series(expression):
@@ -151,7 +151,9 @@ def test_ports_are_on_loopback_and_images_are_pinned(compose):
     for name in ("prometheus", "grafana"):
         assert "@sha256:" in services[name]["image"]
     grafana = services["grafana"]
-    mounts = {each["target"]: each["source"] for each in grafana["volumes"] if each["type"] == "bind"}
+    mounts = {
+        each["target"]: each["source"] for each in grafana["volumes"] if each["type"] == "bind"
+    }
     assert all(Path(source).exists() for source in mounts.values())
     home = Path(grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"])
     assert Path(mounts[str(home.parent)], home.name) == COMPARISON

@@ -16,15 +16,14 @@ write_hostfile() {
 
 # launch SERVICE ARGS... runs `gradsync ARGS` on the hosts, as the compose service SERVICE.
 launch() {
-  local service=$1 rate
+  local service=$1 lock=$state/launcher/lock rate
   shift
   rate=$(link_rate)
 
-  exec 9>>"$state/launcher/lock"
-  flock --nonblock 9 ||
-    die "'$(<"$state/launcher/lock")' is using the hosts, and two jobs would disturb each other's \
-figures. First run: docker compose stop $(<"$state/launcher/lock")"
-  echo "$service" >"$state/launcher/lock"
+  # Two jobs would disturb each other's figures.
+  exec 9>>"$lock"
+  flock --nonblock 9 || die "the hosts are in use. First run: docker compose stop $(<"$lock")"
+  echo "$service" >"$lock"
   write_hostfile /tmp/hostfile
 
   # Prometheus watches this file. gradsync does not know the links' rate, so the target has it.

@@ -1,7 +1,8 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # What all roles share: the compose file's variables, and the folders of its volumes.
 
 state=/var/lib/gradsync
+MODE=${MODE,,}
 
 die() {
   echo "gradsync: $1" >&2
@@ -19,7 +20,8 @@ link_rate() {
       B | Bps | [bB]yte | [bB]ytes) bits_per_unit=8 ;;
     esac
   fi
-  [[ -n $bits_per_unit ]] || die "LINK=$LINK is not a rate; write it like 10gbit, 2.5Gb/s or 100MB/s"
+  [[ -n $bits_per_unit ]] ||
+    die "LINK=$LINK is not a rate; write it like 10gbit, 2.5Gb/s or 100MB/s"
   awk -v number="${BASH_REMATCH[1]}" -v prefix="${BASH_REMATCH[2],}" -v bits="$bits_per_unit" '
     BEGIN {
       rate = number * bits * 1000 ^ index("kmgt", prefix)
