@@ -16,8 +16,7 @@ RUN ./dev exec ./collect-libraries /runtime
 
 FROM environment AS programs
 COPY . .
-# This image has no ar or ranlib, and the environment's are not on its PATH.
-RUN ./dev exec sh -c 'PATH=$PATH:$CONDA_PREFIX/$(g++ -dumpmachine)/bin ./dev build'
+RUN ./dev build
 
 FROM ${BASE_IMAGE}
 # The package's host keys would be the same in every copy of the image. The copy of setpriv passes

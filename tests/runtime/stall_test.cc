@@ -86,7 +86,8 @@ TEST(Stall, AKeyThatAllLeaveOutIsNamed) {
 
 TEST(Stall, ARankThatCallsInitInsteadIsNamed) {
   const auto body = [](KVStore& store, Keys&) {
-    return store.rank() == 0 ? store.Init({{"late", {1}}}) : store.Barrier().Wait();
+    if (store.rank() == 0) return store.Init({{"late", {1}}});
+    return store.Barrier().Wait();
   };
   EXPECT_THAT(Errors(body), Each(ContainsRegex("worker 0 on [^;]* waits in Init")));
 }
@@ -99,8 +100,7 @@ TEST(Stall, ARankThatIsOnlySlowGetsAWarningAndNoFailure) {
   testing::internal::CaptureStderr();
   EXPECT_THAT(Errors(body), Each(""));
   const std::string said = testing::internal::GetCapturedStderr();
-  EXPECT_THAT(said,
-              ContainsRegex("warning: .*worker 1 on .* has not submitted key 'a'"));
+  EXPECT_THAT(said, ContainsRegex("warning: .*worker 1 on .* has not submitted key 'a'"));
 }
 
 }  // namespace
