@@ -90,8 +90,8 @@ class Reporter : public SweepObserver {
     if (plan.has_baseline && !folder_.empty()) journal_ = plan.finished;
   }
 
-  void OnOutcome(const v1::Job& job, const Outcome& outcome) override {
-    if (journal_) AddToJournal(job, outcome, *journal_);
+  void OnOutcome(const Trial& trial, const Outcome& outcome) override {
+    if (journal_) AddToJournal(trial, outcome, *journal_);
   }
 
   void OnRestart(const absl::Status& failure) override {
@@ -165,7 +165,9 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metric
   v1::Result result = DescribeStart(prepared.plan, system.environment);
   Reporter reporter(system, folder);
   // Only a write proves that the folder can be written.
-  if (const absl::Status claimed = reporter.Save(result); !claimed.ok()) {
+  absl::Status claimed = request.job.resume() ? KeepFinishedTraining(folder) : absl::OkStatus();
+  if (claimed.ok()) claimed = reporter.Save(result);
+  if (!claimed.ok()) {
     Say(absl::StrCat("--out: ", claimed.message()), system.err);
     return kExitUsage;
   }
@@ -174,7 +176,8 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metric
   if (request.job.has_metrics_listen()) observers = Observers({&metrics, &reporter});
   result = RunSweep(prepared.plan, system.environment, *prepared.launcher, observers);
   // A rank of another launcher has to evaluate again, but takes no step that could be timed.
-  if (prepared.finished && result.status() == "ok") result = *prepared.finished;
+  if (prepared.finished && result.status() == "ok" && result.runs(0).step_seconds() == 0)
+    result = *prepared.finished;
   absl::Status delivered = reporter.Save(result);
   delivered.Update(PrintResult(result, request.json, system.out));
   delivered.Update(reporter.SaveTraces(request.job.trace()));

@@ -60,6 +60,10 @@ absl::StatusOr<std::optional<v1::Result>> TakeUpEarlierRun(const Request& reques
   }
   if (request.command->command == kCompare) {
     ASSIGN_OR_RETURN(plan.finished, ReadJournal(folder, plan));
+    if (plan.finished.launches().empty() && earlier.baseline().status() == "ok") {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--resume: ", folder, " holds a result without its launches.json; name another folder"));
+    }
     return std::nullopt;
   }
   const v1::Job& job = plan.jobs[0];
@@ -67,12 +71,18 @@ absl::StatusOr<std::optional<v1::Result>> TakeUpEarlierRun(const Request& reques
   if (earlier.status() != "ok" || earlier.runs().empty()) return std::nullopt;
   const v1::Job& done = earlier.runs(0).config();
   if (done.model() == job.model() && done.steps() == job.steps()) return earlier;
-  // Starting afresh would replace that result. On other hosts, rank 0 may see what we do not.
-  if (CheckpointFolder(job).Steps().empty() && job.hostfile().empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--resume: ", folder, " holds a finished run without a checkpoint; name another folder"));
-  }
   return std::nullopt;
+}
+
+absl::Status KeepFinishedTraining(const std::string& folder) {
+  v1::Result earlier;
+  RETURN_IF_ERROR(LoadDocument(ResultPath(folder), earlier).status());
+  if (earlier.command() != "train" || earlier.status() != "ok" || earlier.runs().empty())
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string json, ToJson(earlier));
+  return SaveFile(
+      fs::path(folder) / absl::StrCat("result-", earlier.runs(0).config().steps(), "-steps.json"),
+      json);
 }
 
 }  // namespace gradsync

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "compare/result_file.h"
@@ -15,15 +16,22 @@ namespace {
 constexpr int kFormat = 1;
 
 // Without what may change on resuming, since no figure of a launch depends on it.
-v1::Job Essentials(v1::Job job) {
+v1::Job Essentials(v1::Job job, bool baseline) {
+  // It sends nothing, and takes these from whichever run has the most shrink.
+  if (baseline) {
+    job.clear_link();
+    job.clear_shrink();
+  }
   ClearOutputs(job);
   job.clear_repeats();
   job.clear_timeout();
   return job;
 }
 
-bool IsOf(const v1::Launches::Launch& launch, const v1::Job& job) {
-  return google::protobuf::util::MessageDifferencer::Equivalent(launch.job(), Essentials(job));
+bool IsOf(const v1::Launches::Launch& launch, const Plan& plan, int index) {
+  const bool baseline = plan.has_baseline && index == 0;
+  return launch.baseline() == baseline && google::protobuf::util::MessageDifferencer::Equivalent(
+                                              launch.job(), Essentials(plan.jobs[index], baseline));
 }
 
 Outcome OutcomeOf(const v1::Launches::Launch& launch) {
@@ -42,10 +50,11 @@ std::string JournalPath(const std::string& folder) {
   return std::filesystem::path(folder) / "launches.json";
 }
 
-void AddToJournal(const v1::Job& job, const Outcome& outcome, v1::Launches& journal) {
+void AddToJournal(const Trial& trial, const Outcome& outcome, v1::Launches& journal) {
   journal.set_format(kFormat);
   v1::Launches::Launch& launch = *journal.add_launches();
-  *launch.mutable_job() = Essentials(job);
+  launch.set_baseline(trial.id == kBaselineId);
+  *launch.mutable_job() = Essentials(trial.job, launch.baseline());
   launch.mutable_ranks()->Assign(outcome.ranks.begin(), outcome.ranks.end());
   launch.set_worker_hosts(outcome.worker_hosts);
   launch.set_hosts(outcome.hosts);
@@ -65,8 +74,9 @@ absl::StatusOr<v1::Launches> ReadJournal(const std::string& folder, const Plan& 
   if (exists && journal.format() != kFormat)
     return refuse(" has format ", journal.format(), ", but this gradsync reads ", kFormat);
   for (const v1::Launches::Launch& launch : journal.launches()) {
-    if (std::ranges::none_of(plan.jobs, std::bind_front(IsOf, std::cref(launch)))) {
-      return refuse(" has a run of ", RunId(launch.job()),
+    const auto is_of = [&](int index) { return IsOf(launch, plan, index); };
+    if (std::ranges::none_of(std::views::iota(0, static_cast<int>(plan.jobs.size())), is_of)) {
+      return refuse(" has a run of ", launch.baseline() ? kBaselineId : RunId(launch.job()),
                     " with other flags than these; give the same, or another --out");
     }
     v1::Assignment assignment;
@@ -77,10 +87,10 @@ absl::StatusOr<v1::Launches> ReadJournal(const std::string& folder, const Plan& 
   return journal;
 }
 
-std::vector<Outcome> OutcomesIn(const v1::Launches& journal, const v1::Job& job) {
+std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index) {
   std::vector<Outcome> outcomes;
-  for (const v1::Launches::Launch& launch : journal.launches()) {
-    if (IsOf(launch, job)) outcomes.push_back(OutcomeOf(launch));
+  for (const v1::Launches::Launch& launch : plan.finished.launches()) {
+    if (IsOf(launch, plan, index)) outcomes.push_back(OutcomeOf(launch));
   }
   return outcomes;
 }

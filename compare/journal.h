@@ -15,14 +15,14 @@ namespace gradsync {
 
 std::string JournalPath(const std::string& folder);
 
-void AddToJournal(const v1::Job& job, const Outcome& outcome, v1::Launches& journal);
+void AddToJournal(const Trial& trial, const Outcome& outcome, v1::Launches& journal);
 
 // Empty where there is none. InvalidArgument for one that is damaged, or has a configuration that
 // the plan lacks: it would be lost.
 absl::StatusOr<v1::Launches> ReadJournal(const std::string& folder, const Plan& plan);
 
-// Of this resolved job's launches, in order.
-std::vector<Outcome> OutcomesIn(const v1::Launches& journal, const v1::Job& job);
+// Of the launches that the plan's job at `index` has finished, in order.
+std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index);
 
 }  // namespace gradsync
 

@@ -21,7 +21,7 @@ std::vector<Trial> MakeTrials(const Plan& plan) {
   for (int i = 0; i < std::ssize(trials); ++i) {
     trials[i] = {.id = RunId(plan, i),
                  .job = plan.jobs[i],
-                 .outcomes = OutcomesIn(plan.finished, plan.jobs[i]),
+                 .outcomes = FinishedOutcomes(plan, i),
                  .profile = plan.profile.has_value() ? &*plan.profile : nullptr};
   }
   return trials;
@@ -87,7 +87,7 @@ absl::Status Launch(v1::Assignment::Task task, Launcher& launcher, SweepObserver
     observer.OnTrace({trial.id, trial.job.shrink(), outcome.ranks});
     for (v1::RankResult& rank : outcome.ranks) rank.clear_trace();
   }
-  observer.OnOutcome(trial.job, outcome);
+  observer.OnOutcome(trial, outcome);
   trial.outcomes.push_back(std::move(outcome));
   return absl::OkStatus();
 }

@@ -30,7 +30,7 @@ class SweepObserver {
   // For each configuration's first launch, if the job asks for a trace.
   virtual void OnTrace(const TracedRun& /*run*/) {}
   // After each launch that succeeded, before OnLaunchEnd.
-  virtual void OnOutcome(const v1::Job& /*job*/, const Outcome& /*outcome*/) {}
+  virtual void OnOutcome(const Trial& /*trial*/, const Outcome& /*outcome*/) {}
 
   // A `train` has failed, and is about to go on from its last checkpoint.
   virtual void OnRestart(const absl::Status& /*failure*/) {}
@@ -61,8 +61,8 @@ class Observers final : public SweepObserver {
   void OnTrace(const TracedRun& run) override {
     for (SweepObserver* each : all_) each->OnTrace(run);
   }
-  void OnOutcome(const v1::Job& job, const Outcome& outcome) override {
-    for (SweepObserver* each : all_) each->OnOutcome(job, outcome);
+  void OnOutcome(const Trial& trial, const Outcome& outcome) override {
+    for (SweepObserver* each : all_) each->OnOutcome(trial, outcome);
   }
   void OnRestart(const absl::Status& failure) override {
     for (SweepObserver* each : all_) each->OnRestart(failure);

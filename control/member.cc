@@ -42,6 +42,7 @@ v1::Quiet QuietOf(const JobLink::Listener& worker) {
     key.set_started(standing.started);
     key.set_finished(standing.finished);
     key.set_lacks(standing.lacks);
+    key.set_group(standing.group);
   }
   return quiet;
 }

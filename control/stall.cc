@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -29,12 +31,21 @@ std::string List(std::vector<std::string> items, std::string_view separator) {
   return absl::StrJoin(items, separator);
 }
 
-bool IsOnItsWay(const std::vector<Holder>& holders) {
-  const auto least = [&](int64_t (Key::*count)() const) {
-    const auto of = [&](const Holder& holder) { return (holder.key->*count)(); };
-    return of(std::ranges::min(holders, {}, of));
-  };
-  return least(&Key::finished) < least(&Key::started);
+// The least and the most over the workers.
+std::pair<int64_t, int64_t> RangeOf(int64_t (Key::*count)() const,
+                                    const std::vector<Holder>& holders) {
+  const auto of = [&](const Holder& holder) { return (holder.key->*count)(); };
+  const auto [least, most] = std::ranges::minmax(holders, {}, of);
+  return {of(least), of(most)};
+}
+
+// A key that all have started can still be stuck behind another of its group, which only some have,
+// and which fills their windows. That takes a worker that waits before it has submitted its group.
+bool IsOnItsWay(const std::vector<Holder>& holders, const std::set<uint32_t>& uneven_groups) {
+  const auto [least_finished, most_finished] = RangeOf(&Key::finished, holders);
+  if (least_finished < most_finished) return true;
+  return least_finished < RangeOf(&Key::started, holders).first &&
+         !uneven_groups.contains(holders[0].key->group());
 }
 
 std::string WhoIsBehind(std::string_view name, const std::vector<Holder>& holders) {
@@ -56,10 +67,15 @@ Stall ExplainStall(std::span<const QuietWorker> workers) {
   for (const QuietWorker& worker : workers) {
     for (const Key& key : worker.quiet->keys()) keys[key.name()].push_back({&worker, &key});
   }
+  std::set<uint32_t> uneven_groups;
+  for (const auto& [name, holders] : keys) {
+    const auto [least, most] = RangeOf(&Key::started, holders);
+    if (least < most) uneven_groups.insert(holders[0].key->group());
+  }
   std::vector<std::string> causes;
   std::string held_back;
   for (const auto& [name, holders] : keys) {
-    if (IsOnItsWay(holders)) return {};
+    if (IsOnItsWay(holders, uneven_groups)) return {};
     if (std::string behind = WhoIsBehind(name, holders); !behind.empty())
       causes.push_back(std::move(behind));
     if (const std::string& lacks = holders[0].key->lacks(); held_back.empty() && !lacks.empty()) {

@@ -16,6 +16,7 @@ struct KeyStanding {
   int64_t started = 0;
   int64_t finished = 0;
   std::string lacks;  // A key that is fused with it, and keeps it from starting.
+  uint32_t group = 0;
 };
 
 // What a worker needs of the control plane. Thread-safe.

@@ -29,8 +29,8 @@ const TensorSpec* KeyGroup::InFlight() const {
 
 KeyStanding KeyGroup::StandingOf(int key) const {
   const KeyState& state = keys_[key];
-  KeyStanding standing = {specs_[key].name, state.submissions, state.submissions,
-                          state.submissions};
+  KeyStanding standing = {
+      specs_[key].name, state.submissions, state.submissions, state.submissions, "", id_};
   if (state.chunks_left == 0) return standing;
   --standing.finished;
   if (state.operation.op == Op::kBitOr) return standing;

@@ -26,6 +26,7 @@ x-host: &host
   cap_add: [NET_ADMIN]
   volumes:
     - ssh:/var/lib/gradsync/ssh:ro
+    - results:/results  # Rank 0 writes the checkpoints.
   depends_on:
     setup: {condition: service_completed_successfully}
   healthcheck: &health

@@ -1,6 +1,7 @@
 #include "worker/checkpointer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iostream>
 #include <memory>
@@ -16,8 +17,6 @@
 
 namespace gradsync {
 namespace {
-
-int64_t GlobalBatch(const v1::Job& job) { return int64_t{job.workers()} * job.batch_size(); }
 
 // A gradient that is not finite leaves weights that are not, and may never show in the loss.
 absl::Status CheckFinite(const std::vector<Stage>& stages, int64_t steps) {
@@ -54,7 +53,7 @@ Checkpointer::Checkpointer(const v1::Assignment& assignment, Workload& workload,
 
 absl::Status Checkpointer::Load() {
   if (!enabled_ || store_.rank() != 0) return absl::OkStatus();
-  if (job_.resume() || !job_.checkpoint_every().empty()) RETURN_IF_ERROR(folder_.CheckWritable());
+  if (job_.resume() || !job_.checkpoint_every().empty()) RETURN_IF_ERROR(folder_.Claim());
   const std::vector<int64_t> steps = folder_.Steps();
   if (steps.empty()) return absl::OkStatus();
   // The launcher may not see this host's folder.
@@ -75,12 +74,12 @@ absl::StatusOr<std::vector<double>> Checkpointer::Share() {
   // First, so that their chunks have the same owners, and sums the same order, after a resume.
   RETURN_IF_ERROR(store_.Init(SpecsOf(workload_.buffers())));
   saved_at_ = Now();
-  if (!enabled_ || !job_.resume()) return std::vector<double>();
-  const auto steps = std::make_shared<int64_t>(loaded_losses_.size());
-  RETURN_IF_ERROR(
-      CombineOnce({{{"(steps)", {}, DataType::kInt64}, ViewOf(std::span(steps.get(), 1), steps)}},
-                  Combine::kFromRank0, store_));
-  saved_steps_ = *steps;
+  const auto steps = std::make_shared<std::array<int64_t, 2>>(
+      std::array<int64_t, 2>{std::ssize(loaded_losses_), every_steps_});
+  RETURN_IF_ERROR(CombineOnce({{{"(steps)", {2}, DataType::kInt64}, ViewOf(*steps, steps)}},
+                              Combine::kFromRank0, store_));
+  saved_steps_ = steps->front();
+  every_steps_ = steps->back();
   if (saved_steps_ == 0) return std::vector<double>();
   loaded_losses_.resize(saved_steps_);
   RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kFromRank0, store_));
@@ -123,10 +122,10 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   loaded_losses_.resize(step);
   RETURN_IF_ERROR(folder_.Load(step, TensorsWith(loaded_losses_)));
   std::cerr << absl::StrCat("gradsync: resuming from ", folder_.PathOf(step).string(), "\n");
-  if (GlobalBatch(saved.job()) != GlobalBatch(job_)) {
+  if (GlobalBatchOf(saved.job()) != GlobalBatchOf(job_)) {
     Warn("global_batch_changed",
          absl::StrFormat("a step had %d samples up to step %d, and now has %d, with --lr as given",
-                         GlobalBatch(saved.job()), step, GlobalBatch(job_)));
+                         GlobalBatchOf(saved.job()), step, GlobalBatchOf(job_)));
   }
   return absl::OkStatus();
 }

@@ -16,8 +16,8 @@
 
 namespace gradsync {
 
-// One rank's part in saving and resuming a job. Rank 0 alone touches the disk. Every rank must make
-// the same calls in the same order.
+// One rank's part in saving and resuming a job. Rank 0 alone touches the disk, and only its flags
+// count. Every rank must make the same calls in the same order.
 class Checkpointer {
  public:
   // Warnings go to `result`. The arguments must outlive this.
@@ -51,7 +51,7 @@ class Checkpointer {
   Workload& workload_;
   KVStore& store_;
   v1::RankResult& result_;
-  const CheckpointFolder folder_;
+  CheckpointFolder folder_;
   const bool enabled_;
   int64_t every_steps_ = 0;
   absl::Duration period_ = absl::InfiniteDuration();

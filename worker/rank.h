@@ -22,7 +22,8 @@ struct RankHooks {
   // process.
   std::function<void(const absl::Status&)> on_failure;
 
-  // Asked at each step. If it says so on any rank, all end their training at one step. May be null.
+  // Asked just before the steps, and at each. If it says so on any rank, all end their training at
+  // one step. May be null.
   std::function<bool()> wants_to_stop;
 };
 

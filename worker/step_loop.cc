@@ -70,9 +70,12 @@ absl::StatusOr<StepLoop::Timing> StepLoop::Step(double learning_rate) {
   return Timing{SecondsSince(start), exposed_seconds_};
 }
 
-absl::Status StepLoop::Drain() {
+absl::StatusOr<StepLoop::Timing> StepLoop::Drain() {
+  const absl::Time start = Now();
+  exposed_seconds_ = 0;
   RETURN_IF_ERROR(UpdateAll());
-  return CollectLoss();
+  RETURN_IF_ERROR(CollectLoss());
+  return Timing{SecondsSince(start), exposed_seconds_};
 }
 
 absl::StatusOr<double> StepLoop::Backward() {

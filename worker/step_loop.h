@@ -58,8 +58,9 @@ class StepLoop {
 
   absl::StatusOr<Timing> Step(double learning_rate);
 
-  // Applies what is pending, so that the weights and losses are those after the last step.
-  absl::Status Drain();
+  // Applies what is pending, so that the weights and losses are those after the last step. The
+  // next step would otherwise have spent this time.
+  absl::StatusOr<Timing> Drain();
 
   // Each step's mean over all ranks, since the last call. Until Drain, the last step's is missing.
   std::vector<double> TakeLosses() { return std::exchange(losses_, {}); }

@@ -60,7 +60,7 @@ class Training {
     *result_.mutable_cpu() = watch.Cpu();
     if (recorder_) *result_.mutable_trace() = recorder_->Take();
     result_.mutable_losses()->Assign(losses_.begin(), losses_.end());
-    result_.set_stopped(std::ssize(losses_) < job_.steps());
+    result_.set_stopped(loop_->agreed().stop);
     RETURN_IF_ERROR(workload_.Finish(result_));
     if (context_.assignment.task() == v1::Assignment::TASK_TRAIN && job_.profile().empty()) {
       RETURN_IF_ERROR(checkpointer_.Save(losses_));
@@ -92,6 +92,8 @@ class Training {
     loop_->AskWishesOf([this] {
       return StepLoop::Wishes{context_.wants_to_stop(), checkpointer_.IsDueByTheClock()};
     });
+    // From the first question on, a signal counts as an answer. So ask before any rank has a step.
+    context_.wants_to_stop();
     RETURN_IF_ERROR(store_.Barrier().Wait());
     if (recorder_) recorder_->Begin();
     return absl::OkStatus();
@@ -99,23 +101,23 @@ class Training {
 
   absl::Status TakeSteps(MachineWatch& watch) {
     const absl::Time start = Now();
+    StepLoop::Timing drained;  // Of a step's work, what was done ahead of it for a checkpoint.
     for (int64_t step = result_.resumed_steps(); step < job_.steps() && !loop_->agreed().stop;
          ++step) {
-      ASSIGN_OR_RETURN(const StepLoop::Timing timing, loop_->Step(LearningRate(job_, step)));
+      ASSIGN_OR_RETURN(StepLoop::Timing timing, loop_->Step(LearningRate(job_, step)));
+      timing.seconds += drained.seconds;
+      timing.exposed_comm_seconds += std::exchange(drained, {}).exposed_comm_seconds;
       RETURN_IF_ERROR(CollectLosses());
       Record(timing, watch);
       Report(step + 1, start);
       if (checkpointer_.IsDueAfter(step + 1) || loop_->agreed().checkpoint) {
-        RETURN_IF_ERROR(Drain());
+        ASSIGN_OR_RETURN(drained, loop_->Drain());
+        RETURN_IF_ERROR(CollectLosses());
         RETURN_IF_ERROR(checkpointer_.Save(losses_));
         loop_->ForgetCheckpointWish();
       }
     }
-    return Drain();
-  }
-
-  absl::Status Drain() {
-    RETURN_IF_ERROR(loop_->Drain());
+    RETURN_IF_ERROR(loop_->Drain().status());
     return CollectLosses();
   }
 

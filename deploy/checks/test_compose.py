@@ -66,6 +66,7 @@ def test_both_modes_train_and_the_dashboard_keeps_both(compose):
     assert len(keys) == 1
     results = compose.shell("train", "cat /results/*-ps/result.json")
     assert json.loads(results)["status"] == "stopped"
+    compose.shell("train", "test -s /results/*-ps/checkpoints/step-*/model.safetensors")
     panels = Dashboard(PROMETHEUS, COMPARISON).panels()
     for title in ("Efficiency", "Throughput", "Efficiency per machine", "The step's breakdown"):
         for found in panels[title].values():

@@ -263,9 +263,16 @@ TEST_F(CliTest, AResumedComparisonSkipsItsFinishedLaunchesAndEndsAsAWholeOne) {
     EXPECT_EQ(script.launched.size(), left);
     EXPECT_EQ(out.str(), whole);
   }
+  // One worker's allreduce has the baseline's job, but launches of its own.
+  for (const size_t left : {size_t{8}, size_t{0}}) {
+    ASSERT_EQ(Command("compare --out o --resume --workers 1,2"), 0);
+    EXPECT_EQ(script.launched.size(), left);
+  }
   std::filesystem::resize_file("o/launches.json", 100);
   EXPECT_EQ(Command("compare --out o --resume"), 2);
   EXPECT_THAT(err.str(), HasSubstr("launches.json is damaged"));
+  std::filesystem::remove("o/launches.json");
+  ExpectRefusal("compare --out o --resume", "without its launches.json");
 }
 
 TEST_F(CliTest, AFailedJobStillGivesItsResult) {

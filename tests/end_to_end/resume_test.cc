@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "tests/end_to_end/program.h"
+#include "worker/checkpoint/checkpoint_folder.h"
 
 namespace gradsync {
 namespace {
@@ -37,9 +38,25 @@ class Resume : public testing::Test {
     return folder / absl::StrFormat("out/checkpoints/step-%010d", step);
   }
 
-  static void AwaitPath(const std::string& path) {
-    for (int waited = 0; waited < 600'000 && !fs::exists(path); ++waited)
-      absl::SleepFor(absl::Microseconds(100));
+  // Leaves rank 0 frozen in the middle of writing a checkpoint after that of `step`.
+  bool FreezeWriterAfter(int64_t step, pid_t writer) const {
+    v1::Job job;
+    job.set_out(folder / "out");
+    const fs::path draft = folder / "out/checkpoints/unfinished";
+    const auto is_writing = [&] {
+      std::error_code ignored;
+      const std::vector<int64_t> steps = CheckpointFolder(job).Steps();
+      return !steps.empty() && steps[0] >= step &&
+             fs::exists(draft / "model.safetensors", ignored) &&
+             !fs::exists(draft / "checksums.xxh128", ignored);
+    };
+    while (kill(writer, SIGCONT) == 0) {
+      if (!is_writing()) continue;
+      kill(writer, SIGSTOP);
+      absl::SleepFor(absl::Milliseconds(20));
+      if (is_writing()) return true;
+    }
+    return false;
   }
 
   TempFolder folder;
@@ -62,8 +79,7 @@ TEST_P(ResumeInMode, ARunKilledWhileItWritesACheckpointEndsAsOneThatWasNot) {
   Program killed(job + Out() + " --checkpoint-every 1 --resume");
   const pid_t writer = killed.AwaitDescendant("internal worker 0");
   ASSERT_NE(writer, 0);
-  AwaitPath(Checkpoint(5));
-  AwaitPath(folder / "out/checkpoints/unfinished/model.safetensors");
+  ASSERT_TRUE(FreezeWriterAfter(5, writer));
   kill(writer, SIGKILL);
   ASSERT_EQ(killed.Wait(), 1);
 
@@ -93,8 +109,8 @@ TEST_P(ResumeInMode, ASignalStopsAllRanksAtOneStepWithACheckpointAndTheResultSoF
 TEST_P(ResumeInMode, AKilledJobRestartsFromItsLastCheckpoint) {
   Program job(Train() + Out() + " --steps 60 --checkpoint-every 1ms --max-restarts 1 --json");
   const pid_t worker = job.AwaitDescendant("internal worker 2");
-  ASSERT_NE(worker, 0);
-  AwaitPath(Checkpoint(4));
+  const pid_t writer = job.AwaitDescendant("internal worker 0");
+  ASSERT_TRUE(worker != 0 && writer != 0 && FreezeWriterAfter(4, writer));
   kill(worker, SIGKILL);
   const v1::Result result = job.Result();
   ASSERT_EQ(result.runs_size(), 1);
@@ -130,6 +146,7 @@ TEST_F(Resume, GoesOnInTheOtherModeWithAnotherWorkerCountPastADamagedCheckpoint)
   const std::string smaller =
       "gradsync train --model mlp --workers 1 --batch-size 7 --steps 16 --resume" + Out();
   EXPECT_THAT(WarningCodes(RunOf(smaller)), ElementsAre("global_batch_changed"));
+  EXPECT_TRUE(fs::exists(folder / "out/result-15-steps.json"));
   Program again(smaller);
   EXPECT_EQ(again.Wait(), 0);
   EXPECT_THAT(again.err(), HasSubstr("has finished"));
@@ -147,8 +164,8 @@ TEST_F(Resume, GoesOnInTheOtherModeWithAnotherWorkerCountPastADamagedCheckpoint)
 
 TEST_F(Resume, ASignalToOneRankStartedByHandStopsThemAll) {
   const std::string rank = " WORLD_SIZE=2 gradsync train --model mlp --mode ps --coordinator " +
-                           FreeAddress() + kEndless + Out();
-  Program first("RANK=0" + rank + " --json");
+                           FreeAddress() + kEndless;
+  Program first("RANK=0" + rank + Out() + " --resume --checkpoint-every 3 --json");
   Program second("RANK=1" + rank);
   ASSERT_TRUE(first.AwaitMessage("samples/s"));
   kill(second.pid(), SIGTERM);

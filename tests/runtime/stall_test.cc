@@ -79,6 +79,17 @@ TEST(Stall, AKeyThatOneRankLeavesOutOfItsGroupIsNamed) {
   EXPECT_THAT(Errors(body), Each(ContainsRegex("worker 2 on [^;]* has not submitted key 'tiny'")));
 }
 
+TEST(Stall, AMissingKeyThatFillsTheWindowAheadOfAnotherIsNamed) {
+  const auto body = [](KVStore& store, Keys&) {
+    const auto huge = std::make_shared<std::vector<float>>(8 << 20);
+    const auto large = std::make_shared<std::vector<float>>(1 << 20);
+    EXPECT_OK(store.Init({{"huge", {8 << 20}}, {"large", {1 << 20}}}));
+    if (store.rank() != 1) (void)store.PushPull("huge", ViewOf(*huge, huge), Reduce::kSum);
+    return store.PushPull("large", ViewOf(*large, large), Reduce::kSum).Wait();
+  };
+  EXPECT_THAT(Errors(body), Each(ContainsRegex("worker 1 on [^;]* has not submitted key 'huge'")));
+}
+
 TEST(Stall, AKeyThatAllLeaveOutIsNamed) {
   EXPECT_THAT(Errors([](KVStore&, Keys& keys) { return keys.Submit("small").Wait(); }),
               Each(HasSubstr("no worker has submitted key 'tiny'")));

@@ -102,6 +102,15 @@ TEST_F(CheckpointFolderTest, KeepsTheLastFewUpToTheStepSaved) {
   EXPECT_THAT(weights, ElementsAre(10, 2));
 }
 
+TEST_F(CheckpointFolderTest, OneJobHasItAtATime) {
+  {
+    CheckpointFolder first = folder();
+    EXPECT_OK(first.Claim());
+    EXPECT_THAT(folder().Claim(), FailsWith("another job is using"));
+  }
+  EXPECT_OK(folder().Claim());
+}
+
 TEST_F(CheckpointFolderTest, AnyChangedOrMissingFileIsNamedAndChangesNoTensor) {
   for (const char* name :
        {"checkpoint.json", "model.safetensors", "training.safetensors", "checksums.xxh128"}) {
@@ -120,6 +129,10 @@ TEST_F(CheckpointFolderTest, RefusesAnotherModelOptimizerOrAnEarlierEnd) {
   Save(50);
   job.set_steps(49);
   EXPECT_THAT(Load(50), FailsWith("beyond this job's 49 steps"));
+  job.set_epochs(1);
+  job.set_workers(2);
+  job.set_batch_size(3);
+  EXPECT_THAT(Load(50), FailsWith("with --epochs a step must keep its size"));
   job.set_optimizer("adam");
   EXPECT_THAT(Load(50), FailsWith("it is of --optimizer sgd, not adam"));
   job.set_model("vgg16");

@@ -65,7 +65,7 @@ std::array<std::string, 3> EventsUnder(Overlap overlap) {
     EXPECT_OK(loop->Step(step + 1).status());
     events[step] = diary.Take();
   }
-  EXPECT_OK(loop->Drain());
+  EXPECT_OK(loop->Drain().status());
   events[2] = diary.Take();
   EXPECT_THAT(loop->TakeLosses(), testing::ElementsAre(0.5, 0.5));
   return events;

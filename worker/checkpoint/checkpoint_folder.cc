@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <google/protobuf/json/json.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -61,6 +62,11 @@ absl::Status CheckSuits(const v1::Checkpoint& saved, const v1::Job& job) {
   if (saved.job().optimizer() != job.optimizer()) {
     return refuse("it is of --optimizer ", saved.job().optimizer(), ", not ", job.optimizer());
   }
+  // The steps that it has taken would stand for another number of epochs.
+  if (job.epochs() > 0 && GlobalBatchOf(saved.job()) != GlobalBatchOf(job)) {
+    return refuse("with --epochs a step must keep its size; give --global-batch-size ",
+                  GlobalBatchOf(saved.job()), ", or --steps");
+  }
   if (saved.step() > job.steps()) return refuse("it is beyond this job's ", job.steps(), " steps");
   return absl::OkStatus();
 }
@@ -86,12 +92,16 @@ fs::path CheckpointFolder::PathOf(int64_t step) const {
   return folder_ / absl::StrFormat("%s%010d", kPrefix, step);
 }
 
-absl::Status CheckpointFolder::CheckWritable() const {
+absl::Status CheckpointFolder::Claim() {
   std::error_code error;
   fs::create_directories(folder_, error);
-  if (!error && access(folder_.c_str(), W_OK | X_OK) != 0)
-    error.assign(errno, std::generic_category());
-  return Check(error, folder_);
+  RETURN_IF_ERROR(Check(error, folder_));
+  std::FILE* file = std::fopen((folder_ / ".lock").c_str(), "ae");
+  if (file == nullptr) return Check({errno, std::generic_category()}, folder_);
+  lock_.reset(file, [](std::FILE* open) { std::fclose(open); });
+  // Some cluster file systems have no locks at all.
+  if (flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("another job is using ", folder_.string()));
 }
 
 absl::Status CheckpointFolder::Save(int64_t step, const CheckpointTensors& tensors) const {
@@ -172,11 +182,14 @@ absl::Status CheckpointFolder::Write(int64_t step, const CheckpointTensors& tens
 }
 
 absl::Status CheckpointFolder::Verify(int64_t step, const char* file) const {
-  const absl::StatusOr<std::string> listed = ReadTextFile(PathOf(step) / kChecksums);
-  const absl::StatusOr<std::string> checksum =
-      listed.ok() ? ChecksumOfFile(PathOf(step) / file) : listed;
-  if (!checksum.ok()) return About(step, absl::DataLossError(checksum.status().message()));
-  if (absl::StrContains(*listed, ChecksumLine(*checksum, file))) return absl::OkStatus();
+  absl::StatusOr<std::string> checksum = ChecksumOfFile(PathOf(step) / kChecksums);
+  if (checksum.ok()) checksum = ChecksumOfFile(PathOf(step) / file);
+  if (absl::IsNotFound(checksum.status()))
+    return About(step, absl::DataLossError(checksum.status().message()));
+  // A file that cannot be read just now may well be sound.
+  RETURN_IF_ERROR(About(step, checksum.status()));
+  const std::string listed = ReadTextFile(PathOf(step) / kChecksums).value_or("");
+  if (absl::StrContains(listed, ChecksumLine(*checksum, file))) return absl::OkStatus();
   return About(step, absl::DataLossError(absl::StrCat(file, " does not match its checksum")));
 }
 

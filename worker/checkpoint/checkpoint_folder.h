@@ -2,7 +2,9 @@
 #define GRADSYNC_WORKER_CHECKPOINT_CHECKPOINT_FOLDER_H_
 
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,6 +15,10 @@
 #include "worker/workload.h"
 
 namespace gradsync {
+
+inline int64_t GlobalBatchOf(const v1::Job& job) {
+  return int64_t{job.workers()} * job.batch_size();
+}
 
 // What a checkpoint's two files of tensors hold.
 struct CheckpointTensors {
@@ -34,7 +40,8 @@ class CheckpointFolder {
 
   std::filesystem::path PathOf(int64_t step) const;
 
-  absl::Status CheckWritable() const;
+  // Creates the folder, and keeps other jobs out of it for as long as this object lives.
+  absl::Status Claim();
 
   // Then removes all but the last few. A failure leaves the earlier ones as they were.
   absl::Status Save(int64_t step, const CheckpointTensors& tensors) const;
@@ -56,6 +63,7 @@ class CheckpointFolder {
 
   const v1::Job job_;
   const std::filesystem::path folder_;
+  std::shared_ptr<std::FILE> lock_;
 };
 
 }  // namespace gradsync
