@@ -1,7 +1,8 @@
 // The PromQL that both dashboards are built from. docs/metrics.md defines the metrics.
 
 /** The labels that name a configuration. */
-export const CONFIGURATION = "mode, workers, servers, algorithm, overlap, model, setup, link, source";
+export const CONFIGURATION =
+  "mode, workers, servers, algorithm, overlap, model, setup, link, source";
 
 /** The labels that a viewer can filter by. Each has a variable of its name. */
 export const FILTERS = ["model", "link", "source"];
@@ -28,7 +29,17 @@ function reworded(vector: string, label: string, pattern: string, text: string):
 
 /** Adds the label `name`, such as "ps 2-server overlap-none vgg16 10gbit replayed". */
 export function named(vector: string, ...first: string[]): string {
-  const labels = [...first, "mode", "servers", "algorithm", "overlap", "model", "setup", "link", "source"];
+  const labels = [
+    ...first,
+    "mode",
+    "servers",
+    "algorithm",
+    "overlap",
+    "model",
+    "setup",
+    "link",
+    "source",
+  ];
   let words = reworded(vector, "servers", "[0-9]+", "$0-server");
   words = reworded(words, "overlap", "full", "");
   words = reworded(words, "overlap", ".+", "overlap-$0");
