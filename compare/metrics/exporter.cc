@@ -68,7 +68,8 @@ class HttpExporter final : public Exporter {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(Address listen, const Metrics& metrics) {
+absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const Address& listen,
+                                                          const Metrics& metrics) {
   try {
     return std::make_unique<HttpExporter>(listen, metrics);
   } catch (const std::exception&) {

@@ -14,7 +14,8 @@ namespace gradsync {
 class Exporter {
  public:
   // `metrics` must outlive it. InvalidArgument, naming the address, if that cannot be had.
-  static absl::StatusOr<std::unique_ptr<Exporter>> Start(Address listen, const Metrics& metrics);
+  static absl::StatusOr<std::unique_ptr<Exporter>> Start(const Address& listen,
+                                                         const Metrics& metrics);
 
   virtual ~Exporter() = default;
 

@@ -30,8 +30,9 @@ constexpr int kMostWatches = 256;
 
 template <typename Response>
 grpc::Status Answer(absl::StatusOr<Response> answer, Response* response) {
-  if (answer.ok()) *response = *std::move(answer);
-  return ToGrpc(answer.status());
+  if (!answer.ok()) return ToGrpc(answer.status());
+  *response = *std::move(answer);
+  return grpc::Status::OK;
 }
 
 class ComparisonsServer final : public RpcServer, private v1::Comparisons::Service {

@@ -73,11 +73,11 @@ void WriteSafetensors(std::span<const NamedTensor> tensors, ByteSink sink) {
   sink({reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes)});
   sink(header);
   for (const NamedTensor& tensor : ordered) {
-    std::string_view bytes(static_cast<const char*>(tensor.values.data), BytesOf(tensor.spec));
+    const char* values = static_cast<const char*>(tensor.values.data);
+    std::string_view bytes(values, BytesOf(tensor.spec));
     std::string row_major(tensor.channels_last ? bytes.size() : 0, '\0');
     if (tensor.channels_last) {
-      Transpose(tensor.spec, Pixels(tensor.spec), tensor.spec.shape[1], bytes.data(),
-                row_major.data());
+      Transpose(tensor.spec, Pixels(tensor.spec), tensor.spec.shape[1], values, row_major.data());
       bytes = row_major;
     }
     sink(bytes);
