@@ -43,6 +43,8 @@ namespace {
 void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
   mallopt(M_MMAP_MAX, 0);
+  // Each arena keeps its own peak, and gRPC's many threads would each get one.
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 2);
 }
 
 int TerminalColumns() {
