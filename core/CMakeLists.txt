@@ -1,8 +1,8 @@
 find_package(hwy CONFIG REQUIRED)
 
 gradsync_library(core
-  SOURCES buffer_pool.cc chunk.cc completion.cc engine.cc kernels.cc key_group.cc plan.cc
-          scheduler.cc text_file.cc version.cc
+  SOURCES buffer_pool.cc chunk.cc completion.cc engine.cc file_lock.cc kernels.cc key_group.cc
+          plan.cc scheduler.cc text_file.cc version.cc
   DEPS absl::any_invocable absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::status
        absl::statusor absl::str_format absl::strings absl::time hwy::hwy Threads::Threads)
 set_source_files_properties(version.cc

@@ -2,17 +2,15 @@
 
 #include <google/protobuf/json/json.h>
 #include <google/protobuf/util/time_util.h>
-#include <sys/file.h>
 
-#include <cerrno>
 #include <filesystem>
-#include <system_error>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "compare/result_file.h"
+#include "core/file_lock.h"
 #include "core/status_macros.h"
 
 namespace gradsync {
@@ -61,22 +59,6 @@ absl::Status Migrate(Database& database) {
   return absl::OkStatus();
 }
 
-// Two services would each run the same jobs.
-absl::StatusOr<std::shared_ptr<std::FILE>> LockFolder(const std::filesystem::path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  std::FILE* file = error ? nullptr : std::fopen((folder / "service.lock").c_str(), "ae");
-  if (file == nullptr) {
-    return absl::ErrnoToStatus(error ? error.value() : errno,
-                               absl::StrCat("cannot write in ", folder.string()));
-  }
-  std::shared_ptr<std::FILE> lock(file, [](std::FILE* open) { std::fclose(open); });
-  if (flock(fileno(file), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno != EWOULDBLOCK)
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot lock ", folder.string()));
-  return absl::FailedPreconditionError(absl::StrCat("another service is using ", folder.string()));
-}
-
 std::string TextOf(bool is_set, const Timestamp& time) {
   return is_set ? TimeUtil::ToString(time) : "";
 }
@@ -104,10 +86,15 @@ bool Parse(const Database::Row& row, v1::JobRecord& record) {
 }  // namespace
 
 absl::StatusOr<JobStore> JobStore::Open(const std::string& folder) {
-  ASSIGN_OR_RETURN(auto lock, LockFolder(folder));
+  // Two services would each run the same jobs.
+  auto lock = LockFile(std::filesystem::path(folder) / "service.lock");
+  if (absl::IsAlreadyExists(lock.status())) {
+    return absl::FailedPreconditionError(absl::StrCat("another service is using ", folder));
+  }
+  RETURN_IF_ERROR(lock.status());
   ASSIGN_OR_RETURN(Database database, Database::Open(std::filesystem::path(folder) / "service.db"));
   RETURN_IF_ERROR(Migrate(database));
-  return JobStore(std::move(lock), std::move(database));
+  return JobStore(*std::move(lock), std::move(database));
 }
 
 absl::StatusOr<v1::JobRecord> JobStore::Add(v1::JobRecord record) {

@@ -2,11 +2,9 @@
 
 #include <fcntl.h>
 #include <google/protobuf/json/json.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <fstream>
 #include <functional>
 #include <system_error>
@@ -16,6 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/file_lock.h"
 #include "core/status_macros.h"
 #include "core/text_file.h"
 #include "worker/checkpoint/checksummed_file.h"
@@ -93,15 +92,13 @@ fs::path CheckpointFolder::PathOf(int64_t step) const {
 }
 
 absl::Status CheckpointFolder::Claim() {
-  std::error_code error;
-  fs::create_directories(folder_, error);
-  RETURN_IF_ERROR(Check(error, folder_));
-  std::FILE* file = std::fopen((folder_ / ".lock").c_str(), "ae");
-  if (file == nullptr) return Check({errno, std::generic_category()}, folder_);
-  lock_.reset(file, [](std::FILE* open) { std::fclose(open); });
+  const auto lock = LockFile(folder_ / ".lock");
+  if (absl::IsAlreadyExists(lock.status())) {
+    return absl::InvalidArgumentError(absl::StrCat("another job is using ", folder_.string()));
+  }
+  lock_ = lock.value_or(nullptr);
   // Some cluster file systems have no locks at all.
-  if (flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("another job is using ", folder_.string()));
+  return absl::IsUnimplemented(lock.status()) ? absl::OkStatus() : lock.status();
 }
 
 absl::Status CheckpointFolder::Save(int64_t step, const CheckpointTensors& tensors) const {
