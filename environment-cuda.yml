@@ -25,6 +25,7 @@ dependencies:
   - libprotobuf=6.33.5
   - libsqlite=3.54
   - libtorch=2.10.0=cuda*
+  - metis=5.2.1
   - nccl=2.32
   - nlohmann_json=3.12
   - openmpi=5.0.11

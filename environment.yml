@@ -22,6 +22,7 @@ dependencies:
   - libprotobuf=7.35.1
   - libsqlite=3.54
   - libtorch=2.14.1=cpu*
+  - metis=5.2.1
   - nlohmann_json=3.12
   - openmpi=5.0.11
   - prometheus-cpp=1.3

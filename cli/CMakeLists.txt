@@ -3,9 +3,9 @@ find_package(yaml-cpp CONFIG REQUIRED)
 
 # The decisions, which tests drive without starting a process.
 gradsync_library(cli
-  SOURCES command_line.cc config_file.cc flags.cc job_command.cc job_settings.cc make_request.cc
-          out_folder.cc predict_command.cc profile_command.cc progress.cc served_metrics.cc
-          system.cc tables.cc text.cc values.cc
+  SOURCES command_line.cc config_file.cc flags.cc graph_settings.cc job_command.cc job_settings.cc
+          make_request.cc out_folder.cc predict_command.cc profile_command.cc progress.cc
+          served_metrics.cc system.cc tables.cc text.cc values.cc
   DEPS gradsync_metrics gradsync_predict gradsync_report CLI11::CLI11 yaml-cpp::yaml-cpp)
 # Nothing here is hot, and CLI11 takes several times as long to compile when optimised.
 target_compile_options(gradsync_cli PRIVATE -O0)

@@ -90,6 +90,7 @@ absl::StatusOr<std::vector<Setting>> ReadFlags(const CommandInfo& command,
     if ((flag.commands & command.command) == 0 || flag.name == kCommandFlag) continue;
     const std::string name = absl::StrCat("--", flag.name);
     CLI::Option* option = flag.type.placeholder.empty() ? app.add_flag(name) : app.add_option(name);
+    if (!flag.type.implied.empty()) option->expected(0, 1);
     options.emplace_back(&flag, option->take_all());
   }
   try {
@@ -104,7 +105,8 @@ absl::StatusOr<std::vector<Setting>> ReadFlags(const CommandInfo& command,
   for (const auto& [flag, option] : options) {
     if (option->count() == 0) continue;
     // The last wins, so that a script's caller can override the script.
-    const std::string& value = option->results().back();
+    std::string value = option->results().back();
+    if (value.empty()) value = flag->type.implied;
     const std::string origin = absl::StrCat("--", flag->name);
     if (value.starts_with("--")) {
       return absl::InvalidArgumentError(

@@ -17,6 +17,7 @@
 #include "google/protobuf/text_format.h"
 #include "runtime/job_options.h"
 #include "runtime/option_names.h"
+#include "worker/graph/graph.h"
 #include "worker/model_catalog.h"
 #include "worker/profile.h"
 
@@ -29,6 +30,7 @@ constexpr unsigned kSweeping = kComparing | kBench | kPredict;
 constexpr unsigned kLaunching = kCompare | kTrain | kBench;
 constexpr unsigned kRunning = kLaunching | kSubmit;
 constexpr unsigned kAnyJob = kRunning | kPredict;
+constexpr unsigned kLearning = kComparing | kTrain;
 constexpr unsigned kExporting = kCompare | kTrain | kServer;
 
 constexpr unsigned kConnecting = kRunning | kServer | kServe | kJobs;
@@ -44,6 +46,7 @@ constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 ValueType ModelName() {
   std::vector<std::string_view> names(kModels.size());
   std::ranges::transform(kModels, names.begin(), &ModelInfo::name);
+  names.push_back(kGraphModel);
   return OneOf(std::move(names));
 }
 
@@ -75,6 +78,27 @@ ValueType StragglerChoice() {
             return absl::InvalidArgumentError(
                 "is not a rank and a factor from 1 to 1000, such as 0:2.5");
           }};
+}
+
+// YAML's writers turn these two words into true and false.
+ValueType OffOrOn() {
+  return {"off|on", [](std::string_view text, const std::filesystem::path& base) {
+            const absl::StatusOr<std::string> on = Switch().parse(text, base);
+            return OneOf({"off", "on"}).parse(!on.ok() ? text : *on == "true" ? "on" : "off", base);
+          }};
+}
+
+ValueType Smoothing() {
+  constexpr std::string_view kOfPipeGcn = "0.95";
+  return {"[X]",
+          [=](std::string_view text, const std::filesystem::path& base) {
+            const absl::StatusOr<std::string> on = Switch().parse(text, base);
+            return Real(1).parse(!on.ok() || text == "1" ? text
+                                 : *on == "true"         ? kOfPipeGcn
+                                                         : "0",
+                                 base);
+          },
+          kOfPipeGcn};
 }
 
 // `noun` comes with its article.
@@ -252,7 +276,24 @@ std::vector<Flag> MakeFlags() {
       {"directory", kComputing, Path("DIR"), "", "Where that program runs (default: here)"},
       {"model", kComputing, ModelName(), "vgg16-cifar", "What to train"},
       {"data", kComputing, PathOr("DIR", {"synthetic"}), "synthetic",
-       "A folder of IDX files, CIFAR binaries, or images in class subfolders"},
+       "A folder of IDX files, CIFAR binaries, images in class subfolders, or a graph in OGB's raw "
+       "layout"},
+      {"layers", kLearning, Count(1, 64), "2",
+       "graphsage: its layers. With this model the other defaults are --optimizer adam "
+       "--weight-decay 5e-4 --steps 200 --eval-every 1"},
+      {"hidden", kLearning, Count(1, 65536), "16",
+       "graphsage: a node's features between two layers"},
+      {"dropout", kLearning, Real(1), "0.5", "graphsage: the share of those that a step drops"},
+      {"nodes", kLearning, Count(2, kMostNodes), "20000", "graphsage: of the synthetic graph"},
+      {"edges", kLearning, Count(0, kMostEdges), "",
+       "graphsage: likewise (default: 10 for each node)"},
+      {"partition", kLearning, OneOf({"metis", "random"}), "metis",
+       "graphsage: how the nodes are shared out among the workers"},
+      {"pipeline", kLearning, OffOrOn(), "off",
+       "graphsage: use the boundary's values of the step before, and swap them behind compute"},
+      {"smoothing", kLearning, Smoothing(), "",
+       "graphsage: keep a moving average of those, in which the old have this weight; without a "
+       "value, 0.95"},
       {"batch-size", kComputing, Count(1, kMillion), "32",
        "Samples per worker and step; a program has no default, and is only described by it"},
       {"global-batch-size", kTraining, Count(1, kMillion), "",
@@ -272,8 +313,9 @@ std::vector<Flag> MakeFlags() {
       {"target-accuracy", kComparing, Share("an accuracy"), "",
        "Train until the test set has this, and rank by the time that it took; --steps is then the "
        "most, by default 1000"},
-      {"eval-every", kComparing, Count(1, kMostSteps), "",
-       "Steps between looks at --target-accuracy (default: a 50th of --steps)"},
+      {"eval-every", kLearning, Count(0, kMostSteps), "",
+       "Steps between evaluations of a graph, with 0 for never (default: 1); or between looks at a "
+       "comparison's --target-accuracy (default: a 50th of --steps)"},
       {"repeats", kComparing, Count(1, 1000), "",
        "Launches of each configuration (default: 4; in replay, 1)"},
       {"repeats", kPredict, Count(1, 1000), "", "Changes nothing, as a prediction repeats exactly"},

@@ -106,7 +106,13 @@ inline constexpr auto kUnusedInProgram = std::to_array<std::string_view>(
      "precision",         "clip-norm",       "accumulate",  "epochs",       "seed",
      "staleness",         "straggler",       "jitter",      "trace",        "checkpoint-every"});
 
-// Some of both lists still have a meaning for `predict`.
+// Those that only a graph model has, and those that it lacks.
+inline constexpr auto kGraphFlags = std::to_array<std::string_view>(
+    {"layers", "hidden", "dropout", "partition", "pipeline", "smoothing", "nodes", "edges"});
+inline constexpr auto kUnusedInGraph =
+    std::to_array<std::string_view>({"batch-size", "global-batch-size", "accumulate"});
+
+// Some of the first two lists still have a meaning for `predict`.
 bool DescribesCluster(std::string_view name, const CommandInfo& command);
 
 // The flag of the words after "--". Only a file gives it by name.

@@ -67,12 +67,14 @@ Values ValuesOf(const v1::Job& job) {
   return values;
 }
 
-// Some follow from whether the job replays, or runs a program.
+// Some follow from whether the job replays, runs a program, or has a graph.
 Values DefaultsBeside(const v1::Job& job, const CommandInfo& command) {
   std::vector<Setting> work;
   if (!job.profile().empty()) work.push_back({FindFlag("profile", kCompare), {"vgg16"}});
   if (RunsProgram(job)) work.push_back({FindFlag(kCommandFlag, kCompare), {"true"}, "", "/"});
+  if (IsGraph(job)) work.push_back({FindFlag("model", kCompare), {job.model()}, "--model"});
   Values defaults = ValuesOf(MakeRequest(command, work, {}).value().job);
+  if (IsGraph(job)) defaults.erase("model");
   defaults.erase("profile");
   defaults.erase("directory");
   return defaults;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "cli/graph_settings.h"
 #include "compare/plan.h"
 #include "compare/predict/hardware.h"
 #include "core/status_macros.h"
@@ -196,6 +197,7 @@ absl::Status CheckCombinations(const v1::Job& job, const CommandInfo& command) {
   const bool replays = !job.profile().empty();
   const bool predicts = command.command == kPredict;
   if (predicts) RETURN_IF_ERROR(CheckPredictable(job));
+  if (IsGraph(job)) RETURN_IF_ERROR(CheckGraphJob(job));
   const bool in_lab = predicts || !job.link().empty() || !job.sweep().link().empty();
   return CheckRules(std::to_array<Rule>({
       {in_lab && !job.hostfile().empty(), "give either --link or --hostfile, not both"},
@@ -218,10 +220,13 @@ absl::Status CheckCombinations(const v1::Job& job, const CommandInfo& command) {
        "real hosts, a hostfile has slots=N and rack=NAME"},
       {job.has_uplink() && !job.has_hosts_per_rack(),
        "--uplink is that of a rack; give --hosts-per-rack too"},
-      {job.has_eval_every() && !job.has_target_accuracy(), "--eval-every needs --target-accuracy"},
+      {job.has_eval_every() && !job.has_target_accuracy() && !IsGraph(job),
+       "--eval-every needs --target-accuracy, or --model graphsage"},
+      {job.has_eval_every() && job.eval_every() == 0 && job.has_target_accuracy(),
+       "--eval-every 0 would never look at --target-accuracy"},
       {replays && job.has_target_accuracy(),
        "a replay learns nothing, so has no --target-accuracy"},
-      {job.data() == "synthetic" && job.has_target_accuracy(),
+      {job.data() == "synthetic" && job.has_target_accuracy() && !IsGraph(job),
        "--target-accuracy needs a test set, which synthetic data lacks; give --data"},
       {job.shrink() > 1 && !in_lab, "--shrink divides the rate of --link; give that too"},
       {job.shrink() > 1 && !replays && job.sizes().empty(),
@@ -317,6 +322,8 @@ absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const 
       if (name == "model" || name == "data") settings.try_emplace(name, setting);
     }
   }
+
+  RETURN_IF_ERROR(FitToModel(command, given, settings));
 
   // A few steps give a speed, but no accuracy.
   if (const auto steps = settings.find("steps"); settings.contains("target-accuracy") &&

@@ -28,14 +28,17 @@
 #include "cli/text.h"
 #include "cli/tracker_command.h"
 #include "cluster/internal_commands.h"
+#include "cluster/partitioner.h"
 #include "cluster/programs.h"
 #include "cluster/slurm.h"
 #include "compare/machine.h"
 #include "control/access.h"
 #include "core/freed_memory.h"
 #include "core/status_macros.h"
+#include "runtime/job_options.h"
 #include "runtime/placement.h"
 #include "worker/data/dataset.h"
+#include "worker/graph/graph_cache.h"
 
 namespace gradsync {
 namespace {
@@ -48,12 +51,22 @@ int TerminalColumns() {
   return size.ws_col > 0 ? size.ws_col : kPageWidth;
 }
 
+absl::StatusOr<int64_t> CountNodes(v1::Job job) {
+  if (job.data() == "synthetic") return job.nodes();
+  job.set_workers(1);
+  ASSIGN_OR_RETURN(const GraphCache cache, GraphCache::Open(job));
+  ASSIGN_OR_RETURN(const v1::Partition whole,
+                   cache.Describe(std::bind_front(PartitionInChild, /*speaks=*/true)));
+  return whole.nodes();
+}
+
 absl::StatusOr<int64_t> CountTrainingSamples(const v1::Job& job) {
   if (!HasModels()) {
     return absl::InvalidArgumentError(
         "this gradsync was built without LibTorch, so it has no models; give --profile, or a "
         "script after --");
   }
+  if (IsGraph(job)) return CountNodes(job);
   ASSIGN_OR_RETURN(const auto dataset,
                    OpenDataset(job.data(), *FindModel(job.model()), job.seed()));
   return dataset->size(Split::kTrain);

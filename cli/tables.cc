@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/system.h"
 #include "cli/text.h"
+#include "compare/report/graph_wording.h"
 #include "compare/report/result_view.h"
 #include "compare/report/wording.h"
 #include "compare/result_file.h"
@@ -57,6 +58,8 @@ constexpr auto kStepColumns = std::to_array<Column>({
     {"to accuracy", report::TimeToAccuracy},
     {"step", [](const Run& r) { return FormatSeconds(r.step_seconds()); }},
     {"samples/s", report::SampleRate},
+    {"nodes/s", report::NodeRate},
+    {"accuracy", report::GraphAccuracy},
     {"steps/s", report::StepRate},
     {"efficiency", [](const Run& r) { return Percent(r.efficiency()); }},
     {"95% range", Interval},
@@ -64,7 +67,9 @@ constexpr auto kStepColumns = std::to_array<Column>({
     {"/machine", PerMachine},
     {"compute", [](const Run& r) { return FormatSeconds(r.compute_seconds()); }},
     {"exposed", [](const Run& r) { return FormatSeconds(r.exposed_comm_seconds()); }},
-    {"sent", [](const Run& r) { return FormatBytes(r.bytes_sent_per_step()); }},
+    {"sent", report::SentBytes},
+    {"boundary", report::BoundaryBytes},
+    {"weights", report::WeightBytes},
     {"cost/M", Cost},
 });
 
@@ -114,6 +119,11 @@ std::string Table(const Runs& runs, std::span<const Column> columns, std::string
 
 std::string DescribeSteps(const v1::Job& job) {
   if (job.model().empty()) return report::DescribeProgramOrProfile(job);
+  if (IsGraph(job)) {
+    return absl::StrCat(report::DescribeGraphModel(job), ", ",
+                        job.device() == "cuda" ? "a GPU" : Plural(job.threads(), "thread"),
+                        " per worker");
+  }
   const std::string batch = job.has_global_batch_size()
                                 ? absl::StrCat(job.global_batch_size(), " in all")
                                 : absl::StrCat(job.batch_size());
@@ -148,6 +158,7 @@ std::string Heading(const v1::Result& result) {
 }
 
 std::string TrainingSummary(const Run& run) {
+  const std::string_view sample = IsGraph(run.config()) ? "node" : "sample";
   std::string text;
   if (!run.losses().empty()) {
     absl::StrAppendFormat(&text, "Loss %.4f at the first step and %.4f at step %d.\n",
@@ -159,18 +170,29 @@ std::string TrainingSummary(const Run& run) {
                               ". Here, ", run.bottleneck(), "."));
   }
   if (run.efficiency() > 0) {
-    absl::StrAppendFormat(&text, "One worker alone %s %.1f samples/s.\n",
+    absl::StrAppendFormat(&text, "One worker alone %s %.1f %ss/s.\n",
                           run.config().has_baseline() ? "was given as" : "took",
-                          run.baseline_samples_per_second());
+                          run.baseline_samples_per_second(), sample);
   }
   if (run.loss_scale() > 0) {
     absl::StrAppendFormat(&text, "The loss scale ended at %.0f, after %s.\n", run.loss_scale(),
                           Plural(run.skipped_steps(), "skipped step"));
   }
   if (run.has_test_accuracy()) {
-    absl::StrAppendFormat(&text, "Test accuracy %.2f%% on %s.\n", 100 * run.test_accuracy(),
-                          Plural(run.test_samples(), "sample"));
+    absl::StrAppendFormat(
+        &text, "Test accuracy %.2f%% on %s%s.\n", 100 * run.test_accuracy(),
+        Plural(run.test_samples(), sample),
+        run.has_best_step()
+            ? absl::StrFormat(", after step %d, which had the best validation accuracy",
+                              run.best_step())
+            : "");
   }
+  return text;
+}
+
+std::string Partitions(const v1::Result& result) {
+  std::string text;
+  for (const std::string& sentence : report::DescribePartitions(result)) text += Wrap("", sentence);
   return text;
 }
 
@@ -272,6 +294,7 @@ std::string FormatResult(const v1::Result& result) {
     paragraphs.push_back(Table(judged, kStepColumns, "ok"));
   }
   if (result.command() == "train") paragraphs.push_back(TrainingSummary(result.runs(0)));
+  paragraphs.push_back(Partitions(result));
   paragraphs.push_back(Choices(result) + Notes(runs));
   for (const v1::Verdict& verdict : result.verdicts())
     paragraphs.push_back(Wrap("", verdict.reason()));

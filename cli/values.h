@@ -25,6 +25,7 @@ struct ValueType {
 
   std::string placeholder;  // For help; empty for a switch.
   Parser parse;
+  std::string_view implied;  // If set, the flag may go without a value, and then has this one.
 };
 
 ValueType Switch();

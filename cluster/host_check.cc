@@ -25,6 +25,7 @@
 #include "runtime/job_options.h"
 #include "runtime/word.h"
 #include "worker/data/dataset.h"
+#include "worker/graph/graph_cache.h"
 #include "worker/profile.h"
 
 namespace gradsync {
@@ -57,6 +58,10 @@ absl::StatusOr<v1::HostFacts> FactsOfThisHost(const v1::Job& job) {
   if (const ModelInfo* model = FindModel(job.model()); model != nullptr && !job.data().empty()) {
     ASSIGN_OR_RETURN(const auto dataset, OpenDataset(job.data(), *model, job.seed()));
     facts.set_data_fingerprint(dataset->fingerprint());
+  }
+  if (IsGraph(job) && !job.data().empty()) {
+    ASSIGN_OR_RETURN(const GraphCache cache, GraphCache::Open(job));
+    facts.set_data_fingerprint(cache.fingerprint());
   }
   if (RunsProgram(job)) RETURN_IF_ERROR(FindUserProgram(job).status());
   if (!job.profile().empty()) {

@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "cluster/host_check.h"
 #include "cluster/lab_network.h"
+#include "cluster/partitioner.h"
 #include "cluster/process.h"
 #include "cluster/programs.h"
 #include "cluster/remote.h"
@@ -52,6 +53,10 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
   }
   if (command == "inspect" && FromWord(arguments.back(), job)) {
     RETURN_IF_ERROR(PrintHostFacts(job));
+    return 0;
+  }
+  if (command == "partition" && FromWord(arguments.back(), job)) {
+    RunPartitioner(job);
     return 0;
   }
   if (command == "supervise" && FromWord(arguments.back(), launch)) {

@@ -75,6 +75,10 @@ double BurstSeconds(const v1::Job& job) {
   return LabBurstSeconds(slowest / 8 / ShrinkOf(job));
 }
 
+double SecondsOnLink(const v1::Job& job, double bytes) {
+  return bytes / PayloadBytesPerSecond(job.link());
+}
+
 double ShortestPushPullSeconds(const v1::Job& job, double bytes) {
   return std::max(0.0, FindBusiestLink(job, bytes).seconds - BurstSeconds(job));
 }

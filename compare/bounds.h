@@ -30,6 +30,9 @@ double BurstSeconds(const v1::Job& job);
 // The busiest link's time for links that were idle, and so have their burst to spend.
 double ShortestPushPullSeconds(const v1::Job& job, double bytes);
 
+// How long one host's link takes to send this much.
+double SecondsOnLink(const v1::Job& job, double bytes);
+
 // The shortest step that the job's links and overlap allow for this timeline.
 double ShortestStepSeconds(const v1::Job& job, const v1::Profile& profile);
 

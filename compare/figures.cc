@@ -37,6 +37,17 @@ void AddBound(const Trial& trial, double bytes, v1::Run& run) {
   run.set_busiest_link_bytes(std::llround(FindBusiestLink(job, bytes).bytes));
   run.set_bound_seconds(trial.profile != nullptr ? ShortestStepSeconds(job, *trial.profile)
                                                  : ShortestPushPullSeconds(job, bytes));
+  // Of workers that share a host, it is not known how much of their boundaries' traffic leaves it.
+  if (!IsGraph(job) || job.workers_per_host() > 1) return;
+  run.set_busiest_link_bytes(std::max(run.busiest_link_bytes(), run.bytes_sent_per_step()));
+  run.set_bound_seconds(std::max(
+      run.bound_seconds(), SecondsOnLink(job, run.bytes_sent_per_step()) - BurstSeconds(job)));
+}
+
+void AddGraphTraffic(const v1::RankResult& rank, v1::Run& run) {
+  run.set_boundary_bytes_per_step(
+      std::max(run.boundary_bytes_per_step(), rank.boundary_bytes_per_step()));
+  run.set_weight_bytes_per_step(std::max(run.weight_bytes_per_step(), rank.bytes_sent_per_step()));
 }
 
 void Fail(std::string_view error, v1::Run& run) {
@@ -204,6 +215,7 @@ v1::Run DescribeRun(const Trial& trial) {
   run.set_device(job.device());
   run.set_compression(job.compression());
   run.set_staleness(job.staleness());
+  if (job.has_pipeline()) run.set_pipeline(job.pipeline());
   run.set_repeats(trial.outcomes.size());
   *run.mutable_config() = job;
   ClearOutputs(*run.mutable_config());
@@ -215,6 +227,7 @@ v1::Run DescribeRun(const Trial& trial) {
   for (const Outcome& outcome : trial.outcomes) {
     run.set_worker_hosts(outcome.worker_hosts);
     run.set_hosts(outcome.hosts);
+    if (outcome.ranks[0].has_partition()) *run.mutable_partition() = outcome.ranks[0].partition();
     run.set_gpu(outcome.ranks[0].gpu());
     run.set_precision(outcome.ranks[0].precision());
     if (const std::string& chosen = outcome.ranks[0].algorithm();
@@ -245,7 +258,9 @@ Measurement MeasureSteps(const Trial& trial) {
     rounds.emplace_back(steps.begin(), steps.end());
     for (const v1::RankResult& rank : outcome.ranks) {
       exposed_seconds.push_back(Mean(Timed(rank.exposed_comm_seconds())));
-      AddTraffic(rank.bytes_sent_per_step(), rank.wire_bytes_per_step(), rank.cpu(), run);
+      AddTraffic(rank.bytes_sent_per_step() + rank.boundary_bytes_per_step(),
+                 rank.wire_bytes_per_step(), rank.cpu(), run);
+      if (IsGraph(trial.job)) AddGraphTraffic(rank, run);
       run.set_late_seconds(std::max(run.late_seconds(), rank.late_seconds()));
       run.set_parameters(rank.parameters());
       run.set_gradient_bytes(RunsProgram(trial.job) ? rank.gradient_bytes()
@@ -254,7 +269,7 @@ Measurement MeasureSteps(const Trial& trial) {
   }
   run.set_step_seconds(StepSeconds(rounds));
   run.set_steps_per_second(1 / run.step_seconds());
-  run.set_samples_per_second(SamplesPerStep(trial.job) / run.step_seconds() * run.workers());
+  run.set_samples_per_second(GlobalBatchOf(trial.job) / run.step_seconds());
   run.set_exposed_comm_seconds(std::min(Mean(exposed_seconds), run.step_seconds()));
   run.set_compute_seconds(run.step_seconds() - run.exposed_comm_seconds());
   AddBound(trial, run.gradient_bytes(), run);
@@ -272,6 +287,10 @@ void AddTraining(const Outcome& outcome, v1::Run& run) {
   run.set_loss_scale(first.loss_scale());
   run.set_skipped_steps(first.skipped_steps());
   if (first.has_test_accuracy()) run.set_test_accuracy(first.test_accuracy());
+  if (first.has_validation_accuracy()) {
+    run.set_validation_accuracy(first.validation_accuracy());
+    run.set_best_step(first.best_step());
+  }
   run.set_test_samples(first.test_samples());
   for (const v1::RankResult& rank : outcome.ranks) {
     if (!rank.weight_digest().empty()) run.add_weight_digests(rank.weight_digest());
@@ -285,11 +304,12 @@ void AddEfficiency(const Measurement& baseline, Measurement& measurement) {
   v1::Run& run = measurement.run;
   if (baseline.run.status() != "ok" || run.status() != "ok") return;
   const size_t pairs = std::min(baseline.rounds.size(), measurement.rounds.size());
-  const int64_t samples_alone = SamplesPerStep(baseline.run.config());
+  const int64_t samples_alone = GlobalBatchOf(baseline.run.config());
   const double seconds_alone = StepSeconds(std::span(baseline.rounds).first(pairs));
   run.set_baseline_samples_per_second(samples_alone / seconds_alone);
   // 1 in weak scaling, where each worker has the baseline's batch; 1/workers in strong scaling.
-  const double share = samples_alone > 0 ? 1.0 * SamplesPerStep(run.config()) / samples_alone : 1;
+  const double share =
+      samples_alone > 0 ? 1.0 * GlobalBatchOf(run.config()) / run.workers() / samples_alone : 1;
   const Ratio efficiency = Speedup(measurement.rounds, baseline.rounds).Times(share);
   if (!run.link().empty()) {
     const double ideal_seconds = share * seconds_alone;
@@ -315,8 +335,8 @@ v1::Run MeasureTraining(const Trial& trial) {
   Measurement measurement = MeasureSteps(trial);
   if (measurement.run.status() != "ok") return measurement.run;
   const v1::Job& job = trial.job;
-  const int batch_size =
-      job.has_global_batch_size() ? job.global_batch_size() : static_cast<int>(SamplesPerStep(job));
+  const int batch_size = static_cast<int>(
+      job.has_global_batch_size() || IsGraph(job) ? GlobalBatchOf(job) : SamplesPerStep(job));
   const auto& alone = trial.outcomes[0].ranks[0].baseline_step_seconds();
   std::vector<double> steps(alone.begin(), alone.end());
   // A given figure has no error of its own.
@@ -324,6 +344,7 @@ v1::Run MeasureTraining(const Trial& trial) {
   if (steps.empty()) return measurement.run;
   Measurement baseline{.rounds = {steps}};
   baseline.run.set_status("ok");
+  baseline.run.mutable_config()->set_workers(1);
   baseline.run.mutable_config()->set_batch_size(batch_size);
   AddEfficiency(baseline, measurement);
   return measurement.run;

@@ -14,6 +14,7 @@
 #include "compare/units.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
+#include "worker/graph/synthetic_graph.h"
 #include "worker/model_catalog.h"
 #include "worker/profile.h"
 
@@ -41,6 +42,7 @@ constexpr auto kAxes = std::to_array<Axis>({
     {.field = "overlap", .unnamed = "full", .prefix = "-ov-"},
     {.field = "precision", .unnamed = "fp32", .prefix = "-"},
     {.field = "compression", .unnamed = "none", .prefix = "-wire-"},
+    {.field = "pipeline", .unnamed = "off", .prefix = "-pipeline-"},
     {.field = "link", .prefix = "-"},
 });
 
@@ -110,6 +112,7 @@ std::vector<v1::Job> Expand(const v1::Job& job) {
   std::set<std::string> ids;
   for (v1::Job& each : std::exchange(jobs, {})) {
     if (NeedsAllMeans(each) && each.overlap() == "full") each.set_overlap("backward");
+    if (!IsPipelined(each)) each.clear_smoothing();
     if (ids.insert(RunId(each)).second) jobs.push_back(std::move(each));
   }
   // Keeps the runs that one verdict compares side by side.
@@ -152,6 +155,7 @@ absl::Status LeaveOutWhatCannotRun(const v1::Job& job, Plan& plan) {
 int64_t WorkerMemoryBytes(const v1::Job& job) {
   constexpr int64_t kProcessBytes = int64_t{768} << 20;
   if (!job.sizes().empty()) return kProcessBytes + std::ranges::max(job.sizes());
+  if (IsGraph(job)) return kProcessBytes + job.nodes() * (1024 + 8 * job.layers() * job.hidden());
   if (RunsProgram(job)) return 4 * kProcessBytes;
   const int64_t side = FindModel(job.model())->side;
   return kProcessBytes + side * side * (40 + 2 * int64_t{job.batch_size()}) * 1024;
@@ -185,6 +189,8 @@ std::vector<v1::Job> Baselines(const std::vector<v1::Job>& jobs) {
     baseline.clear_staleness();
     baseline.clear_straggler();
     baseline.clear_jitter();
+    baseline.clear_smoothing();
+    if (job.has_pipeline()) baseline.set_pipeline("off");
     if (!job.compression().empty()) baseline.set_compression("none");
   }
   return baselines;
@@ -275,7 +281,11 @@ absl::Status ShareOutBatch(v1::Job& job) {
 }
 
 absl::Status FitToData(int64_t training_samples, v1::Job& job) {
-  const int64_t global_batch = job.workers() * SamplesPerStep(job);
+  if (IsGraph(job) && job.workers() > job.nodes()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%d workers cannot share a graph of %d nodes; use fewer", job.workers(), job.nodes()));
+  }
+  const int64_t global_batch = GlobalBatchOf(job);
   if (global_batch > training_samples) {
     const int64_t fitting = training_samples / job.workers() / PassesOf(job);
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -303,6 +313,7 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
   const bool comparing = task == v1::Assignment::TASK_MEASURE;
   v1::Job filled = job;
   filled.set_repeats(std::max(job.repeats(), 1));
+  filled.set_weight_decay(job.weight_decay());  // Every run's config has it.
   ASSIGN_OR_RETURN(*filled.mutable_device(), ChooseDevice(task, job, resources));
   const bool on_gpus = filled.device() == "cuda";
   if (job.transport().empty()) {
@@ -323,6 +334,11 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
     filled.mutable_sweep()->clear_precision();
     filled.clear_clip_norm();
     filled.clear_accumulate();
+  }
+  if (IsGraph(job)) {
+    filled.set_nodes(resources.training_samples);
+    if (job.data() == "synthetic" && !job.has_edges())
+      filled.set_edges(UsualSyntheticEdges(job.nodes()));
   }
   if (job.workers() == 0 && job.sweep().workers().empty()) {
     if (task == v1::Assignment::TASK_TRAIN) {

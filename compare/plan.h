@@ -20,7 +20,7 @@ inline constexpr int kMostWorkers = 4096;
 struct Resources {
   int capacity = 1;                     // Workers that get cores of their own.
   std::optional<int64_t> memory_bytes;  // Known when all workers share this machine.
-  int64_t training_samples = 0;         // Not needed by a bench or a replay.
+  int64_t training_samples = 0;         // Or a graph's nodes. Not needed by a bench or a replay.
   int cores = 1;                        // Of this machine.
   std::optional<v1::Profile> profile;   // The job's, as it is to be replayed.
   // Workers that get a GPU of their own, or what is missing for even one.

@@ -12,6 +12,7 @@
 #include "compare/result_file.h"
 #include "compare/verdict.h"
 #include "core/status_macros.h"
+#include "runtime/job_options.h"
 
 namespace gradsync {
 namespace {
@@ -24,6 +25,8 @@ void AddComparison(std::span<const Trial> baseline_trials, std::span<const Trial
   for (const Trial& trial : baseline_trials) {
     v1::Run& run = baselines.empty() ? *result.mutable_baseline() : *result.add_other_baselines();
     run = (baselines[trial.job.precision()] = MeasureSteps(trial)).run;
+    // A graph's workers together do just what one does alone, so its accuracy is the yardstick.
+    if (IsGraph(trial.job) && run.status() == "ok") AddTraining(trial.outcomes[0], run);
   }
   std::vector<Measurement> launched;
   for (const Trial& trial : trials) {

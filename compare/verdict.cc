@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "compare/bottleneck.h"
+#include "compare/plan.h"
 #include "compare/units.h"
 #include "runtime/job_options.h"
 
@@ -245,6 +246,30 @@ std::optional<std::string> StalenessRemark(const Group& group, const v1::Verdict
          "ranks them by time to accuracy.";
 }
 
+std::optional<std::string> PipelineRemark(const Group& group, const v1::Verdict& /*verdict*/) {
+  std::vector<std::string> sentences;
+  for (const Measurement* pipelined : group) {
+    v1::Job job = pipelined->run.config();
+    if (!IsPipelined(job) || pipelined->run.status() != "ok" || job.workers() == 1) continue;
+    job.clear_pipeline();
+    const auto exact = std::ranges::find_if(group, [&](const Measurement* m) {
+      return m->run.status() == "ok" && RunId(m->run.config()) == RunId(job);
+    });
+    if (exact == group.end() || FindDistortion(pipelined->run) || FindDistortion((*exact)->run))
+      continue;
+    std::string& text = sentences.emplace_back(
+        absl::StrFormat("Pipelined, %s runs at %.2f times its speed", (*exact)->run.id(),
+                        Speedup(pipelined->rounds, (*exact)->rounds).value));
+    if (pipelined->run.has_test_accuracy()) {
+      absl::StrAppendFormat(&text, ", and reaches %.1f%% accuracy against %.1f%%",
+                            100 * pipelined->run.test_accuracy(),
+                            100 * (*exact)->run.test_accuracy());
+    }
+    text += ".";
+  }
+  return sentences.empty() ? std::nullopt : std::optional(absl::StrJoin(sentences, " "));
+}
+
 // The loser waits for its CPUs, and its links would have let it draw level.
 std::optional<std::string> CpuRemark(const Group& group, const v1::Verdict& verdict) {
   const v1::Run* winner = nullptr;
@@ -262,8 +287,8 @@ std::optional<std::string> CpuRemark(const Group& group, const v1::Verdict& verd
 }
 
 // Each may add a sentence to a verdict's reason.
-constexpr std::array kRemarks = {AccuracyRemark, StalenessRemark, PerMachineRemark, LoopbackRemark,
-                                 CpuRemark};
+constexpr std::array kRemarks = {AccuracyRemark,   StalenessRemark, PipelineRemark,
+                                 PerMachineRemark, LoopbackRemark,  CpuRemark};
 
 // The runs that may be set against each other. Given a target, each is recast as one of a single
 // step, which takes as long as reaching the target did.

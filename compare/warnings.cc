@@ -141,6 +141,7 @@ std::optional<double> WireOverPayload(const Evidence& e) {
   for (const v1::RankResult& rank : e.outcome.ranks) {
     wire += e.is_bench() ? rank.sizes(e.size).wire_bytes() : rank.wire_bytes_per_step();
     payload += e.is_bench() ? rank.sizes(e.size).bytes_sent() : rank.bytes_sent_per_step();
+    payload += rank.boundary_bytes_per_step() + rank.untimed_bytes_per_step();
   }
   if (e.job.link().empty() || e.job.workers_per_host() > 1 || payload < e.job.workers() * 256e3)
     return std::nullopt;
@@ -160,6 +161,16 @@ Message Overhead(const Evidence& e) {
                          ShrinkOf(e.job) > 1 ? "; a smaller --shrink has fewer headers" : "");
 }
 
+// Otherwise the transfers would hide behind an evaluation, for which the clock stands still.
+Message DrainedPipeline(const Evidence& e) {
+  constexpr int64_t kRareEnough = 20;
+  const int64_t period = e.job.eval_every();
+  if (!IsPipelined(e.job) || e.job.workers() == 1 || period == 0 || period >= kRareEnough)
+    return std::nullopt;
+  return "the pipeline is drained before each evaluation, at the steps' expense; --eval-every 0 "
+         "gives its full speed";
+}
+
 struct WarningRule {
   std::string_view code;
   bool distorts;
@@ -172,6 +183,7 @@ constexpr auto kWarningRules = std::to_array<WarningRule>({
     {"shared_gpu", true, SharedGpu},
     {"straggler", false, SlowRank},
     {"slow_link", false, SlowLink},
+    {"pipeline_drained", false, DrainedPipeline},
     {"cpu_saturated", true, Saturation},
     {"late_sleeps", true, Lateness},
     {"too_brief", true, Burst},

@@ -9,9 +9,12 @@
 #include <chrono>
 #include <cstring>
 #include <optional>
+#include <random>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "core/chunk.h"
 #include "core/status_macros.h"
 
@@ -72,6 +75,17 @@ std::shared_ptr<grpc::Channel> DialMember(const std::string& target, const Acces
   return Dial(target, access, arguments);
 }
 
+std::shared_ptr<grpc::Channel> DialForChunks(const std::string& target, const Access& access) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : kBulkArguments) arguments.SetInt(name, value);
+  return DialMember(target, access, arguments);
+}
+
+std::string NewUnixSocket() {
+  std::random_device random;
+  return absl::StrFormat("unix-abstract:gradsync-%08x%08x", random(), random());
+}
+
 absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder, Address& address,
                                                     const Access& access,
                                                     const ServeOptions& options) {
@@ -112,6 +126,19 @@ absl::Status CheckToken(const Access& access, const grpc::ServerContextBase& cal
     return absl::OkStatus();
   }
   return absl::UnauthenticatedError("the token is wrong");
+}
+
+absl::StatusOr<int> IdentifyCaller(const Access& access, const grpc::ServerContextBase& call,
+                                   const std::string& method, const char* expected_method) {
+  RETURN_IF_ERROR(CheckToken(access, call));
+  if (method != expected_method) return absl::UnimplementedError(method);
+  const auto named = call.client_metadata().find(kRankMetadata);
+  int rank = 0;
+  if (named == call.client_metadata().end() ||
+      !absl::SimpleAtoi({named->second.data(), named->second.size()}, &rank)) {
+    return absl::InvalidArgumentError("the stream does not name its rank");
+  }
+  return rank;
 }
 
 void ShutDown(grpc::Server& server) { server.Shutdown(std::chrono::system_clock::now()); }

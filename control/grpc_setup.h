@@ -6,8 +6,10 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/channel_arguments.h>
 
+#include <array>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "control/access.h"
@@ -27,6 +29,24 @@ std::shared_ptr<grpc::Channel> Dial(const std::string& target, const Access& acc
 std::shared_ptr<grpc::Channel> DialMember(const std::string& target, const Access& access,
                                           grpc::ChannelArguments arguments = {});
 
+// What both ends of a stream of chunks set, to move large messages in few system calls.
+inline constexpr auto kBulkArguments = std::to_array<std::pair<const char*, int>>({
+    // Our own window bounds what is in flight; HTTP/2's would only add stalls and pings.
+    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 32 << 20},
+    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1},
+    {GRPC_ARG_MINIMAL_STACK, 1},
+});
+
+// DialMember, with those.
+std::shared_ptr<grpc::Channel> DialForChunks(const std::string& target, const Access& access);
+
+// In the metadata of such a stream: the rank that calls.
+inline constexpr char kRankMetadata[] = "gradsync-rank";
+
+// An abstract one, which leaves no file behind.
+std::string NewUnixSocket();
+
 struct ServeOptions {
   int most_message_bytes = 0;  // By default, enough for any chunk.
   bool reflection = false;
@@ -43,6 +63,10 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder
 // is plain metadata, because gRPC's own authentication works only under TLS.
 void ShowToken(const Access& access, grpc::ClientContext& call);
 absl::Status CheckToken(const Access& access, const grpc::ServerContextBase& call);
+
+// Checks the token and the method, and gives the rank that the call names.
+absl::StatusOr<int> IdentifyCaller(const Access& access, const grpc::ServerContextBase& call,
+                                   const std::string& method, const char* expected_method);
 
 // Cancels what is still open, and returns once every handler has ended.
 void ShutDown(grpc::Server& server);

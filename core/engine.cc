@@ -180,6 +180,17 @@ void Engine::Fail(const absl::Status& status) {
   OnJobFailed(status);
 }
 
+void Engine::Adopt(std::unique_ptr<BoundaryExchange> boundary) {
+  MutexLock lock(mutex_);
+  boundary_ = std::move(boundary);
+  if (!failure_.ok()) boundary_->Abort(failure_);
+}
+
+BoundaryExchange* Engine::boundary() const {
+  MutexLock lock(mutex_);
+  return boundary_.get();
+}
+
 absl::Status Engine::Drain() {
   std::vector<Ticket> tickets;
   {
@@ -227,8 +238,12 @@ std::string_view Engine::MainAlgorithm() const {
 
 Traffic Engine::traffic() const {
   MutexLock lock(mutex_);
-  return traffic_;
+  const Traffic swapped = BoundaryTraffic();
+  return {traffic_.bytes_sent + swapped.bytes_sent,
+          traffic_.bytes_received + swapped.bytes_received};
 }
+
+Traffic Engine::BoundaryTraffic() const { return boundary_ ? boundary_->traffic() : Traffic{}; }
 
 void Engine::OnChunkMoving(ChunkId id) {
   if (observer_) observer_->OnChunkMoving(id);
@@ -275,6 +290,7 @@ void Engine::OnJobFailed(const absl::Status& status) {
     MutexLock lock(mutex_);
     if (!failure_.ok()) return;
     failure_ = status;
+    if (boundary_) boundary_->Abort(status);
     for (auto& [id, group] : groups_) {
       for (Operation& operation : group.Abandon()) abandoned.push_back(std::move(operation));
     }
@@ -297,7 +313,10 @@ void Engine::OnPeerLeft(int rank, int64_t operations) {
 
 int64_t Engine::CountEvents() const {
   MutexLock lock(mutex_);
-  return next_group_ + operations_ + chunks_done_ + waits_->begun() + waits_->ended();
+  // A rank whose swap is crawling has not submitted its keys yet, and is no deadlock.
+  const Traffic swapped = BoundaryTraffic();
+  return next_group_ + operations_ + chunks_done_ + waits_->begun() + waits_->ended() +
+         swapped.bytes_sent + swapped.bytes_received;
 }
 
 std::vector<KeyStanding> Engine::Standings() const {

@@ -14,6 +14,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/backend.h"
+#include "core/boundary_exchange.h"
 #include "core/job_link.h"
 #include "core/key_group.h"
 #include "core/mutex.h"
@@ -68,6 +69,15 @@ class Engine final : public KVStore,
   // Call these before the first operation.
   void Observe(std::shared_ptr<ChunkObserver> observer) { observer_ = std::move(observer); }
   void Observe(std::unique_ptr<StepListener> steps) { steps_ = std::move(steps); }
+
+  // At most once. The exchange then fails with the job, and its traffic counts as the store's. Its
+  // tickets should tell wait_observer().
+  void Adopt(std::unique_ptr<BoundaryExchange> boundary);
+
+  // Null until then.
+  BoundaryExchange* boundary() const;
+
+  std::shared_ptr<WaitObserver> wait_observer() const { return waits_; }
 
   // Waits for the operations that are in flight now.
   absl::Status Drain();
@@ -131,6 +141,7 @@ class Engine final : public KVStore,
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddGroup(const std::vector<TensorSpec>& specs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckNobodyLeftEarly() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Traffic BoundaryTraffic() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   const TensorSpec* InFlight() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int rank_;
@@ -150,6 +161,7 @@ class Engine final : public KVStore,
   std::map<uint32_t, KeyGroup> groups_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, KeyPlace> keys_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const Gpu> gpu_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<BoundaryExchange> boundary_ ABSL_GUARDED_BY(mutex_);
   std::pair<int64_t, Memory> largest_group_ ABSL_GUARDED_BY(mutex_);  // With its bytes.
   uint32_t next_group_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;  // That every rank must match.

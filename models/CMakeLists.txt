@@ -18,8 +18,8 @@ else()
 endif()
 
 gradsync_library(models
-  SOURCES architecture.cc mlp.cc network.cc optimizer.cc precision.cc resnet.cc torch_workload.cc
-          vgg.cc
+  SOURCES architecture.cc boundary_channel.cc graph_workload.cc mlp.cc network.cc optimizer.cc
+          parameters.cc precision.cc resnet.cc sage.cc torch_support.cc torch_workload.cc vgg.cc
   DEPS gradsync_worker)
 # An imported target's headers are system headers.
 target_link_libraries(gradsync_models PRIVATE torch)

@@ -34,15 +34,6 @@ using layers::Init;
 constexpr double kBatchNormMomentum = 0.1;
 constexpr double kBatchNormEpsilon = 1e-5;
 
-// LibTorch's generator uses only 32 bits of its seed, so everything is mixed into those.
-uint32_t Mix(uint64_t seed, std::vector<uint32_t> stream) {
-  stream.insert(stream.begin(), {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)});
-  std::seed_seq sequence(stream.begin(), stream.end());
-  uint32_t mixed = 0;
-  sequence.generate(&mixed, &mixed + 1);
-  return mixed;
-}
-
 Function Chain(Function first, Function second) {
   if (!first) return second;
   return [first = std::move(first), second = std::move(second)](
@@ -60,11 +51,11 @@ class Builder {
  public:
   Builder(uint64_t seed, int rank, const Arithmetic& arithmetic)
       : arithmetic_(arithmetic),
-        weight_generator_(at::make_generator<at::CPUGeneratorImpl>(Mix(seed, {0}))),
+        weight_generator_(at::make_generator<at::CPUGeneratorImpl>(MixSeed(seed, {0}))),
         dropout_generator_(at::globalContext().defaultGenerator(arithmetic.device).clone()) {
     network_.begin_step = [seed, stream = 1U + rank,
                            generator = dropout_generator_](int64_t step) mutable {
-      generator.set_current_seed(Mix(seed, {stream, static_cast<uint32_t>(step)}));
+      generator.set_current_seed(MixSeed(seed, {stream, static_cast<uint32_t>(step)}));
     };
   }
 
@@ -211,6 +202,14 @@ class Builder {
 };
 
 }  // namespace
+
+uint32_t MixSeed(uint64_t seed, std::vector<uint32_t> stream) {
+  stream.insert(stream.begin(), {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)});
+  std::seed_seq sequence(stream.begin(), stream.end());
+  uint32_t mixed = 0;
+  sequence.generate(&mixed, &mixed + 1);
+  return mixed;
+}
 
 Network BuildNetwork(const Architecture& architecture, uint64_t seed, int rank,
                      const Arithmetic& arithmetic) {

@@ -52,6 +52,9 @@ struct Arithmetic {
 Network BuildNetwork(const Architecture& architecture, uint64_t seed, int rank,
                      const Arithmetic& arithmetic = {});
 
+// LibTorch's generator uses only 32 bits of its seed, so everything is mixed into those.
+uint32_t MixSeed(uint64_t seed, std::vector<uint32_t> stream);
+
 // The elements of a dense tensor in memory order, shared with it and hidden from autograd.
 inline at::Tensor FlatView(const at::Tensor& dense) {
   return dense.detach().as_strided({dense.numel()}, {1});

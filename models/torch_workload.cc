@@ -3,28 +3,20 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/_foreach_mul.h>
-#include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/cross_entropy_loss.h>
-#include <ATen/ops/from_blob.h>
-#include <ATen/ops/stack.h>
 #include <c10/core/GradMode.h>
-#include <c10/util/Exception.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
-#include <torch/version.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
-#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -36,8 +28,9 @@
 #include "gradsync/tensor.h"
 #include "models/architecture.h"
 #include "models/network.h"
-#include "models/optimizer.h"
+#include "models/parameters.h"
 #include "models/precision.h"
+#include "models/torch_support.h"
 #include "proto/job.pb.h"
 #include "proto/report.pb.h"
 #include "runtime/job_options.h"
@@ -48,45 +41,6 @@
 
 namespace gradsync {
 namespace {
-
-// Calls `body`, which returns a Status or a StatusOr, and turns what it throws into an error.
-template <typename Body>
-auto CatchErrors(std::string_view action, const Body& body) -> decltype(body()) {
-  try {
-    return body();
-  } catch (const c10::Error& error) {
-    return absl::InternalError(absl::StrCat(action, " failed: ", error.what_without_backtrace()));
-  } catch (const std::exception& error) {
-    return absl::InternalError(absl::StrCat(action, " failed: ", error.what()));
-  }
-}
-
-TensorView Expose(const at::Tensor& dense) {
-  return {.data = dense.data_ptr<float>(),
-          .elements = dense.numel(),
-          .type = DataType::kFloat32,
-          .owner = std::make_shared<at::Tensor>(dense),
-          .memory = dense.is_cuda() ? Memory::kCuda : Memory::kHost};
-}
-
-std::vector<NamedTensor> Expose(const std::vector<Network::Variable>& variables) {
-  std::vector<NamedTensor> tensors;
-  tensors.reserve(variables.size());
-  for (const auto& [name, tensor] : variables) {
-    const TensorView values = Expose(tensor);
-    tensors.push_back({{.name = name, .shape = tensor.sizes().vec(), .memory = values.memory},
-                       values,
-                       /*channels_last=*/tensor.dim() == 4});
-  }
-  return tensors;
-}
-
-// Makes a tensor that owns `values`, without copying them.
-template <typename T>
-at::Tensor Adopt(std::vector<T> values, at::IntArrayRef shape) {
-  auto owner = std::make_shared<std::vector<T>>(std::move(values));
-  return at::from_blob(owner->data(), shape, [owner](void*) {}, at::dtype<T>());
-}
 
 struct TensorBatch {
   at::Tensor images;
@@ -157,9 +111,9 @@ class TorchWorkload final : public Workload {
 
   std::shared_ptr<const Gpu> gpu() const override { return gpu_; }
 
-  std::string framework() const override { return "LibTorch " TORCH_VERSION; }
+  std::string framework() const override { return TorchVersion(); }
 
-  const std::vector<Stage>& stages() const override { return stages_; }
+  const std::vector<Stage>& stages() const override { return parameters_.stages(); }
 
   std::vector<NamedTensor> buffers() const override { return Expose(network_.buffers); }
 
@@ -177,22 +131,7 @@ class TorchWorkload final : public Workload {
       add("loss_scale.sound_steps", loss_scale_->sound_steps);
       add("loss_scale.skipped_steps", loss_scale_->skipped_steps);
     }
-    for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      std::vector<at::Tensor> values;
-      for (const Network::Variable& parameter : network_.stages[stage].parameters)
-        values.push_back(FlatView(parameter.tensor));
-      for (const Optimizer::Slot& slot : optimizers_[stage]->State(values)) {
-        for (size_t i = 0; i < values.size(); ++i) {
-          NamedTensor tensor =
-              slot.tensors[i].dim() == 0 ? NamedTensor{} : stages_[stage].parameters[i];
-          tensor.spec.name =
-              absl::StrCat("optimizer.", stages_[stage].parameters[i].spec.name, ".", slot.name);
-          tensor.values = Expose(slot.tensors[i]);
-          tensor.spec.memory = tensor.values.memory;
-          state.push_back(std::move(tensor));
-        }
-      }
-    }
+    for (NamedTensor& tensor : parameters_.OptimizerState()) state.push_back(std::move(tensor));
     return state;
   }
 
@@ -230,49 +169,23 @@ class TorchWorkload final : public Workload {
   // the mean infinite or NaN.
   absl::Status ReviewMeans() override {
     return CatchErrors("the review of the gradients", [&]() -> absl::Status {
-      std::vector<at::Tensor> gradients;
-      for (const Network::Stage& stage : network_.stages) {
-        for (const auto& [name, tensor] : stage.parameters)
-          gradients.push_back(FlatView(tensor.grad()));
-      }
-      const double scale = loss_scale_ != nullptr ? loss_scale_->scale : 1;
-      const double norm =
-          at::stack(at::_foreach_norm(gradients, 2)).to(at::kDouble).norm().item<double>() / scale;
-      skipping_ = !std::isfinite(norm);
+      skipping_ = !parameters_.Clip(loss_scale_ != nullptr ? loss_scale_->scale : 1, clip_norm_);
       if (loss_scale_ != nullptr ? !loss_scale_->Adapt(skipping_) : skipping_) {
         return Diverged(absl::StrCat("the gradient is not finite at step ", steps_));
       }
-      // As torch.nn.utils.clip_grad_norm_ does.
-      const double factor = std::min(1.0, clip_norm_ / (norm + 1e-6)) / scale;
-      if (!skipping_ && factor != 1) at::_foreach_mul_(gradients, factor);
       return absl::OkStatus();
     });
   }
 
   absl::Status Update(int stage, double learning_rate) override {
-    return CatchErrors("the update", [&]() -> absl::Status {
-      std::vector<at::Tensor> values;
-      std::vector<at::Tensor> gradients;
-      for (const auto& [name, tensor] : network_.stages[stage].parameters) {
-        if (!tensor.grad().defined()) {
-          return absl::FailedPreconditionError(absl::StrCat(name, " has no gradient to apply"));
-        }
-        values.push_back(FlatView(tensor));
-        gradients.push_back(FlatView(tensor.grad()));
-        // With no gradient to add to, autograd keeps the next one as its kernel wrote it.
-        tensor.mutable_grad().reset();
-      }
-      if (!skipping_) optimizers_[stage]->Step(values, gradients, learning_rate);
-      return absl::OkStatus();
+    return CatchErrors("the update", [&] {
+      return parameters_.Update(stage, skipping_ ? std::nullopt : std::optional(learning_rate));
     });
   }
 
   absl::Status AdoptWeights(int stage) override {
     return CatchErrors("the update", [&] {
-      for (const auto& [name, tensor] : network_.stages[stage].parameters) {
-        FlatView(tensor).copy_(FlatView(tensor.grad()));
-        tensor.mutable_grad().reset();
-      }
+      parameters_.AdoptWeights(stage);
       return absl::OkStatus();
     });
   }
@@ -312,12 +225,8 @@ class TorchWorkload final : public Workload {
 
  private:
   absl::Status ChooseArithmetic(const v1::Job& job) {
-    if (job.device() == "cuda") {
-      ASSIGN_OR_RETURN(const int index, GpuOf(job, share_.rank));
-      if (!at::hasCUDA()) return absl::FailedPreconditionError("LibTorch cannot use the GPU");
-      ASSIGN_OR_RETURN(gpu_, Gpu::Open(index));
-      arithmetic_.device = at::Device(at::kCUDA, static_cast<at::DeviceIndex>(index));
-    }
+    ASSIGN_OR_RETURN(gpu_, OpenGpuOf(job, share_.rank));
+    arithmetic_.device = DeviceOf(gpu_.get());
     precision_ = PrecisionInForce(job.precision(), DescribeHardware(gpu_ ? gpu_->generation() : 0),
                                   std::getenv("NVIDIA_TF32_OVERRIDE"));
     arithmetic_.emulated = precision_.emulated;
@@ -368,11 +277,9 @@ class TorchWorkload final : public Workload {
     ASSIGN_OR_RETURN(const Architecture architecture,
                      MakeArchitecture(model_.name, dataset_->classes()));
     network_ = BuildNetwork(architecture, job.seed(), share_.rank, arithmetic_);
-    const OptimizerOptions options{.momentum = job.momentum(), .weight_decay = job.weight_decay()};
     for (int stage = 0; stage < std::ssize(network_.stages); ++stage) {
       const Network::Stage& built = network_.stages[stage];
-      stages_.push_back({.name = built.name, .parameters = Expose(built.parameters)});
-      ASSIGN_OR_RETURN(optimizers_.emplace_back(), MakeOptimizer(job.optimizer(), options));
+      RETURN_IF_ERROR(parameters_.AddStage(built.name, built.parameters, job));
       for (int parameter = 0; parameter < std::ssize(built.parameters); ++parameter) {
         WatchGradient(stage, parameter);
       }
@@ -415,8 +322,7 @@ class TorchWorkload final : public Workload {
   std::unique_ptr<Loader> loader_;
 
   Network network_;
-  std::vector<Stage> stages_;
-  std::vector<std::unique_ptr<Optimizer>> optimizers_;  // One for each stage.
+  Parameters parameters_;
   // A parameter holds its accumulator only weakly. The pointer's type differs between versions.
   std::vector<decltype(torch::autograd::impl::grad_accumulator(at::Tensor()))> accumulators_;
 

@@ -19,6 +19,7 @@ endfunction()
 
 compile_proto(checkpoint)
 compile_proto(control GRPC)
+compile_proto(graph)
 compile_proto(job)
 compile_proto(launch)
 compile_proto(profile)

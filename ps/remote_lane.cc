@@ -11,12 +11,6 @@
 namespace gradsync {
 namespace {
 
-std::shared_ptr<grpc::Channel> DialShard(const std::string& target, const Access& access) {
-  grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : kBulkArguments) arguments.SetInt(name, value);
-  return DialMember(target, access, arguments);
-}
-
 class RemoteLane final : public Lane,
                          private grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
@@ -25,7 +19,7 @@ class RemoteLane final : public Lane,
       : Lane(pusher.rank, scheduler, /*copies_sent=*/1, listener),
         name_(absl::StrCat(name, " at ", target.address)),
         advice_(target.advice),
-        channel_(DialShard(target.address, access)),
+        channel_(DialForChunks(target.address, access)),
         stub_(channel_) {
     ShowToken(access, context_);
     context_.AddMetadata(kRankMetadata, absl::StrCat(pusher.rank));

@@ -7,11 +7,9 @@
 #include <deque>
 #include <map>
 #include <optional>
-#include <random>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "control/grpc_setup.h"
 #include "core/mutex.h"
@@ -42,13 +40,7 @@ class WorkerStream final : public grpc::ServerGenericBidiReactor {
 
  private:
   absl::Status Identify(const Access& access, const grpc::GenericCallbackServerContext& call) {
-    RETURN_IF_ERROR(CheckToken(access, call));
-    if (call.method() != kPushPullMethod) return absl::UnimplementedError(call.method());
-    const auto rank = call.client_metadata().find(kRankMetadata);
-    if (rank == call.client_metadata().end() ||
-        !absl::SimpleAtoi({rank->second.data(), rank->second.size()}, &pusher_.rank)) {
-      return absl::InvalidArgumentError("the stream does not name its rank");
-    }
+    ASSIGN_OR_RETURN(pusher_.rank, IdentifyCaller(access, call, call.method(), kPushPullMethod));
     pusher_.job_rank = pusher_.rank;
     if (call.client_metadata().contains(kRankOrderMetadata)) pusher_.order = SumOrder::kRank;
     if (const auto terms = call.client_metadata().find(kTermsMetadata);
@@ -139,9 +131,7 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
   }
 
   absl::Status Listen(Address address) {
-    // An abstract socket leaves no file behind.
-    std::random_device random;
-    unix_socket_ = absl::StrFormat("unix-abstract:gradsync-%08x%08x", random(), random());
+    unix_socket_ = NewUnixSocket();
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : kBulkArguments) builder.AddChannelArgument(name, value);
     builder.RegisterCallbackGenericService(this);

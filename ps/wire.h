@@ -4,13 +4,11 @@
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/slice.h>
 
-#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -21,7 +19,6 @@ namespace gradsync {
 
 // See proto/ps.proto.
 inline constexpr char kPushPullMethod[] = "/gradsync.v1.ParameterServer/PushPull";
-inline constexpr char kRankMetadata[] = "gradsync-rank";
 inline constexpr char kRankOrderMetadata[] = "gradsync-rank-order";
 
 inline constexpr char kTermsMetadata[] = "gradsync-terms-bin";
@@ -29,15 +26,6 @@ inline constexpr char kTermsMetadata[] = "gradsync-terms-bin";
 // What PsTerms holds of a pusher.
 std::string EncodeTerms(const Pusher& pusher);
 absl::Status DecodeTerms(std::string_view bytes, Pusher& pusher);
-
-// What both ends of a stream set, to move large messages in few system calls.
-inline constexpr auto kBulkArguments = std::to_array<std::pair<const char*, int>>({
-    // Our own window bounds what is in flight; HTTP/2's would only add stalls and pings.
-    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 32 << 20},
-    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1},
-    {GRPC_ARG_MINIMAL_STACK, 1},
-});
 
 // A PsChunk that points at `payload`, which may be empty, and holds `keep_alive` for as long as
 // gRPC may read it.

@@ -71,6 +71,10 @@ int PassesOf(const v1::Job& job) { return std::max(1, job.accumulate()); }
 
 int64_t SamplesPerStep(const v1::Job& job) { return int64_t{job.batch_size()} * PassesOf(job); }
 
+int64_t GlobalBatchOf(const v1::Job& job) {
+  return IsGraph(job) ? job.nodes() : job.workers() * SamplesPerStep(job);
+}
+
 int ShrinkOf(const v1::Job& job) { return std::max(1, job.shrink()); }
 
 // A short launch keeps at least half of its steps.

@@ -21,6 +21,13 @@ Options OptionsOf(const v1::Job& job);
 // Whether the workers are the user's own program.
 inline bool RunsProgram(const v1::Job& job) { return !job.command().empty(); }
 
+inline constexpr std::string_view kGraphModel = "graphsage";
+
+// Whether the workers train on the parts of one graph.
+inline bool IsGraph(const v1::Job& job) { return job.model() == kGraphModel; }
+
+inline bool IsPipelined(const v1::Job& job) { return job.pipeline() == "on"; }
+
 // Spinning gains nothing on a shaped link, and would hide how busy the machine really is.
 inline bool MaySpin(const v1::Job& job) { return job.link().empty() && job.profile().empty(); }
 
@@ -52,6 +59,9 @@ int PassesOf(const v1::Job& job);
 
 // One worker's, over all of a step's passes. Zero where only the user's program knows.
 int64_t SamplesPerStep(const v1::Job& job);
+
+// Those of all workers together. A graph's are its nodes.
+int64_t GlobalBatchOf(const v1::Job& job);
 
 // At least 1, also for a job that is not resolved.
 int ShrinkOf(const v1::Job& job);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <functional>
 #include <iostream>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,6 +21,7 @@
 #include "core/status_macros.h"
 #include "ps/ps_backend.h"
 #include "runtime/gpu_host_sum.h"
+#include "runtime/grpc_peers.h"
 #include "runtime/layout_exchange.h"
 #include "runtime/option_checks.h"
 #include "runtime/placement.h"
@@ -101,9 +103,15 @@ class Joiner {
     }
     const auto choose_gpu =
         extras_.choose_gpu ? extras_.choose_gpu : GpuChoiceOf(options_, placement_);
+    auto store = std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend),
+                                          member_, choose_gpu);
+    if (boundary_.messenger != nullptr) {
+      boundary_.waits = store->wait_observer();
+      boundary_.on_error = std::bind_front(&Member::Suspect, member_);
+      store->Adopt(MakePolledExchange(std::move(boundary_)));
+    }
     return Joined{member_,
-                  std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend),
-                                           member_, choose_gpu),
+                  std::move(store),
                   {roster_.machine_cpus().begin(), roster_.machine_cpus().end()},
                   own_shard_,
                   warns ? absl::StrCat("on ", HostName(), ", ", fallback) : ""};
@@ -196,6 +204,8 @@ class Joiner {
     return options_.mode == Mode::kPs ? ConnectPs() : ConnectAllreduce();
   }
 
+  bool Swaps() const { return extras_.swaps && placement_.workers > 1; }
+
   // Within one host there is no link to spare, and a stale worker must not wait for its neighbours.
   bool SumsWithinHosts(const Topology& topology) const {
     const auto is_elsewhere = [](const v1::ShardAddress& shard) {
@@ -229,6 +239,10 @@ class Joiner {
       wiring.targets.push_back(TargetOf(shard, options_.transport));
     }
     ASSIGN_OR_RETURN(const Topology topology, LearnTopology(*member_, extras_.site));
+    if (Swaps()) {
+      ASSIGN_OR_RETURN(boundary_, ConnectByGrpc(*member_, {coordinator_, options_.interface},
+                                                access_, options_.transport));
+    }
     if (!SumsWithinHosts(topology)) return std::make_unique<PsBackend>(options_, std::move(wiring));
     const HostShardStarter start =
         std::bind_front(StartHostShard, std::ref(*member_), access_, options_.transport);
@@ -282,10 +296,27 @@ class Joiner {
     } else {
       wiring.thread = std::make_shared<ProgressThread>();
       ASSIGN_OR_RETURN(wiring.messenger,
-                       ConnectByTcp(*member_, wiring.topology, {coordinator_, options_.interface}));
+                       ConnectByTcp(*member_, PeersOf(wiring.topology, placement_.rank),
+                                    {coordinator_, options_.interface}));
+    }
+    if (Swaps()) {
+      boundary_.thread = wiring.thread;
+      ASSIGN_OR_RETURN(boundary_.messenger, ConnectToAll(health));
     }
     wiring.thread->set_may_spin(extras_.may_spin && roster_.own_cpu());
     return MakeAllreduceBackend(options_, std::move(wiring));
+  }
+
+  // In the way that allreduce's own messages travel, but apart from them.
+  absl::StatusOr<std::unique_ptr<Messenger>> ConnectToAll(const Communicator::Interrupt& health) {
+    if (placement_.has_mpi) {
+      ASSIGN_OR_RETURN(auto communicator, Communicator::Create(health));
+      return MakeMpiMessenger(std::move(communicator));
+    }
+    std::set<int> others;
+    for (int rank = 0; rank < placement_.workers; ++rank) others.insert(rank);
+    others.erase(placement_.rank);
+    return ConnectByTcp(*member_, others, {coordinator_, options_.interface});
   }
 
   const Options& options_;
@@ -297,6 +328,7 @@ class Joiner {
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Member> member_;
   v1::Roster roster_;
+  ExchangeWiring boundary_;  // Without a messenger unless the job swaps.
   ShardServer* own_shard_ = nullptr;
 };
 

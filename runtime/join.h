@@ -32,6 +32,7 @@ struct JoinExtras {
   std::function<void(const absl::Status&)> on_failure;
   int shrink = 1;            // Divides chunks and windows.
   bool may_spin = true;      // If there is a core for it.
+  bool swaps = false;        // Then the store of a job of several has a boundary().
   std::optional<Site> site;  // In place of the real one.
   std::optional<Rendezvous> rendezvous;
   std::function<int()>

@@ -42,6 +42,16 @@ absl::StatusOr<Topology> LearnTopology(Member& member, const std::optional<Site>
   return Topology(sites);
 }
 
+absl::StatusOr<std::vector<ShardTarget>> GatherTargets(Member& member, v1::ShardAddress own,
+                                                       Transport transport) {
+  own.clear_address_advice();
+  ASSIGN_OR_RETURN(const std::vector<v1::ShardAddress> all, GatherAll(member, own));
+  std::vector<ShardTarget> targets;
+  targets.reserve(all.size());
+  for (const v1::ShardAddress& address : all) targets.push_back(TargetOf(address, transport));
+  return targets;
+}
+
 absl::StatusOr<HostShards> StartHostShard(Member& member, const Access& access, Transport transport,
                                           int workers, ShardServer::Sink onward) {
   HostShards shards;
@@ -50,10 +60,7 @@ absl::StatusOr<HostShards> StartHostShard(Member& member, const Access& access, 
     ASSIGN_OR_RETURN(shards.own, StartShard(workers, {Address{std::string(kLoopback)}}, access,
                                             published, std::move(onward)));
   }
-  published.clear_address_advice();
-  ASSIGN_OR_RETURN(const std::vector<v1::ShardAddress> all, GatherAll(member, published));
-  for (const v1::ShardAddress& address : all)
-    shards.targets.push_back(TargetOf(address, transport));
+  ASSIGN_OR_RETURN(shards.targets, GatherTargets(member, std::move(published), transport));
   return shards;
 }
 

@@ -2,6 +2,7 @@
 #define GRADSYNC_RUNTIME_LAYOUT_EXCHANGE_H_
 
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "control/member.h"
@@ -17,6 +18,10 @@ inline constexpr char kRackVariable[] = "GRADSYNC_RACK";
 
 // `site` takes the place of this process's real one.
 absl::StatusOr<Topology> LearnTopology(Member& member, const std::optional<Site>& site);
+
+// How this process reaches the gRPC server that each worker has published.
+absl::StatusOr<std::vector<ShardTarget>> GatherTargets(Member& member, v1::ShardAddress own,
+                                                       Transport transport);
 
 // A HostShardStarter's work.
 absl::StatusOr<HostShards> StartHostShard(Member& member, const Access& access, Transport transport,

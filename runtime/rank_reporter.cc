@@ -77,7 +77,7 @@ void RankReporter::SendResult(v1::RankResult result) {
 double RecentSamplesPerSecond(const v1::Job& job, const v1::RankResult& so_far) {
   const auto end = so_far.step_seconds().end();
   const int64_t recent = std::min(so_far.step_seconds_size(), kStepsInProgressRate);
-  return recent * job.workers() * SamplesPerStep(job) / std::accumulate(end - recent, end, 0.0);
+  return recent * GlobalBatchOf(job) / std::accumulate(end - recent, end, 0.0);
 }
 
 }  // namespace gradsync

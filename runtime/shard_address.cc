@@ -17,6 +17,16 @@ bool IsWildcard(const std::string& ip) { return ip == "0.0.0.0" || ip == "::"; }
 
 }  // namespace
 
+v1::ShardAddress OwnHost::Publish(Address address, const std::string& unix_socket) const {
+  if (IsWildcard(address.host)) address.host = name;
+  v1::ShardAddress published;
+  published.set_tcp(address.ToString());
+  published.set_unix_socket(unix_socket);
+  published.set_network(NetworkId());
+  published.set_address_advice(InterfaceAdvice());
+  return published;
+}
+
 absl::StatusOr<OwnHost> FindOwnHost(const ShardPlace& place) {
   ASSIGN_OR_RETURN(const std::string route, OwnAddress(place));
   const bool by_name =
@@ -29,15 +39,10 @@ absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const Shard
                                                         v1::ShardAddress& published,
                                                         ShardServer::Sink onward) {
   ASSIGN_OR_RETURN(const OwnHost own, FindOwnHost(place));
-  const Address listen = place.listen.value_or(Address{own.by_name ? "::" : own.name});
+  const Address listen = place.listen.value_or(own.Listen());
   ASSIGN_OR_RETURN(std::unique_ptr<ShardServer> shard,
                    ShardServer::Start(workers, listen, access, std::move(onward)));
-  Address address = shard->address();
-  if (IsWildcard(address.host)) address.host = own.name;
-  published.set_tcp(address.ToString());
-  published.set_unix_socket(shard->unix_socket());
-  published.set_network(NetworkId());
-  published.set_address_advice(InterfaceAdvice());
+  published = own.Publish(shard->address(), shard->unix_socket());
   return shard;
 }
 

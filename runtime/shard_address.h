@@ -28,6 +28,11 @@ struct OwnHost {
   // The coordinator's name resolves to loopback here alone, so no address of ours is known to work.
   // The others use that name as they do for the coordinator, and we listen on every address.
   bool by_name = false;
+
+  Address Listen() const { return {by_name ? "::" : name}; }
+
+  // How others reach a gRPC server that listens on both of these.
+  v1::ShardAddress Publish(Address address, const std::string& unix_socket) const;
 };
 
 absl::StatusOr<OwnHost> FindOwnHost(const ShardPlace& place);

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "allreduce/allreduce_backend.h"
 #include "control/interfaces.h"
 #include "core/status_macros.h"
 #include "transport/tcp_mesh.h"
@@ -13,7 +12,7 @@
 
 namespace gradsync {
 
-absl::StatusOr<std::unique_ptr<Messenger>> ConnectByTcp(Member& member, const Topology& topology,
+absl::StatusOr<std::unique_ptr<Messenger>> ConnectByTcp(Member& member, const std::set<int>& ranks,
                                                         const ShardPlace& place) {
   ASSIGN_OR_RETURN(const OwnHost own, FindOwnHost(place));
   ASSIGN_OR_RETURN(const Endpoint listen, Resolve(own.by_name ? "0.0.0.0" : own.name, /*port=*/0));
@@ -27,7 +26,7 @@ absl::StatusOr<std::unique_ptr<Messenger>> ConnectByTcp(Member& member, const To
                 .secret = secrets.at(0),
                 .timeout = absl::Seconds(member.welcome().timeout_seconds()),
                 .interrupt = [&] { return member.health(); }};
-  for (const int peer : PeersOf(topology, plan.rank)) {
+  for (const int peer : ranks) {
     ASSIGN_OR_RETURN(const Address address, ParseAddress(addresses.at(peer)));
     ASSIGN_OR_RETURN(plan.peers[peer], Resolve(address.host, address.port));
   }

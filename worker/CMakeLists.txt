@@ -1,5 +1,6 @@
 add_subdirectory(data)
 add_subdirectory(checkpoint)
+add_subdirectory(graph)
 
 # The shipped profiles are compiled in, so that the program needs no file beside it.
 file(GLOB profiles CONFIGURE_DEPENDS profiles/*.json)
@@ -14,6 +15,6 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/worker/shipped_profiles.in
 
 gradsync_library(worker
   SOURCES baseline.cc bench.cc checkpointer.cc collectives.cc free_run.cc host_copy.cc
-          lr_schedule.cc profile.cc rank.cc replay.cc slowdown.cc step_clock.cc step_loop.cc
-          test_pattern.cc trace_recorder.cc train.cc updater.cc
-  DEPS gradsync_checkpoint gradsync_data gradsync_runtime)
+          lr_schedule.cc profile.cc rank.cc replay.cc slowdown.cc stale_collector.cc
+          step_clock.cc step_loop.cc test_pattern.cc trace_recorder.cc train.cc updater.cc
+  DEPS gradsync_checkpoint gradsync_data gradsync_graph gradsync_runtime)

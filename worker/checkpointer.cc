@@ -13,8 +13,10 @@
 #include "absl/strings/str_format.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
+#include "runtime/job_options.h"
 #include "worker/collectives.h"
 #include "worker/host_copy.h"
+#include "worker/stale_collector.h"
 
 namespace gradsync {
 namespace {
@@ -39,10 +41,11 @@ absl::Status CheckFinite(const Workload& workload, int64_t steps) {
 }  // namespace
 
 Checkpointer::Checkpointer(const v1::Assignment& assignment, Workload& workload, KVStore& store,
-                           v1::RankResult& result)
+                           v1::RankResult& result, BoundaryExchange* exchange)
     : job_(assignment.job()),
       workload_(workload),
       store_(store),
+      exchange_(exchange),
       result_(result),
       folder_(job_),
       enabled_(assignment.task() == v1::Assignment::TASK_TRAIN && job_.profile().empty() &&
@@ -76,16 +79,23 @@ absl::StatusOr<std::vector<double>> Checkpointer::Share() {
   // First, so that their chunks have the same owners, and sums the same order, after a resume.
   RETURN_IF_ERROR(store_.Init(SpecsOf(workload_.buffers())));
   saved_at_ = Now();
-  const auto steps = std::make_shared<std::array<int64_t, 2>>(
-      std::array<int64_t, 2>{std::ssize(loaded_losses_), every_steps_});
-  RETURN_IF_ERROR(CombineOnce({{{"(steps)", {2}, DataType::kInt64}, ViewOf(*steps, steps)}},
+  using Terms = std::array<int64_t, 4>;
+  const auto terms = std::make_shared<Terms>(
+      Terms{std::ssize(loaded_losses_), every_steps_, enabled_, std::ssize(loaded_stale_)});
+  RETURN_IF_ERROR(CombineOnce({{{"(steps)", {4}, DataType::kInt64}, ViewOf(*terms, terms)}},
                               Combine::kFromRank0, store_));
-  saved_steps_ = steps->front();
-  every_steps_ = steps->back();
+  const auto [steps, every_steps, enabled, stale_tensors] = *terms;
+  saved_steps_ = steps;
+  every_steps_ = every_steps;
+  saves_stale_ = enabled != 0 && !workload_.stale_values().partition.empty();
   if (saved_steps_ == 0) return std::vector<double>();
   loaded_losses_.resize(saved_steps_);
   RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kFromRank0, store_));
   RETURN_IF_ERROR(CombineOnce(TensorsWith(loaded_losses_).training, Combine::kFromRank0, store_));
+  if (stale_tensors > 0) {
+    RETURN_IF_ERROR(
+        ScatterStaleValues(std::exchange(loaded_stale_, {}), workload_, store_.rank(), *exchange_));
+  }
   RETURN_IF_ERROR(workload_.Resume(saved_steps_));
   saved_at_ = Now();
   return loaded_losses_;
@@ -99,9 +109,13 @@ absl::Status Checkpointer::Save(const std::vector<double>& losses) {
   if (std::exchange(saved_steps_, std::ssize(losses)) == std::ssize(losses))
     return absl::OkStatus();
   RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kMean, store_));
+  std::vector<NamedTensor> stale;
+  if (saves_stale_) {
+    ASSIGN_OR_RETURN(stale, GatherStaleValues(workload_, store_.rank(), *exchange_));
+  }
   if (store_.rank() == 0) {
     RETURN_IF_ERROR(CheckFinite(workload_, saved_steps_));
-    if (enabled_) RETURN_IF_ERROR(Write(losses));
+    if (enabled_) RETURN_IF_ERROR(Write(losses, std::move(stale)));
   }
   saved_at_ = Now();
   // Keeps the writing out of the other ranks' next step.
@@ -129,8 +143,16 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   ASSIGN_OR_RETURN(const v1::Checkpoint saved, folder_.Describe(step));
   loaded_losses_.resize(step);
   const CheckpointTensors tensors = TensorsWith(loaded_losses_);
-  ASSIGN_OR_RETURN(const CheckpointTensors loaded, OnHost(tensors));
+  ASSIGN_OR_RETURN(CheckpointTensors loaded, OnHost(tensors));
+  const std::string partition = workload_.stale_values().partition;
+  if (saved.partition() == partition) loaded.stale = RoomForStaleValues(workload_);
   RETURN_IF_ERROR(folder_.Load(step, loaded));
+  loaded_stale_ = loaded.stale;
+  if (!partition.empty() && loaded_stale_.empty()) {
+    Warn("pipeline_restarted",
+         absl::StrFormat("step %d has no stale values for this partition, so they start from zeros",
+                         step));
+  }
   RETURN_IF_ERROR(CopyBack(workload_.gpu().get(), loaded.model, tensors.model));
   RETURN_IF_ERROR(CopyBack(workload_.gpu().get(), loaded.training, tensors.training));
   std::cerr << absl::StrCat("gradsync: resuming from ", folder_.PathOf(step).string(), "\n");
@@ -142,8 +164,11 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   return absl::OkStatus();
 }
 
-absl::Status Checkpointer::Write(const std::vector<double>& losses) {
-  ASSIGN_OR_RETURN(const CheckpointTensors tensors, OnHost(TensorsWith(losses)));
+absl::Status Checkpointer::Write(const std::vector<double>& losses,
+                                 std::vector<NamedTensor> stale) {
+  ASSIGN_OR_RETURN(CheckpointTensors tensors, OnHost(TensorsWith(losses)));
+  tensors.stale = std::move(stale);
+  tensors.partition = workload_.stale_values().partition;
   absl::Status status = folder_.Save(std::ssize(losses), tensors);
   if (status.ok() || job_.resume() || !job_.checkpoint_every().empty()) return status;
   // Nobody asked for one, and --out need not exist on this host.

@@ -22,7 +22,7 @@ class Checkpointer {
  public:
   // Warnings go to `result`. The arguments must outlive this.
   Checkpointer(const v1::Assignment& assignment, Workload& workload, KVStore& store,
-               v1::RankResult& result);
+               v1::RankResult& result, BoundaryExchange* exchange);
 
   // Before the weights are shared: gives rank 0 those of the latest sound checkpoint, if the job
   // resumes and there is one.
@@ -48,12 +48,13 @@ class Checkpointer {
   CheckpointTensors TensorsWith(const std::vector<double>& losses) const;
   absl::StatusOr<CheckpointTensors> OnHost(const CheckpointTensors& tensors) const;
   absl::Status LoadStep(int64_t step);
-  absl::Status Write(const std::vector<double>& losses);
+  absl::Status Write(const std::vector<double>& losses, std::vector<NamedTensor> stale);
   void Warn(std::string_view code, std::string_view message);
 
   const v1::Job& job_;
   Workload& workload_;
   KVStore& store_;
+  BoundaryExchange* const exchange_;  // May be null unless the workload has stale values.
   v1::RankResult& result_;
   CheckpointFolder folder_;
   const bool enabled_;
@@ -62,6 +63,8 @@ class Checkpointer {
   absl::Time saved_at_;
   int64_t saved_steps_ = 0;
   std::vector<double> loaded_losses_;
+  std::vector<NamedTensor> loaded_stale_;
+  bool saves_stale_ = false;
 };
 
 }  // namespace gradsync

@@ -58,7 +58,7 @@ absl::StatusOr<Ending> RunRank(const v1::Assignment& assignment,
     ASSIGN_OR_RETURN(options.gpu, GpuOf(job, placement ? placement->rank : 0));
   }
   ASSIGN_OR_RETURN(Joined joined, JoinJob(options, {hooks.on_report, hooks.on_failure,
-                                                    ShrinkOf(job), MaySpin(job)}));
+                                                    ShrinkOf(job), MaySpin(job), IsGraph(job)}));
   RankReporter reporter(joined, hooks.on_pulse);
   absl::StatusOr<v1::RankResult> result = Work(assignment, make_workload, hooks, joined, reporter);
   const Ending ending = result.ok() && result->stopped() ? Ending::kStopped : Ending::kFinished;

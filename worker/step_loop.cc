@@ -33,7 +33,8 @@ StepOptions StepOptionsOf(const v1::Job& job, int rank) {
 
 absl::StatusOr<std::unique_ptr<StepLoop>> StepLoop::Create(Workload& workload, KVStore& store,
                                                            const StepOptions& options,
-                                                           StepObserver* observer) {
+                                                           StepObserver* observer,
+                                                           BoundaryExchange* exchange) {
   for (int i = 0; i <= options.staleness.value_or(-1); ++i) {
     RETURN_IF_ERROR(store.Init({{.name = LossKey(i), .shape = {3}, .type = DataType::kFloat64}}));
   }
@@ -52,7 +53,9 @@ absl::StatusOr<std::unique_ptr<StepLoop>> StepLoop::Create(Workload& workload, K
   }
   for (const Ticket& ticket : tickets) RETURN_IF_ERROR(ticket.Wait());
   RETURN_IF_ERROR(store.Barrier().Wait());
-  return std::unique_ptr<StepLoop>(new StepLoop(workload, store, options, observer));
+  std::unique_ptr<StepLoop> loop(new StepLoop(workload, store, options, observer));
+  workload.Connect({exchange, std::bind_front(&StepLoop::AwaitNeighbours, loop.get())});
+  return loop;
 }
 
 StepLoop::StepLoop(Workload& workload, KVStore& store, const StepOptions& options,
@@ -95,6 +98,8 @@ absl::StatusOr<StepLoop::Timing> StepLoop::Drain() {
   clock_.Mark();
   RETURN_IF_ERROR(UpdateAll());
   RETURN_IF_ERROR(CollectLosses(/*left=*/0));
+  slowdown_.Begin();
+  RETURN_IF_ERROR(workload_.Drain());
   return TakeTiming();
 }
 
@@ -178,6 +183,13 @@ absl::Status StepLoop::Await(const Ticket& ticket, int stage) {
   absl::Status status = Timed(Activity::kWait, stage, [&] { return ticket.Wait(); });
   workload_.OnWaited();
   return status;
+}
+
+absl::Status StepLoop::AwaitNeighbours(const Ticket& ticket, int stage) {
+  RETURN_IF_ERROR(slowdown_.Pause());
+  RETURN_IF_ERROR(Await(ticket, stage));
+  slowdown_.Begin();
+  return absl::OkStatus();
 }
 
 absl::Status StepLoop::Timed(Activity activity, int stage, absl::FunctionRef<absl::Status()> body) {

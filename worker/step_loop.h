@@ -69,7 +69,8 @@ class StepLoop {
   // Registers the parameters and gives every rank rank 0's. The arguments must outlive the loop.
   static absl::StatusOr<std::unique_ptr<StepLoop>> Create(Workload& workload, KVStore& store,
                                                           const StepOptions& options,
-                                                          StepObserver* observer = nullptr);
+                                                          StepObserver* observer = nullptr,
+                                                          BoundaryExchange* exchange = nullptr);
 
   absl::StatusOr<Timing> Step(double learning_rate);
 
@@ -114,6 +115,8 @@ class StepLoop {
   // Until no more than this many are pending.
   absl::Status CollectLosses(size_t left);
   absl::Status Await(const Ticket& ticket, int stage);
+  // Likewise, from within compute.
+  absl::Status AwaitNeighbours(const Ticket& ticket, int stage);
   // Calls `body`, and notes how long compute spends on it.
   absl::Status Timed(Activity activity, int stage, absl::FunctionRef<absl::Status()> body);
   // Likewise for compute, which may be slowed.

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -46,18 +47,22 @@ class Training {
         job_(context.assignment.job()),
         store_(context.store),
         workload_(workload),
-        checkpointer_(context.assignment, workload, store_, result_) {}
+        checkpointer_(context.assignment, workload, store_, result_, store_.boundary()) {}
 
   absl::StatusOr<v1::RankResult> Run() {
     RETURN_IF_ERROR(Begin());
     MachineWatch watch(job_, store_.rank(), context_.machine_cpus);
     const int64_t broadcast_bytes = store_.BytesSent(any_key_);
+    const int64_t swapped_before = BytesSwapped();
     RETURN_IF_ERROR(TakeSteps(watch));
     // A colocated shard sends until the last rank has its means.
     RETURN_IF_ERROR(store_.Barrier().Wait());
     const int64_t steps = std::max(1, result_.step_seconds_size());
     watch.AddTo(result_, steps);
     result_.set_bytes_sent_per_step((store_.BytesSent(any_key_) - broadcast_bytes) / steps);
+    result_.set_boundary_bytes_per_step(swapped_in_steps_ / steps);
+    result_.set_untimed_bytes_per_step((BytesSwapped() - swapped_before - swapped_in_steps_) /
+                                       steps);
     if (recorder_) *result_.mutable_trace() = recorder_->Take();
     result_.mutable_losses()->Assign(losses_.begin(), losses_.end());
     result_.set_stopped(agreed_.stop);
@@ -65,7 +70,8 @@ class Training {
     RETURN_IF_ERROR(workload_.Finish(result_));
     if (context_.assignment.task() == v1::Assignment::TASK_TRAIN && job_.profile().empty()) {
       RETURN_IF_ERROR(Save());
-      if (!result_.stopped()) RETURN_IF_ERROR(Evaluate());
+      const bool never = job_.has_eval_every() && job_.eval_every() == 0;
+      if (!result_.stopped() && !never) RETURN_IF_ERROR(Evaluate());
       ASSIGN_OR_RETURN(*result_.mutable_weight_digest(), DigestOf(workload_));
     }
     return result_;
@@ -85,9 +91,10 @@ class Training {
       recorder_ = std::make_shared<TraceRecorder>(workload_.stages());
       store_.Observe(recorder_);
     }
+    RETURN_IF_ERROR(AgreeOnData());
     RETURN_IF_ERROR(checkpointer_.Load());
     ASSIGN_OR_RETURN(loop_, StepLoop::Create(workload_, store_, StepOptionsOf(job_, store_.rank()),
-                                             recorder_.get()));
+                                             recorder_.get(), store_.boundary()));
     ASSIGN_OR_RETURN(losses_, checkpointer_.Share());
     result_.set_resumed_steps(std::ssize(losses_));
     RETURN_IF_ERROR(loop_->updater().Begin(result_.resumed_steps()));
@@ -97,6 +104,22 @@ class Training {
     RETURN_IF_ERROR(store_.Barrier().Wait());
     if (recorder_) recorder_->Begin();
     return absl::OkStatus();
+  }
+
+  // Init fails unless all ranks give it the same name.
+  absl::Status AgreeOnData() {
+    if (workload_.data_digest().empty()) return absl::OkStatus();
+    const std::string key = absl::StrCat("(data ", workload_.data_digest(), ")");
+    const absl::Status agreed = store_.Init({{key}});
+    if (!absl::IsInvalidArgument(agreed)) return agreed.ok() ? store_.Release(key) : agreed;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the ranks' graphs or partitions differ; give all the same --data, "
+                     "--partition and --seed: ",
+                     agreed.message()));
+  }
+
+  int64_t BytesSwapped() const {
+    return store_.boundary() != nullptr ? store_.boundary()->traffic().bytes_sent : 0;
   }
 
   StepLoop::Wishes OwnWishes() const {
@@ -115,12 +138,13 @@ class Training {
       for (const int64_t period : {checkpointer_.every_steps(), job_.eval_every()}) {
         if (period > 0) end = std::min(end, (steps_taken() / period + 1) * period);
       }
+      const int64_t swapped_before = BytesSwapped();
       RETURN_IF_ERROR(async ? StepFreely(end, watch) : StepTogether(end, watch));
+      swapped_in_steps_ += BytesSwapped() - swapped_before;
+      // First, since a checkpoint may keep the best evaluation so far.
+      if (has_come(job_.eval_every()) || (job_.eval_every() > 0 && steps_taken() == job_.steps()))
+        RETURN_IF_ERROR(CheckAccuracy());
       if (has_come(checkpointer_.every_steps()) || agreed_.checkpoint) RETURN_IF_ERROR(Save());
-      if (job_.has_target_accuracy() &&
-          (has_come(job_.eval_every()) || steps_taken() == job_.steps())) {
-        RETURN_IF_ERROR(CheckTarget());
-      }
     }
     return absl::OkStatus();
   }
@@ -154,10 +178,11 @@ class Training {
     return checkpointer_.Save(losses_);
   }
 
-  absl::Status CheckTarget() {
+  absl::Status CheckAccuracy() {
     RETURN_IF_ERROR(loop_->updater().Settle(steps_taken(), /*with_state=*/false));
     RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kMean, store_));
     RETURN_IF_ERROR(Evaluate());
+    if (!job_.has_target_accuracy()) return absl::OkStatus();
     if (result_.test_samples() == 0) {
       return absl::InvalidArgumentError(
           absl::StrCat("--target-accuracy needs a test set, and ", job_.data(), " has none"));
@@ -198,18 +223,26 @@ class Training {
   }
 
   absl::Status Evaluate() {
+    if (evaluated_at_ == steps_taken()) return absl::OkStatus();
+    const TensorSpec spec = {"(evaluation)", {4}, DataType::kInt64};
+    if (!std::exchange(evaluated_at_, steps_taken())) RETURN_IF_ERROR(store_.Init({spec}));
     const absl::Time start = Now();
     ASSIGN_OR_RETURN(const Evaluation own, workload_.Evaluate([&](int64_t done, int64_t total) {
       context_.progress(ProgressOf(v1::Progress::PHASE_EVALUATING, done, total, start));
     }));
-    const auto counts =
-        std::make_shared<std::array<int64_t, 2>>(std::array{own.correct, own.samples});
-    RETURN_IF_ERROR(
-        CombineOnce({{{"(evaluation)", {2}, DataType::kInt64}, ViewOf(*counts, counts)}},
-                    Combine::kSum, store_));
-    const auto [correct, samples] = *counts;
-    result_.set_test_samples(samples);
-    if (samples > 0) result_.set_test_accuracy(static_cast<double>(correct) / samples);
+    const auto sums = std::make_shared<std::array<int64_t, 4>>(
+        std::array{own.correct, own.samples, own.validation_correct, own.validation_samples});
+    RETURN_IF_ERROR(CombineAll({{spec, ViewOf(*sums, sums)}}, Combine::kSum, store_));
+    const auto& all = *sums;
+    const Evaluation chosen = workload_.Choose({all[0], all[1], all[2], all[3], steps_taken()});
+    result_.set_test_samples(chosen.samples);
+    if (chosen.samples > 0)
+      result_.set_test_accuracy(static_cast<double>(chosen.correct) / chosen.samples);
+    if (chosen.validation_samples > 0) {
+      result_.set_validation_accuracy(static_cast<double>(chosen.validation_correct) /
+                                      chosen.validation_samples);
+      result_.set_best_step(chosen.step);
+    }
     return absl::OkStatus();
   }
 
@@ -223,6 +256,8 @@ class Training {
   std::shared_ptr<TraceRecorder> recorder_;
   std::unique_ptr<StepLoop> loop_;
   absl::Time start_;
+  std::optional<int64_t> evaluated_at_;
+  int64_t swapped_in_steps_ = 0;
   StepLoop::Wishes agreed_;   // In the last stretch.
   StepLoop::Timing drained_;  // Of the next step's work, what was done ahead at that stretch's end.
   // Of every step whose mean has come, those before a resume included.

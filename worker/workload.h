@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gradsync/tensor.h"
+#include "gradsync/ticket.h"
 
 namespace gradsync {
 
@@ -18,6 +19,7 @@ class Job;
 class RankResult;
 }  // namespace v1
 
+class BoundaryExchange;
 class Gpu;
 
 // A tensor of a model. `values` stays valid, and in place, for the workload's life. It is empty
@@ -39,14 +41,31 @@ struct Stage {
   std::vector<NamedTensor> parameters;
 };
 
-// One rank's count over its share of the test set.
+// Counts over the test set, and over the validation set if there is one.
 struct Evaluation {
   int64_t correct = 0;
   int64_t samples = 0;
+  int64_t validation_correct = 0;
+  int64_t validation_samples = 0;
+  int64_t step = 0;  // After which it was taken. The loop fills it in.
+};
+
+// How a workload whose ranks share one graph reaches the others.
+struct Neighbours {
+  BoundaryExchange* exchange = nullptr;  // Null in a job of one.
+  // Waits within a step, so that the time counts as that stage's exposed communication.
+  std::function<absl::Status(const Ticket&, int stage)> await;
+};
+
+// What one rank of a pipelined graph model holds of the others' last step.
+struct StaleValues {
+  std::string partition;          // Its digest. Empty where there are none.
+  std::vector<int64_t> elements;  // Of each rank.
+  TensorView own;                 // Float32.
 };
 
 // What the step loop trains: a model, its data and its optimizer, on one rank. It knows nothing
-// of communication. One thread makes all calls, and no call throws.
+// of how gradients travel. One thread makes all calls, and no call throws.
 //
 // A step is Forward for each stage in order, then Backward. With accumulation it is several such
 // passes. Each stage's Update comes some time before its next Forward, possibly after earlier
@@ -79,6 +98,18 @@ class Workload {
   // position in the data. It is the same on every rank while no update is pending.
   virtual std::vector<NamedTensor> TrainingState() { return {}; }
 
+  // Up to date after Drain.
+  virtual StaleValues stale_values() const { return {}; }
+
+  // Equal on all ranks unless they hold different data. Empty if the workload cannot tell.
+  virtual std::string data_digest() const { return ""; }
+
+  // Called once, before the first step.
+  virtual void Connect(const Neighbours& /*neighbours*/) {}
+
+  // Waits for what it has sent and expects from its neighbours.
+  virtual absl::Status Drain() { return absl::OkStatus(); }
+
   // Before the first step: all those tensors have been overwritten with what they held after
   // `steps` steps, perhaps of another number of ranks.
   virtual absl::Status Resume(int64_t /*steps*/) { return absl::OkStatus(); }
@@ -106,8 +137,11 @@ class Workload {
   // resets it.
   virtual void OnWaited() {}
 
-  // Counts no samples where the data has no test set.
+  // Of this rank's share. Counts no samples where the data has no test set.
   virtual absl::StatusOr<Evaluation> Evaluate(const EvaluationProgress& progress) = 0;
+
+  // Given the whole job's latest evaluation, gives the one to report.
+  virtual Evaluation Choose(const Evaluation& latest) { return latest; }
 
   // After the last Update: ends what it has put off, and amends the rank's result.
   virtual absl::Status Finish(v1::RankResult& /*result*/) { return absl::OkStatus(); }

@@ -77,6 +77,11 @@ def ddp_replay(lab: Lab, profile: Path, seconds: float, shrink: int, steps: int)
     return _run_torch(lab, "ddp_replay", profile, seconds, shrink, steps)
 
 
+def graphsage(graph: Path, steps: int) -> list[float]:
+    """The mean time of a step in one process, on a whole graph from gradsync's cache."""
+    return _seconds([sys.executable, "-m", "bench.peers.graphsage", graph, steps])
+
+
 def tcp_echo(size: int) -> list[float]:
     """The median time to send `size` bytes over loopback and have them all back."""
     program = BUILD / "bench/tcp_echo"

@@ -43,7 +43,7 @@ double Sum(const google::protobuf::RepeatedField<double>& values) {
 }  // namespace
 
 LiveSeries::LiveSeries(const v1::Job& job, int timed_rank, SeriesSet& series)
-    : batch_size_(SamplesPerStep(job)),
+    : batch_size_(1.0 * GlobalBatchOf(job) / std::max(1, job.workers())),
       shrink_(ShrinkOf(job)),
       timed_rank_(timed_rank),
       series_(series) {

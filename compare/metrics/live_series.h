@@ -30,7 +30,7 @@ class LiveSeries {
   // Raises a counter by what a process's own total has gained, and says whether that was anything.
   bool CountBytes(prometheus::Counter& counter, int64_t total);
 
-  const int64_t batch_size_;
+  const double batch_size_;
   const int shrink_;
   const int timed_rank_;
   SeriesSet& series_;

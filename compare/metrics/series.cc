@@ -28,7 +28,12 @@ std::string SetupOf(const v1::Job& job) {
   std::vector<std::string> words;
   if (job.has_step_time())
     words.push_back("step-" + absl::FormatDuration(FromProto(job.step_time())));
-  if (job.has_global_batch_size()) {
+  if (IsGraph(job)) {
+    words.push_back(
+        absl::StrCat("nodes-", job.nodes(), " layers-", job.layers(), " hidden-", job.hidden()));
+    if (job.partition() == "random") words.emplace_back("random-partition");
+    if (IsPipelined(job)) words.emplace_back("pipelined");
+  } else if (job.has_global_batch_size()) {
     words.push_back(absl::StrCat("global-batch-", job.global_batch_size()));
   } else if (RunsProgram(job) ? job.has_batch_size()
                               : !job.model().empty() && job.batch_size() != 32) {

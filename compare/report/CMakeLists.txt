@@ -11,8 +11,8 @@ constexpr std::string_view kPageCss = R"file(@css@)file";
 ]] @ONLY)
 
 gradsync_library(report
-  SOURCES bar_chart.cc chart_parts.cc csv.cc line_chart.cc page.cc result_charts.cc result_folder.cc
-          result_table.cc result_view.cc winner_map.cc wording.cc
+  SOURCES bar_chart.cc chart_parts.cc csv.cc graph_wording.cc line_chart.cc page.cc result_charts.cc
+          result_folder.cc result_table.cc result_view.cc winner_map.cc wording.cc
   DEPS gradsync_compare)
 target_link_libraries(gradsync_report PRIVATE pantor::inja)
 # Nothing here is hot, and inja takes several times as long to compile when optimised.

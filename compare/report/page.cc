@@ -10,12 +10,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "compare/report/chart_parts.h"
+#include "compare/report/graph_wording.h"
 #include "compare/report/result_charts.h"
 #include "compare/report/result_table.h"
 #include "compare/report/result_view.h"
 #include "compare/report/winner_map.h"
 #include "compare/report/wording.h"
 #include "compare/units.h"
+#include "runtime/job_options.h"
 
 namespace gradsync::report {
 
@@ -190,6 +192,8 @@ json PageData(const v1::Result& result) {
       {"has_one_setting", settings.size() == 1},
       {"has_fewest_servers",
        std::ranges::any_of(result.verdicts(), &v1::Verdict::has_fewest_servers)},
+      {"is_graph", IsGraph(result.baseline().config())},
+      {"partitions", DescribePartitions(result)},
       {"has_costs", std::ranges::any_of(result.runs(), &v1::Run::has_cost_per_million_samples)},
       {"map", MakeWinnerMap(result)},
       {"efficiencies_html", settings.size() == 1 ? DrawEfficiencies(result, settings[0]) : ""},

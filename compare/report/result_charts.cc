@@ -11,6 +11,7 @@
 #include "compare/report/line_chart.h"
 #include "compare/report/wording.h"
 #include "compare/units.h"
+#include "runtime/job_options.h"
 
 namespace gradsync::report {
 namespace {
@@ -100,7 +101,8 @@ void FitAxes(LineChart& chart) {
 ScalingCharts DrawLink(const v1::Result& result, const std::string& link) {
   LineChart efficiency = {"Scaling efficiency", "workers", ShortPercent, /*spread=*/true};
   const v1::Run& baseline = result.baseline();
-  LineChart throughput = {baseline.config().batch_size() > 0
+  LineChart throughput = {IsGraph(baseline.config()) ? "Throughput, in nodes/s"
+                          : baseline.config().batch_size() > 0
                               ? "Throughput, in samples/s"
                               : "Throughput, in steps/s times workers",
                           "workers", ShortCount};

@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "compare/report/graph_wording.h"
 #include "compare/report/result_view.h"
 #include "compare/report/wording.h"
 #include "compare/units.h"
@@ -35,11 +36,15 @@ constexpr auto kColumns = std::to_array<Column>({
     {"Per machine", [](const Run& r) { return Share(r.efficiency_per_machine()); }, true,
      HasServerHosts},
     {"Samples/s", SampleRate},
+    {"Nodes/s", NodeRate},
+    {"Accuracy", GraphAccuracy},
     {"Steps/s", StepRate},
     {"Step", [](const Run& r) { return FormatSeconds(r.step_seconds()); }},
     {"Compute", [](const Run& r) { return FormatSeconds(r.compute_seconds()); }},
     {"Exposed", [](const Run& r) { return FormatSeconds(r.exposed_comm_seconds()); }},
-    {"Sent", [](const Run& r) { return FormatBytes(r.bytes_sent_per_step()); }},
+    {"Sent", SentBytes},
+    {"Boundary", BoundaryBytes},
+    {"Weights", WeightBytes},
     {"Cost of a million samples", SampleCost},
 });
 

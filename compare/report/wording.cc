@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "cluster/rate.h"
 #include "compare/plan.h"
+#include "compare/report/graph_wording.h"
 #include "compare/units.h"
 #include "runtime/job_options.h"
 
@@ -158,6 +159,10 @@ std::vector<std::string> Caveats(const v1::Result& result) {
 
 std::string DescribeWork(const v1::Job& job) {
   if (job.model().empty()) return DescribeProgramOrProfile(job);
+  if (IsGraph(job)) {
+    return absl::StrCat("Model ", DescribeGraphModel(job),
+                        job.device() == "cuda" ? ", on GPUs" : "");
+  }
   const std::string batch = job.has_global_batch_size()
                                 ? absl::StrCat(job.global_batch_size(), " in all")
                                 : absl::StrCat(job.batch_size(), " per worker");
@@ -249,6 +254,7 @@ std::string RunName(const v1::Run& run) {
   if (!job.precision().empty() && job.precision() != "fp32") choices.push_back(job.precision());
   if (CompressionOf(job) != Compression::kNone)
     choices.push_back(job.compression() + " on the wire");
+  if (IsPipelined(job)) choices.emplace_back("pipelined");
   if (choices.empty()) return OutcomeName(run.mode());
   return absl::StrCat(OutcomeName(run.mode()), " (", absl::StrJoin(choices, ", "), ")");
 }
@@ -268,7 +274,12 @@ std::string Absence(const v1::Run& run) { return run.status() == "failed" ? "fai
 std::string Percent(double ratio) { return absl::StrFormat("%.1f%%", 100 * ratio); }
 
 std::string SampleRate(const v1::Run& run) {
-  return run.samples_per_second() > 0 ? absl::StrFormat("%.1f", run.samples_per_second()) : "";
+  if (run.samples_per_second() <= 0 || IsGraph(run.config())) return "";
+  return absl::StrFormat("%.1f", run.samples_per_second());
+}
+
+std::string SentBytes(const v1::Run& run) {
+  return IsGraph(run.config()) ? "" : FormatBytes(run.bytes_sent_per_step());
 }
 
 std::string StepRate(const v1::Run& run) {

@@ -62,6 +62,9 @@ std::string Interval(const v1::Run& run);
 std::string SampleRate(const v1::Run& run);
 std::string StepRate(const v1::Run& run);
 
+// A worker's payload in a step. For a graph, this and SampleRate are empty: see graph_wording.h.
+std::string SentBytes(const v1::Run& run);
+
 // The user's program or a profile, with its batch size if that is known.
 std::string DescribeProgramOrProfile(const v1::Job& job);
 

@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/status_macros.h"
+#include "runtime/job_options.h"
+#include "worker/graph/ogb.h"
 
 namespace gradsync {
 namespace {
@@ -15,6 +17,10 @@ namespace fs = std::filesystem;
 
 // A job's other values are words, such as "synthetic".
 bool IsPath(const std::string& value) { return value.starts_with('/'); }
+
+std::string FolderRead(const v1::Job& job) {
+  return IsGraph(job) ? OgbRootOf(job.data()) : job.data();
+}
 
 }  // namespace
 
@@ -30,7 +36,7 @@ absl::StatusOr<ReadableFolders> ReadableFolders::Of(const std::vector<std::strin
 }
 
 absl::Status ReadableFolders::CheckPaths(const v1::Job& job) const {
-  if (IsPath(job.data())) RETURN_IF_ERROR(Check(job.data()));
+  if (IsPath(job.data())) RETURN_IF_ERROR(Check(FolderRead(job)));
   return IsPath(job.profile()) ? Check(job.profile()) : absl::OkStatus();
 }
 
@@ -38,7 +44,7 @@ absl::Status ReadableFolders::CheckContents(const v1::Job& job, const std::stop_
   RETURN_IF_ERROR(CheckPaths(job));
   if (!IsPath(job.data())) return absl::OkStatus();
   std::error_code error;
-  std::vector<fs::path> unread = {job.data()};
+  std::vector<fs::path> unread = {FolderRead(job)};
   // Links may form a loop.
   for (std::set<fs::path> seen; !unread.empty();) {
     if (stop.stop_requested()) return absl::CancelledError("cancelled");

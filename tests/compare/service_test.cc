@@ -94,6 +94,11 @@ TEST_F(ReadableFoldersTest, NoPathOrLinkLeadsOutside) {
     EXPECT_TRUE(absl::IsPermissionDenied(check(outside))) << outside;
   }
   v1::Job job;
+  // A graph's split brings the folders above it.
+  fs::create_directories(folder / "data/leaky/split/a");
+  job.set_model("graphsage");
+  job.set_data(folder / "data/leaky/split/a");
+  EXPECT_TRUE(absl::IsPermissionDenied(readable.CheckContents(job)));
   job.set_data("synthetic");
   EXPECT_OK(ReadableFolders::Of({})->CheckContents(job));
   job.set_profile(folder / "data/profile.json");

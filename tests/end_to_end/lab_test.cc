@@ -46,6 +46,25 @@ TEST(Lab, NoRunBeatsItsLinksAndTheyCarryWhatItClaims) {
   EXPECT_EQ(result.verdicts(0).link(), "10gbit");
 }
 
+TEST(Lab, AGraphsBoundaryCrossesTheLinksAndASwapLongerThanTheTimeoutIsNoFailure) {
+  const TempFolder folder;
+  const v1::Result result =
+      Program("GRADSYNC_CACHE=" + folder / "cache" +
+              " gradsync compare --model graphsage --nodes 4000 --hidden 64 --partition random "
+              "--workers 2 --pipeline off,on --link 4mbit --timeout 2s --steps 3 --eval-every 3 "
+              "--repeats 1 --json")
+          .Result();
+  ASSERT_THAT(result.runs(), SizeIs(4));
+  for (const v1::Run& run : result.runs()) {
+    SCOPED_TRACE(run.id());
+    EXPECT_NEAR(run.boundary_bytes_per_step(), 2 * 2000 * 64 * 4, 2000);
+    EXPECT_NEAR(run.bound_seconds(), run.bytes_sent_per_step() / (0.956 * 4e6 / 8), 0.1);
+    EXPECT_GT(run.wire_bytes_per_step(), run.bytes_sent_per_step());
+    for (const v1::Warning& warning : run.warnings())
+      EXPECT_FALSE(absl::StartsWith(warning.code(), "link")) << warning.message();
+  }
+}
+
 TEST(Lab, BenchSweepsLinksThatAreShapedInBothDirections) {
   // Only the server's incoming link can make two workers take twice as long as one would.
   const v1::Result result =

@@ -1,1 +1,2 @@
-gradsync_test(transport_test SOURCES tcp_messenger_test.cc DEPS gradsync_transport)
+gradsync_test(transport_test SOURCES boundary_exchange_test.cc tcp_messenger_test.cc
+  DEPS gradsync_grpc_messenger)

@@ -17,6 +17,7 @@
 #include "core/file_lock.h"
 #include "core/status_macros.h"
 #include "core/text_file.h"
+#include "runtime/job_options.h"
 #include "worker/checkpoint/checksummed_file.h"
 #include "worker/checkpoint/safetensors.h"
 
@@ -30,6 +31,7 @@ constexpr std::string_view kPrefix = "step-";
 constexpr char kDescription[] = "checkpoint.json";
 constexpr char kModel[] = "model.safetensors";
 constexpr char kTraining[] = "training.safetensors";
+constexpr char kStale[] = "stale.safetensors";
 constexpr char kChecksums[] = "checksums.xxh128";
 // Where a checkpoint is while it is written, and while it is removed.
 constexpr char kDraft[] = "unfinished";
@@ -50,6 +52,14 @@ void SyncFolder(const fs::path& folder) {
   close(fd);
 }
 
+using TensorFile = std::pair<const char*, std::span<const NamedTensor>>;
+
+std::vector<TensorFile> FilesOf(const CheckpointTensors& tensors) {
+  std::vector<TensorFile> files = {{kModel, tensors.model}, {kTraining, tensors.training}};
+  if (!tensors.stale.empty()) files.emplace_back(kStale, tensors.stale);
+  return files;
+}
+
 absl::Status CheckSuits(const v1::Checkpoint& saved, const v1::Job& job) {
   const auto refuse = [](const auto&... why) {
     return absl::FailedPreconditionError(absl::StrCat(why...));
@@ -61,12 +71,15 @@ absl::Status CheckSuits(const v1::Checkpoint& saved, const v1::Job& job) {
   if (saved.job().optimizer() != job.optimizer()) {
     return refuse("it is of --optimizer ", saved.job().optimizer(), ", not ", job.optimizer());
   }
+  if (saved.job().layers() != job.layers() || saved.job().hidden() != job.hidden()) {
+    return refuse("it is of --layers ", saved.job().layers(), " --hidden ", saved.job().hidden());
+  }
   // Only fp16 has a loss scale.
   if ((saved.job().precision() == "fp16") != (job.precision() == "fp16")) {
     return refuse("a run cannot change to or from --precision fp16");
   }
   // The steps that it has taken would stand for another number of epochs.
-  if (job.epochs() > 0 && GlobalBatchOf(saved.job()) != GlobalBatchOf(job)) {
+  if (job.epochs() > 0 && !IsGraph(job) && GlobalBatchOf(saved.job()) != GlobalBatchOf(job)) {
     return refuse("with --epochs a step must keep its size; give --global-batch-size ",
                   GlobalBatchOf(saved.job()), ", or --steps");
   }
@@ -144,12 +157,10 @@ absl::StatusOr<v1::Checkpoint> CheckpointFolder::Describe(int64_t step) const {
 }
 
 absl::Status CheckpointFolder::Load(int64_t step, const CheckpointTensors& tensors) const {
-  RETURN_IF_ERROR(Verify(step, kModel));
-  RETURN_IF_ERROR(Verify(step, kTraining));
-  for (const auto& [name, wanted] :
-       {std::pair(kModel, &tensors.model), {kTraining, &tensors.training}}) {
+  for (const auto& [name, wanted] : FilesOf(tensors)) RETURN_IF_ERROR(Verify(step, name));
+  for (const auto& [name, wanted] : FilesOf(tensors)) {
     std::ifstream file(PathOf(step) / name, std::ios::binary);
-    RETURN_IF_ERROR(About(step, ReadSafetensors(file, *wanted)));
+    RETURN_IF_ERROR(About(step, ReadSafetensors(file, wanted)));
   }
   return absl::OkStatus();
 }
@@ -163,6 +174,7 @@ absl::Status CheckpointFolder::Write(int64_t step, const CheckpointTensors& tens
   description.set_format(kFormat);
   description.set_step(step);
   *description.mutable_job() = job_;
+  description.set_partition(tensors.partition);
   std::string json;
   RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(description, &json,
                                                               {.add_whitespace = true,
@@ -175,8 +187,8 @@ absl::Status CheckpointFolder::Write(int64_t step, const CheckpointTensors& tens
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(write(kDescription, [&](ByteSink sink) { sink(json); }));
-  RETURN_IF_ERROR(write(kModel, std::bind_front(WriteSafetensors, std::span(tensors.model))));
-  RETURN_IF_ERROR(write(kTraining, std::bind_front(WriteSafetensors, std::span(tensors.training))));
+  for (const auto& [name, held] : FilesOf(tensors))
+    RETURN_IF_ERROR(write(name, std::bind_front(WriteSafetensors, held)));
   RETURN_IF_ERROR(write(kChecksums, [&](ByteSink sink) { sink(checksums); }));
   SyncFolder(draft);
   return absl::OkStatus();

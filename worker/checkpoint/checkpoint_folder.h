@@ -1,7 +1,6 @@
 #ifndef GRADSYNC_WORKER_CHECKPOINT_CHECKPOINT_FOLDER_H_
 #define GRADSYNC_WORKER_CHECKPOINT_CHECKPOINT_FOLDER_H_
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -17,14 +16,13 @@
 
 namespace gradsync {
 
-inline int64_t GlobalBatchOf(const v1::Job& job) {
-  return int64_t{job.workers()} * job.batch_size() * std::max(1, job.accumulate());
-}
-
-// What a checkpoint's two files of tensors hold.
+// What a checkpoint's files of tensors hold.
 struct CheckpointTensors {
   std::vector<NamedTensor> model;     // What PyTorch's model has.
   std::vector<NamedTensor> training;  // The rest of what a job needs to go on.
+  // Only in a pipelined run: each rank's stale values, and the digest of their partition.
+  std::vector<NamedTensor> stale;
+  std::string partition;
 };
 
 // The checkpoints of a resolved job, under its `out`. Each is a folder, which appears whole or not
@@ -53,7 +51,8 @@ class CheckpointFolder {
   // Reads no tensors.
   absl::StatusOr<v1::Checkpoint> Describe(int64_t step) const;
 
-  // Changes no tensor unless all checksums hold.
+  // Changes no tensor unless all checksums hold. It reads stale values only if there are tensors
+  // for them.
   absl::Status Load(int64_t step, const CheckpointTensors& tensors) const;
 
  private:

@@ -14,6 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -100,11 +101,16 @@ absl::StatusOr<std::vector<uint8_t>> ReadDataFile(const std::string& path) {
     filled += gzfread(&bytes[filled], 1, bytes.size() - filled, file);
     gzerror(file, &error);  // The next read would forget a truncation.
   }
+  RETURN_IF_ERROR(CheckGzipRead(path, error));
+  bytes.resize(filled);
+  return bytes;
+}
+
+absl::Status CheckGzipRead(std::string_view path, int error) {
   if (error == Z_ERRNO) return SystemError(path);
   if (error == Z_BUF_ERROR) return BadData(path, "is truncated: its gzip stream ends early");
   if (error != Z_OK) return BadData(path, "is corrupt: its gzip stream does not unpack");
-  bytes.resize(filled);
-  return bytes;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<FileEnds> ReadFileEnds(const std::string& path) {

@@ -34,6 +34,9 @@ absl::StatusOr<Folder> ListFolder(const std::string& path);
 // Reads a whole file, and unpacks it if it is gzipped. Refuses more than 8 GiB.
 absl::StatusOr<std::vector<uint8_t>> ReadDataFile(const std::string& path);
 
+// What to say of the code that gzerror gave after a read.
+absl::Status CheckGzipRead(std::string_view path, int error);
+
 // What can be learnt about a file without reading it all.
 struct FileEnds {
   int64_t size_bytes = 0;

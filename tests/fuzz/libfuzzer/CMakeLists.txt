@@ -13,14 +13,15 @@ cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 set(release ${root}/build)
 
 set(under_test
-  cli/config_file.cc cli/flags.cc cli/make_request.cc cli/values.cc
+  cli/config_file.cc cli/flags.cc cli/graph_settings.cc cli/make_request.cc cli/values.cc
   cluster/hostfile.cc cluster/rate.cc cluster/slurm.cc
   control/address.cc control/interfaces.cc control/job_state.cc control/stall.cc
   control/tracker/spanning_tree.cc control/tracker/*_state.cc
   core/buffer_pool.cc core/chunk.cc core/kernels.cc core/text_file.cc
   ps/shard.cc ps/update_rule.cc ps/weight_shard.cc ps/wire.cc
   transport/frame_reader.cc
-  worker/checkpoint/*.cc worker/data/*.cc runtime/job_options.cc worker/profile.cc)
+  worker/checkpoint/*.cc worker/data/*.cc runtime/job_options.cc worker/profile.cc
+  worker/graph/csv.cc worker/graph/graph.cc worker/graph/ogb.cc)
 list(TRANSFORM under_test PREPEND ${root}/)
 file(GLOB under_test CONFIGURE_DEPENDS ${under_test})
 

@@ -1,0 +1,325 @@
+#include "models/graph_workload.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/threshold_backward.h>
+#include <ATen/ops/zeros.h>
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/status_macros.h"
+#include "models/boundary_channel.h"
+#include "models/parameters.h"
+#include "models/sage.h"
+#include "models/torch_support.h"
+#include "proto/report.pb.h"
+#include "runtime/job_options.h"
+
+namespace gradsync {
+namespace {
+
+// The own nodes that have one role.
+struct NodeSet {
+  NodeSet(const Graph& graph, Role role, at::Device device) {
+    std::vector<int64_t> members;
+    std::vector<int64_t> classes;
+    for (int64_t node = 0; node < std::ssize(graph.roles); ++node) {
+      if ((graph.roles[node] & role) == 0) continue;
+      members.push_back(node);
+      classes.push_back(graph.labels[node]);
+    }
+    size = std::ssize(members);
+    nodes = Adopt(std::move(members), {size}).to(device);
+    labels = Adopt(std::move(classes), {size, 1}).to(device);
+  }
+
+  int64_t CountCorrect(const at::Tensor& logits) const {
+    const at::Tensor guesses = logits.index_select(0, nodes).argmax(1, /*keepdim=*/true);
+    return guesses.eq(labels).sum().item<int64_t>();
+  }
+
+  int64_t size;
+  at::Tensor nodes;
+  at::Tensor labels;  // A column.
+};
+
+// What lies between two layers: ReLU, the boundary and dropout, in that order. Were dropout before
+// the boundary, a stale gradient would meet another step's mask than its features had.
+struct Junction {
+  std::optional<BoundaryChannel> features;  // Both are absent in a job of one.
+  std::optional<BoundaryChannel> gradients;
+
+  // From Forward to Backward.
+  at::Tensor activated;
+  at::Tensor mask;
+};
+
+class GraphWorkload final : public Workload {
+ public:
+  GraphWorkload(const v1::Job& job, int rank, std::shared_ptr<const Gpu> gpu, GraphCache::Part part)
+      : job_(job),
+        rank_(rank),
+        gpu_(std::move(gpu)),
+        device_(DeviceOf(gpu_.get())),
+        partition_(std::move(part.partition)),
+        training_(part.graph, kTraining, device_),
+        validation_(part.graph, kValidation, device_),
+        test_(part.graph, kTest, device_),
+        mean_(std::move(part.graph.neighbours), std::ssize(part.graph.ids), device_),
+        dropout_generator_(at::globalContext().defaultGenerator(device_).clone()),
+        junctions_(job.layers() - 1) {
+    AddLayers(part.graph);
+    if (job.workers() > 1) AddChannels(part.graph);
+  }
+
+  absl::Status AddStages() {
+    for (size_t layer = 0; layer < layers_.size(); ++layer) {
+      const std::string name = absl::StrCat("convs.", layer);
+      RETURN_IF_ERROR(parameters_.AddStage(name, layers_[layer].Variables(name), job_));
+    }
+    return absl::OkStatus();
+  }
+
+  std::string framework() const override { return TorchVersion(); }
+  std::shared_ptr<const Gpu> gpu() const override { return gpu_; }
+  const std::vector<Stage>& stages() const override { return parameters_.stages(); }
+  std::vector<NamedTensor> buffers() const override { return {}; }
+  std::string data_digest() const override { return partition_.digest(); }
+
+  std::vector<NamedTensor> TrainingState() override {
+    std::vector<NamedTensor> state = parameters_.OptimizerState();
+    for (const auto& [name, count] : {std::pair("best.step", &best_->step),
+                                      {"best.validation_correct", &best_->validation_correct},
+                                      {"best.validation_nodes", &best_->validation_samples},
+                                      {"best.test_correct", &best_->correct},
+                                      {"best.test_nodes", &best_->samples}}) {
+      state.push_back({{name, {}, DataType::kInt64}, ViewOf(std::span(count, 1), best_)});
+    }
+    return state;
+  }
+
+  StaleValues stale_values() const override {
+    if (!stale_.defined()) return {};
+    StaleValues values{.partition = partition_.digest(), .own = Expose(stale_)};
+    for (const v1::Partition::Part& part : partition_.parts())
+      values.elements.push_back(StaleRowsOf(part) * job_.hidden());
+    return values;
+  }
+
+  void Connect(const Neighbours& neighbours) override { neighbours_ = neighbours; }
+
+  absl::Status Drain() override {
+    return CatchErrors("the boundary exchange", [&]() -> absl::Status {
+      for (Junction& junction : junctions_) {
+        if (junction.features) RETURN_IF_ERROR(junction.features->Drain());
+        if (junction.gradients) RETURN_IF_ERROR(junction.gradients->Drain());
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  absl::Status Resume(int64_t steps) override {
+    steps_ = steps;
+    return absl::OkStatus();
+  }
+
+  absl::Status Forward(int stage) override {
+    return CatchErrors("the forward pass", [&] {
+      if (stage == 0) {
+        dropout_generator_.set_current_seed(
+            MixSeed(job_.seed(), {1U + rank_, static_cast<uint32_t>(steps_++)}));
+      }
+      return Advance(stage, Phase::kTrain);
+    });
+  }
+
+  absl::StatusOr<double> Backward(const GradientSink& sink) override {
+    return CatchErrors("the backward pass", [&]() -> absl::StatusOr<double> {
+      auto [loss, gradient] = LossAndGradient(std::exchange(activation_, {}));
+      for (int stage = static_cast<int>(layers_.size()) - 1; stage >= 0; --stage) {
+        gradient = layers_[stage].Backward(gradient);
+        for (int parameter = 0; const auto& [name, tensor] : layers_[stage].Variables(""))
+          sink(stage, parameter++, Expose(tensor.grad()));
+        if (stage == 0) break;
+        ASSIGN_OR_RETURN(gradient, CrossBack(junctions_[stage - 1], gradient));
+      }
+      return loss.item<double>();
+    });
+  }
+
+  absl::Status ReviewMeans() override {
+    return CatchErrors("the review of the gradients", [&] {
+      if (parameters_.Clip(/*scale=*/1, job_.clip_norm())) return absl::OkStatus();
+      return Diverged(absl::StrCat("the gradient is not finite at step ", steps_));
+    });
+  }
+
+  absl::Status Update(int stage, double learning_rate) override {
+    return CatchErrors("the update", [&] { return parameters_.Update(stage, learning_rate); });
+  }
+
+  absl::StatusOr<Evaluation> Evaluate(const EvaluationProgress& /*progress*/) override {
+    return CatchErrors("the evaluation", [&]() -> absl::StatusOr<Evaluation> {
+      for (int stage = 0; stage < std::ssize(layers_); ++stage)
+        RETURN_IF_ERROR(Advance(stage, Phase::kEvaluate));
+      const at::Tensor logits = std::exchange(activation_, {});
+      return Evaluation{test_.CountCorrect(logits), test_.size, validation_.CountCorrect(logits),
+                        validation_.size};
+    });
+  }
+
+  // The first of the best, or without validation nodes, the latest. A resumed run may have had
+  // another split.
+  Evaluation Choose(const Evaluation& latest) override {
+    if (latest.validation_samples == 0 || latest.validation_samples != best_->validation_samples ||
+        latest.validation_correct > best_->validation_correct) {
+      *best_ = latest;
+    }
+    return *best_;
+  }
+
+  absl::Status Finish(v1::RankResult& result) override {
+    result.set_precision("fp32");
+    if (rank_ == 0) *result.mutable_partition() = partition_;
+    return absl::OkStatus();
+  }
+
+ private:
+  int64_t StaleRowsOf(const v1::Partition::Part& part) const {
+    return std::ssize(junctions_) * (part.boundary_nodes() + part.shared_nodes());
+  }
+
+  void AddLayers(Graph& graph) {
+    at::Generator generator = at::make_generator<at::CPUGeneratorImpl>(MixSeed(job_.seed(), {0}));
+    for (int layer = 0; layer < job_.layers(); ++layer) {
+      layers_.emplace_back(mean_, layer == 0 ? graph.features : job_.hidden(),
+                           layer + 1 == job_.layers() ? graph.classes : job_.hidden(), generator,
+                           device_);
+    }
+    layers_[0].FixInputs(
+        Adopt(std::move(graph.inputs), {std::ssize(graph.ids), graph.features}).to(device_));
+  }
+
+  void AddChannels(Graph& graph) {
+    shared_offsets_ = graph.shared.offsets;
+    shared_ =
+        Adopt(std::move(graph.shared.columns), {shared_offsets_.back()}).to(device_, at::kLong);
+    if (IsPipelined(job_)) {
+      stale_ = at::zeros({StaleRowsOf(partition_.parts(rank_)), job_.hidden()}, device_);
+    }
+    int64_t stale_rows = 0;
+    for (int stage = 1; Junction& junction : junctions_) {
+      const auto open = [&](std::optional<BoundaryChannel>& channel, std::span<const int32_t> out,
+                            std::span<const int32_t> in) {
+        channel.emplace(BoundaryChannel::Shape{stage, job_.hidden(), out, in}, device_, neighbours_,
+                        stale_.defined() ? stale_.narrow(0, stale_rows, in.back()) : at::Tensor(),
+                        job_.smoothing());
+        stale_rows += in.back();
+      };
+      open(junction.features, shared_offsets_, graph.boundary_offsets);
+      open(junction.gradients, graph.boundary_offsets, shared_offsets_);
+      ++stage;
+    }
+  }
+
+  absl::Status Advance(int stage, Phase phase) {
+    at::Tensor known;
+    if (stage > 0) {
+      ASSIGN_OR_RETURN(known, Cross(junctions_[stage - 1], std::exchange(activation_, {}), phase));
+    }
+    activation_ = layers_[stage].Forward(known);
+    return absl::OkStatus();
+  }
+
+  // From the own nodes' outputs to the next layer's inputs, which the boundary has too.
+  absl::StatusOr<at::Tensor> Cross(Junction& junction, const at::Tensor& outputs, Phase phase) {
+    at::Tensor known = junction.activated = outputs.relu_();
+    if (junction.features) {
+      const at::Tensor shared = known.index_select(0, shared_);
+      ASSIGN_OR_RETURN(const at::Tensor boundary, phase == Phase::kTrain
+                                                      ? junction.features->Swap(shared)
+                                                      : junction.features->SwapFresh(shared));
+      known = at::cat({known, boundary});
+    }
+    if (phase == Phase::kEvaluate || job_.dropout() == 0) return known;
+    const double keep = 1 - job_.dropout();
+    junction.mask = at::empty_like(known).bernoulli_(keep, dropout_generator_).mul_(1 / keep);
+    return known.mul(junction.mask);
+  }
+
+  absl::StatusOr<at::Tensor> CrossBack(Junction& junction, const at::Tensor& known) {
+    if (junction.mask.defined()) known.mul_(std::exchange(junction.mask, {}));
+    at::Tensor own = known.narrow(0, 0, mean_.own_nodes());
+    if (junction.gradients) {
+      ASSIGN_OR_RETURN(const at::Tensor shared,
+                       junction.gradients->Swap(known.slice(0, mean_.own_nodes())));
+      // One peer's rows are distinct, so even a GPU adds them in a fixed order.
+      for (size_t peer = 0; peer + 1 < shared_offsets_.size(); ++peer) {
+        const int64_t first = shared_offsets_[peer];
+        const int64_t end = shared_offsets_[peer + 1];
+        if (first < end)
+          own.index_add_(0, shared_.slice(0, first, end), shared.slice(0, first, end));
+      }
+    }
+    return at::threshold_backward_out(own, own, std::exchange(junction.activated, {}), 0);
+  }
+
+  // Cross-entropy, scaled so that the mean over the ranks is that over all training nodes.
+  std::pair<at::Tensor, at::Tensor> LossAndGradient(const at::Tensor& logits) const {
+    const double scale = 1.0 * job_.workers() / static_cast<double>(partition_.training_nodes());
+    const at::Tensor logs = logits.index_select(0, training_.nodes).log_softmax(1);
+    const at::Tensor right = logs.gather(1, training_.labels);
+    const at::Tensor gradient =
+        logs.exp_().scatter_(1, training_.labels, right.expm1()).mul_(scale);
+    return {right.sum(at::kDouble).mul(-scale),
+            logits.zero_().index_copy_(0, training_.nodes, gradient)};
+  }
+
+  const v1::Job job_;
+  const int rank_;
+  const std::shared_ptr<const Gpu> gpu_;
+  const at::Device device_;
+  const v1::Partition partition_;
+  const NodeSet training_;
+  const NodeSet validation_;
+  const NodeSet test_;
+  const NeighbourMean mean_;
+  at::Generator dropout_generator_;
+  std::deque<SageLayer> layers_;
+  Parameters parameters_;
+
+  Neighbours neighbours_;
+  std::vector<int32_t> shared_offsets_;  // See Graph::shared.
+  at::Tensor shared_;
+  // If pipelined, for each junction: the boundary's features, then the shared nodes' gradients.
+  at::Tensor stale_;
+  std::vector<Junction> junctions_;
+
+  int64_t steps_ = 0;
+  const std::shared_ptr<Evaluation> best_ = std::make_shared<Evaluation>();
+  at::Tensor activation_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Workload>> MakeGraphWorkload(const v1::Job& job, int rank,
+                                                            const GraphCache::Filler& fill) {
+  return CatchErrors("building the model", [&]() -> absl::StatusOr<std::unique_ptr<Workload>> {
+    at::set_num_threads(job.threads());
+    ASSIGN_OR_RETURN(std::shared_ptr<const Gpu> gpu, OpenGpuOf(job, rank));
+    ASSIGN_OR_RETURN(const GraphCache cache, GraphCache::Open(job));
+    ASSIGN_OR_RETURN(GraphCache::Part part, cache.Load(rank, fill));
+    auto workload = std::make_unique<GraphWorkload>(job, rank, std::move(gpu), std::move(part));
+    RETURN_IF_ERROR(workload->AddStages());
+    return workload;
+  });
+}
+
+}  // namespace gradsync

@@ -1,0 +1,46 @@
+#include "models/torch_support.h"
+
+#include <ATen/Context.h>
+#include <torch/version.h>
+
+#include "core/gpu/gpu.h"
+#include "core/status_macros.h"
+#include "runtime/job_options.h"
+
+namespace gradsync {
+
+TensorView Expose(const at::Tensor& dense) {
+  return {.data = dense.data_ptr<float>(),
+          .elements = dense.numel(),
+          .type = DataType::kFloat32,
+          .owner = std::make_shared<at::Tensor>(dense),
+          .memory = dense.is_cuda() ? Memory::kCuda : Memory::kHost};
+}
+
+std::vector<NamedTensor> Expose(const std::vector<Network::Variable>& variables) {
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(variables.size());
+  for (const auto& [name, tensor] : variables) {
+    const TensorView values = Expose(tensor);
+    tensors.push_back({{.name = name, .shape = tensor.sizes().vec(), .memory = values.memory},
+                       values,
+                       /*channels_last=*/tensor.dim() == 4});
+  }
+  return tensors;
+}
+
+absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const v1::Job& job, int rank) {
+  if (job.device() != "cuda") return nullptr;
+  ASSIGN_OR_RETURN(const int index, GpuOf(job, rank));
+  if (!at::hasCUDA()) return absl::FailedPreconditionError("LibTorch cannot use the GPU");
+  return Gpu::Open(index);
+}
+
+at::Device DeviceOf(const Gpu* gpu) {
+  return gpu == nullptr ? at::kCPU
+                        : at::Device(at::kCUDA, static_cast<at::DeviceIndex>(gpu->index()));
+}
+
+std::string TorchVersion() { return "LibTorch " TORCH_VERSION; }
+
+}  // namespace gradsync

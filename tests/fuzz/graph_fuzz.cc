@@ -1,0 +1,30 @@
+// A graph's folder. The input is its four files, each after its length in a byte.
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/fuzz/fuzz.h"
+#include "worker/graph/ogb.h"
+
+namespace gradsync {
+
+void Fuzz(Input input) {
+  const Scratch folder;
+  for (const char* name :
+       {"raw/node-feat.csv", "raw/node-label.csv", "split/a/train.csv", "raw/edge.csv"}) {
+    folder.Write(name, input.Take(input.Number(1)));
+  }
+  const absl::StatusOr<Graph> graph = ReadOgb(FindOgbFiles(folder.path()).value());
+  if (!Accepted(graph.status(), folder.path().string())) return;
+  const int32_t nodes = graph->neighbours.rows();
+  Require(std::ssize(graph->inputs) == int64_t{nodes} * graph->features);
+  for (const float value : graph->inputs) Require(std::isfinite(value));
+  for (int32_t node = 0; node < nodes; ++node) {
+    Require(graph->labels[node] < graph->classes);
+    Require(graph->roles[node] == 0 || graph->labels[node] >= 0);
+    for (const int32_t other : graph->neighbours[node])
+      Require(other != node && std::ranges::count(graph->neighbours[other], node) == 1);
+  }
+}
+
+}  // namespace gradsync

@@ -1,0 +1,125 @@
+#include "worker/graph/ogb.h"
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "core/status_macros.h"
+#include "tests/worker/graph/graph_folder.h"
+
+namespace gradsync {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using namespace std::string_view_literals;
+
+class Ogb : public GraphFolder {
+ protected:
+  absl::StatusOr<Graph> Read(const std::string& below = "") const {
+    ASSIGN_OR_RETURN(const OgbFiles files, FindOgbFiles(data / below));
+    return ReadOgb(files);
+  }
+
+  // Leaves the folder as it was.
+  absl::Status ErrorWith(const std::string& name, std::string_view text) const {
+    std::error_code was_absent;
+    fs::rename(data / name, folder / "kept", was_absent);
+    Write(name, text);
+    absl::Status status = Read().status();
+    fs::remove(data / name);
+    fs::rename(folder / "kept", data / name, was_absent);
+    EXPECT_TRUE(absl::IsInvalidArgument(status));
+    return status;
+  }
+};
+
+TEST_F(Ogb, EveryDialectGivesTheSameFeatures) {
+  for (const std::string_view text : {
+           "0.5,1\n2,3\n4,5\n6,-7e-1",
+           "\xEF\xBB\xBF"
+           "0.5,1\r\n2,3\r\n\r\n4,5\r\n6,-0.7\r\n\r\n",
+           "\xEF\xBB\xBF"
+           "first,second\n0.5,1\n2,3\n4,5\n6,-0.7\n",
+           "\n \nfirst;second\n0,5;1\n2;3\n4;5\n6;-0,7\n",
+           "f 0\tf 1\n0.5\t1\n2\t3\n4\t5\n6\t-0.7\n",
+           "\"a\",\"b\"\r\"0.5\",\"1\"\r 2 , +3\r4,5\r6,-.7\r",
+       }) {
+    Write("raw/node-feat.csv", text);
+    const absl::StatusOr<Graph> graph = Read();
+    ASSERT_OK(graph.status()) << text;
+    EXPECT_THAT(graph->inputs, ElementsAre(0.5, 1, 2, 3, 4, 5, 6, -0.7F)) << text;
+  }
+}
+
+TEST_F(Ogb, EdgesJoinBothWaysOnceAndSelfLoopsGo) {
+  fs::remove(data / "raw/edge.csv");
+  Write("raw/edge.csv.gz", "from,to\n2,1\n0,1\n1,0\n0,1\n3,3\n1.0,2e0\n");
+  const Graph graph = Read().value();
+  EXPECT_THAT(graph.neighbours.offsets, ElementsAre(0, 1, 3, 4, 4));
+  EXPECT_THAT(graph.neighbours.columns, ElementsAre(1, 0, 2, 1));
+  Write("raw/edge.csv.gz", "");
+  EXPECT_THAT(Read().value().neighbours.offsets, ElementsAre(0, 0, 0, 0, 0));
+}
+
+TEST_F(Ogb, AnUnlabelledNodeHasNoRole) {
+  for (const std::string missing : {"-1", "nan", "NaN", "\"\""}) {
+    Write("raw/node-label.csv", missing + "\n1.0\n2\n" + missing);
+    const Graph graph = Read().value();
+    EXPECT_THAT(graph.labels, ElementsAre(-1, 1, 2, -1));
+    EXPECT_THAT(graph.roles, ElementsAre(0, kTraining, kValidation, 0));
+    EXPECT_EQ(graph.classes, 3);
+  }
+}
+
+TEST_F(Ogb, LinesAreCountedAcrossBlocksWhereverALineEndFalls) {
+  constexpr int kRows = 300'000;
+  for (int padding = 0; padding < 5; ++padding) {
+    std::string text(padding, ' ');
+    for (int row = 0; row < kRows; ++row) text += "0,1\r\n";
+    EXPECT_THAT(ErrorWith("raw/edge.csv", text + "0,9"),
+                FailsWith(absl::StrCat("line ", kRows + 1, ": node 9")));
+  }
+}
+
+TEST_F(Ogb, AFaultIsNamedWithItsFileAndLine) {
+  const auto expect = [&](const std::string& name, std::string_view text, const char* message) {
+    EXPECT_THAT(ErrorWith(name, text), FailsWith(absl::StrCat(name, ": ", message)));
+  };
+  expect("raw/edge.csv", "a,b\n0,1\n\n1,4\n", "line 4: node 4 is out of range: ids go from 0 to 3");
+  expect("raw/edge.csv", "-1,0\n", "line 1: node -1 is out of range");
+  expect("raw/edge.csv", "0,1\n2\n", "line 2: has 1 field, but the rows before it have 2");
+  expect("raw/edge.csv", "0,1,2\n", "line 1: has 3 fields, but an edge is two ids");
+  expect("raw/edge.csv", "0,l\n1,2\n", "line 1: 'l' is not a node's id");
+  expect("raw/edge.csv", "0,1.5\n", "line 1: '1.5' is not a node's id");
+  expect("raw/edge.csv", "0\0,\0"sv, "has zero bytes");
+  expect("raw/node-feat.csv", "1,2\n3,4\n5,6,7\n8,9\n", "line 3: has 3 fields");
+  expect("raw/node-feat.csv", "1,2\n3,\n", "line 2: '' is not a finite number");
+  expect("raw/node-feat.csv", "1,2\n3,1e39\n", "line 2: '1e39' is not a finite number");
+  expect("raw/node-feat.csv", "", "has no rows");
+  expect("raw/node-label.csv", "0\n1\n\n1\n", "has 3 rows, but");
+  expect("raw/node-label.csv", "0,1\n", "line 1: has 2 fields, but a node has one class");
+  expect("raw/node-label.csv", "0\ncat\n", "line 2: 'cat' is not a class");
+  expect("raw/node-label.csv", "0\n0\n0\n0\n", "has fewer than two classes");
+  expect("raw/num-node-list.csv", "4\n7\n", "line 2: counts a second graph");
+  expect("split/a/test.csv", "3\n40\n", "line 2: node 40 is out of range");
+  expect("split/a/train.csv", "", "names no node that has a label");
+  EXPECT_THAT(ErrorWith("raw/num-node-list.csv", "3"), FailsWith("a header of numbers"));
+  EXPECT_THAT(ErrorWith("raw/num-edge-list.csv", "3"), FailsWith("edge.csv: has 2 rows"));
+}
+
+TEST_F(Ogb, ATruncatedArchiveIsRefused) {
+  fs::remove(data / "raw/edge.csv");
+  Write("raw/edge.csv.gz", "0,1\n1,2\n");
+  fs::resize_file(data / "raw/edge.csv.gz", fs::file_size(data / "raw/edge.csv.gz") - 6);
+  EXPECT_THAT(Read().status(), FailsWith("edge.csv.gz: is truncated"));
+}
+
+TEST_F(Ogb, OneOfSeveralSplitsMustBeNamed) {
+  Write("split/b/train.csv", "3\n");
+  EXPECT_THAT(Read().status(), FailsWith("has several splits (a, b)"));
+  EXPECT_THAT(Read("split/b/").value().roles, ElementsAre(0, 0, 0, kTraining));
+  EXPECT_THAT(Read("raw").status(), FailsWith("has no folder raw"));
+}
+
+}  // namespace
+}  // namespace gradsync

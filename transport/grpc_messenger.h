@@ -1,0 +1,34 @@
+#ifndef GRADSYNC_TRANSPORT_GRPC_MESSENGER_H_
+#define GRADSYNC_TRANSPORT_GRPC_MESSENGER_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "control/access.h"
+#include "control/address.h"
+#include "transport/messenger.h"
+
+namespace gradsync {
+
+// Messages over gRPC. Each worker runs a server, and opens a stream to a peer when it first has
+// something for it. A gRPC message is a StreamFrame and its payload.
+class GrpcMessenger : public Messenger {
+ public:
+  // `wake` is called on any thread when a poll would find something.
+  static absl::StatusOr<std::unique_ptr<GrpcMessenger>> Listen(int rank, Address listen,
+                                                               const Access& access,
+                                                               std::function<void()> wake);
+
+  virtual const Address& address() const = 0;
+  virtual const std::string& unix_socket() const = 0;
+
+  // Before the first Send: how to reach each rank.
+  virtual void SetPeers(std::vector<std::string> targets) = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_TRANSPORT_GRPC_MESSENGER_H_

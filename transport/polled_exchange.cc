@@ -1,0 +1,96 @@
+#include "transport/polled_exchange.h"
+
+#include <atomic>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "transport/swaps.h"
+
+namespace gradsync {
+namespace {
+
+// The thread around the protocol. Below the public methods, everything runs on that thread.
+class PolledExchange final : public BoundaryExchange, private Poller {
+ public:
+  explicit PolledExchange(ExchangeWiring wiring)
+      : wiring_(std::move(wiring)), swaps_(*wiring_.messenger, [this](Traffic traffic) {
+          bytes_sent_ += traffic.bytes_sent;
+          bytes_received_ += traffic.bytes_received;
+        }) {
+    wiring_.thread->Post([this] { wiring_.thread->Add(*this); });
+  }
+
+  ~PolledExchange() override {
+    wiring_.thread->Call([this] {
+      wiring_.thread->Remove(*this);
+      if (!unfinished_.empty()) Fail(absl::CancelledError("the job ended during a boundary swap"));
+      wiring_.messenger.reset();
+    });
+  }
+
+  Ticket Swap(std::vector<Parcel> parcels, std::shared_ptr<void> keep_alive) override {
+    const auto completion = std::make_shared<Completion>(wiring_.waits);
+    wiring_.thread->Post(
+        [this, completion, parcels = std::move(parcels), keep_alive = std::move(keep_alive)] {
+          if (!failure_.ok()) return completion->End(failure_);
+          unfinished_[completion] = keep_alive;
+          if (stopped_) return;
+          StopOnError(swaps_.Start(parcels, [this, completion] {
+            unfinished_.erase(completion);
+            completion->End(absl::OkStatus());
+          }));
+        });
+    return completion->ticket();
+  }
+
+  Traffic traffic() const override { return {bytes_sent_, bytes_received_}; }
+
+  void Abort(const absl::Status& status) override {
+    wiring_.thread->Post([this, status] { Fail(status); });
+  }
+
+ private:
+  // With no swap running, peers can only have sent requests, and those can wait. So a peer that has
+  // left after its last swap is no error.
+  Activity Poll() override {
+    if (stopped_ || (swaps_.idle() && !wiring_.messenger->busy())) return Activity::kIdle;
+    const absl::StatusOr<bool> advanced = wiring_.messenger->Poll(swaps_);
+    StopOnError(advanced.status());
+    if (advanced.value_or(false)) return Activity::kAdvanced;
+    return wiring_.wakes_thread ? Activity::kIdle : Activity::kWaiting;
+  }
+
+  void StopOnError(const absl::Status& status) {
+    if (status.ok()) return;
+    Stop();
+    wiring_.on_error(status);
+  }
+
+  void Stop() {
+    if (!std::exchange(stopped_, true)) wiring_.messenger->Abort();
+  }
+
+  void Fail(const absl::Status& status) {
+    failure_.Update(status);
+    Stop();
+    for (const auto& [completion, keep_alive] : std::exchange(unfinished_, {}))
+      completion->End(failure_);
+  }
+
+  ExchangeWiring wiring_;
+  std::atomic<int64_t> bytes_sent_ = 0;
+  std::atomic<int64_t> bytes_received_ = 0;
+  Swaps swaps_;
+  std::map<std::shared_ptr<Completion>, std::shared_ptr<void>> unfinished_;  // With their owners.
+  bool stopped_ = false;
+  absl::Status failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<BoundaryExchange> MakePolledExchange(ExchangeWiring wiring) {
+  return std::make_unique<PolledExchange>(std::move(wiring));
+}
+
+}  // namespace gradsync
