@@ -4,7 +4,6 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty_like.h>
 #include <ATen/ops/threshold_backward.h>
 #include <ATen/ops/zeros.h>
 
@@ -249,8 +248,7 @@ class GraphWorkload final : public Workload {
       known = at::cat({known, boundary});
     }
     if (phase == Phase::kEvaluate || job_.dropout() == 0) return known;
-    const double keep = 1 - job_.dropout();
-    junction.mask = at::empty_like(known).bernoulli_(keep, dropout_generator_).mul_(1 / keep);
+    junction.mask = DropoutMask(known, job_.dropout(), dropout_generator_);
     return known.mul(junction.mask);
   }
 

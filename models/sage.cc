@@ -4,7 +4,10 @@
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
+#include <optional>
 #include <utility>
 
 #include "models/torch_support.h"
@@ -45,6 +48,21 @@ at::Tensor NeighbourMean::Forward(const at::Tensor& known) const {
 
 at::Tensor NeighbourMean::Backward(const at::Tensor& gradient) const {
   return transposed_.Sum(gradient.mul(weights_));
+}
+
+// bernoulli_ draws 64 bits for each element, one at a time, and would take a sixth of a step.
+at::Tensor DropoutMask(const at::Tensor& values, double share, at::Generator& generator) {
+  constexpr double kLevels = 1 << 16;
+  const double dropped = std::min(std::round(share * kLevels), kLevels - 1);
+  const at::Tensor bits =
+      values.new_empty({(values.numel() + 3) / 4}, at::kLong)
+          .random_(std::numeric_limits<int64_t>::min(), std::nullopt, generator);
+  return bits.view(at::kShort)
+      .narrow(0, 0, values.numel())
+      .view_as(values)
+      .to(at::kFloat)
+      .ge_(dropped - kLevels / 2)
+      .mul_(kLevels / (kLevels - dropped));
 }
 
 SageLayer::SageLayer(const NeighbourMean& mean, int64_t inputs, int64_t outputs,

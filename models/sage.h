@@ -44,6 +44,9 @@ class NeighbourMean {
   at::Tensor weights_;  // A column, of 1 over each degree.
 };
 
+// What dropout multiplies `values` by. `share` is taken to the nearest 65,536th.
+at::Tensor DropoutMask(const at::Tensor& values, double share, at::Generator& generator);
+
 // lin_r(h) + lin_l(the mean of the neighbours' h), with the names of PyTorch Geometric's SAGEConv.
 // Its backward pass is written out, since the boundary cuts it at every layer.
 class SageLayer {

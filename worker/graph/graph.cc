@@ -47,4 +47,26 @@ Adjacency Transposed(const Adjacency& adjacency, int32_t columns) {
   });
 }
 
+Graph Subgraph(const Graph& whole, std::span<const int32_t> nodes, size_t own) {
+  Graph graph{.features = whole.features, .classes = whole.classes};
+  std::vector<int32_t> places(whole.neighbours.rows());
+  const size_t features = whole.features;
+  graph.inputs.reserve(nodes.size() * features);
+  for (int32_t place = 0; const int32_t node : nodes) {
+    places[node] = place++;
+    graph.ids.push_back(whole.ids.empty() ? node : whole.ids[node]);
+    const std::span inputs = std::span(whole.inputs).subspan(node * features, features);
+    graph.inputs.insert(graph.inputs.end(), inputs.begin(), inputs.end());
+  }
+  auto& [offsets, columns] = graph.neighbours;
+  for (const int32_t node : nodes.first(own)) {
+    graph.labels.push_back(whole.labels[node]);
+    graph.roles.push_back(whole.roles[node]);
+    for (const int32_t other : whole.neighbours[node]) columns.push_back(places[other]);
+    std::sort(columns.begin() + offsets.back(), columns.end());
+    offsets.push_back(static_cast<int32_t>(columns.size()));
+  }
+  return graph;
+}
+
 }  // namespace gradsync

@@ -47,12 +47,18 @@ struct Graph {
   std::vector<int32_t> labels;  // Of each own node; negative if it has none, and then no role.
   std::vector<int32_t> roles;
 
+  // Of each own and boundary node, in the data. Empty if these are the data's own numbers.
+  std::vector<int32_t> ids;
+
   // These are of a part alone.
-  std::vector<int32_t> ids;  // Of each own and boundary node, in the whole graph.
   // Where each part's share of the boundary starts, from 0, and where the last one's ends.
   std::vector<int32_t> boundary_offsets;
   Adjacency shared;  // For each part, the own nodes that are in its boundary.
 };
+
+// Has these nodes of `whole`, in this order, of which the first `own` are its own. All their
+// neighbours must be among the nodes.
+Graph Subgraph(const Graph& whole, std::span<const int32_t> nodes, size_t own);
 
 }  // namespace gradsync
 

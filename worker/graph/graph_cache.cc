@@ -18,6 +18,7 @@
 #include "core/status_macros.h"
 #include "worker/checkpoint/checksummed_file.h"
 #include "worker/data/files.h"
+#include "worker/graph/locality.h"
 #include "worker/graph/ogb.h"
 #include "worker/graph/part_files.h"
 #include "worker/graph/partition.h"
@@ -174,6 +175,7 @@ absl::StatusOr<Graph> GraphCache::ReadWhole() const {
     if (FingerprintOf(job_, root_).value_or("") != fingerprint_)
       return BadData(job_.data(), "changed while it was being read");
   }
+  whole = WithLocality(whole);
   RETURN_IF_ERROR(Store(whole, /*parts=*/1));
   return whole;
 }

@@ -96,31 +96,15 @@ void Cut::ForEachShared(int part, const Visit& visit) const {
 }
 
 Graph Cut::Extract(int part) const {
-  Graph graph{.features = whole_.features, .classes = whole_.classes, .ids = members_[part]};
-  graph.boundary_offsets.resize(members_.size() + 1);
+  std::vector<int32_t> nodes = members_[part];
+  std::vector<int32_t> boundary_offsets(members_.size() + 1);
   for (const int32_t node : BoundaryOf(part)) {
-    graph.ids.push_back(node);
-    ++graph.boundary_offsets[owners_[node] + 1];
+    nodes.push_back(node);
+    ++boundary_offsets[owners_[node] + 1];
   }
-  std::partial_sum(graph.boundary_offsets.begin(), graph.boundary_offsets.end(),
-                   graph.boundary_offsets.begin());
-
-  std::vector<int32_t> places(owners_.size());
-  const size_t features = whole_.features;
-  graph.inputs.reserve(graph.ids.size() * features);
-  for (int32_t place = 0; const int32_t node : graph.ids) {
-    places[node] = place++;
-    const std::span inputs = std::span(whole_.inputs).subspan(node * features, features);
-    graph.inputs.insert(graph.inputs.end(), inputs.begin(), inputs.end());
-  }
-  auto& [offsets, columns] = graph.neighbours;
-  for (const int32_t node : members_[part]) {
-    graph.labels.push_back(whole_.labels[node]);
-    graph.roles.push_back(whole_.roles[node]);
-    for (const int32_t other : whole_.neighbours[node]) columns.push_back(places[other]);
-    std::sort(columns.begin() + offsets.back(), columns.end());
-    offsets.push_back(static_cast<int32_t>(columns.size()));
-  }
+  std::partial_sum(boundary_offsets.begin(), boundary_offsets.end(), boundary_offsets.begin());
+  Graph graph = Subgraph(whole_, nodes, members_[part].size());
+  graph.boundary_offsets = std::move(boundary_offsets);
 
   std::vector<std::vector<int32_t>> shared(members_.size());
   ForEachShared(part, [&](int32_t place, int32_t other) { shared[other].push_back(place); });

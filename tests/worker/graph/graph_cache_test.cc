@@ -11,7 +11,7 @@ namespace gradsync {
 namespace {
 
 namespace fs = std::filesystem;
-using testing::ElementsAre;
+using testing::UnorderedElementsAre;
 
 class Cache : public GraphFolder {
  protected:
@@ -83,7 +83,7 @@ TEST_F(Cache, AGraphThatLayUnusedForAMonthGoesWhenAnotherComes) {
   fs::last_write_time(old, fs::file_time_type::clock::now() - std::chrono::days(31));
   Write("split/a/train.csv", "1\n");
   job.set_workers(1);
-  EXPECT_THAT(Load(0).graph.roles, ElementsAre(0, kTraining, kValidation, kTest));
+  EXPECT_THAT(Load(0).graph.roles, UnorderedElementsAre(0, kTraining, kValidation, kTest));
   EXPECT_FALSE(fs::exists(old));
 }
 

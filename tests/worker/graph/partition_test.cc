@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/status_matchers.h"
+#include "worker/graph/locality.h"
 #include "worker/graph/synthetic_graph.h"
 
 namespace gradsync {
@@ -74,6 +75,21 @@ TEST(Partition, MetisTakesTinyAndEdgelessGraphs) {
       EXPECT_THAT(CutByMetis(whole.neighbours, parts).value(), Each(Lt(parts)));
     }
   }
+}
+
+TEST(Locality, KeepsTheGraphAndBringsNeighboursTogether) {
+  const Graph whole = MakeSyntheticGraph(10'000, 100'000, /*seed=*/5);
+  const Graph ordered = WithLocality(whole);
+  ExpectPartOf(whole, ordered);
+  const auto near_share = [](const Adjacency& neighbours) {
+    double near = 0;
+    for (int32_t node = 0; node < neighbours.rows(); ++node) {
+      for (const int32_t other : neighbours[node]) near += std::abs(node - other) < 500 ? 1 : 0;
+    }
+    return near / static_cast<double>(neighbours.columns.size());
+  };
+  EXPECT_LT(near_share(whole.neighbours), 0.15);
+  EXPECT_GT(near_share(ordered.neighbours), 0.85);
 }
 
 TEST(SyntheticGraph, HasJustTheEdgesAskedForAndFollowsItsSeed) {
