@@ -47,8 +47,18 @@ bool HasOther(std::string_view own, const Choices& choices, std::string_view usu
 
 absl::Status FitToModel(const CommandInfo& command, std::span<const Setting> given,
                         Settings& settings) {
-  if (!Says(settings, "model", kGraphModel))
+  const auto is_given = [&](std::string_view name) {
+    return std::ranges::any_of(given, [&](const Setting& s) { return s.flag->name == name; });
+  };
+  if (!Says(settings, "model", kGraphModel)) {
+    // The file's may have been a graph's.
+    const bool replaces_model = is_given("model") || is_given("profile");
+    if (replaces_model && !is_given("eval-every") && !settings.contains("target-accuracy"))
+      settings.erase("eval-every");
     return Drop(kGraphFlags, " is for graphs; give --model graphsage", given, settings);
+  }
+  // The file's were chosen for its nodes.
+  if (is_given("nodes") && !is_given("edges")) settings.erase("edges");
   if (FindFlag("layers", command.command) == nullptr) {
     return absl::InvalidArgumentError(
         absl::StrCat(command.name, " cannot take --model graphsage, as a profile has no boundary ",

@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/graph_settings.h"
+#include "compare/axes.h"
 #include "compare/plan.h"
 #include "compare/predict/hardware.h"
 #include "core/status_macros.h"

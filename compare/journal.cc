@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "compare/axes.h"
 #include "compare/result_file.h"
 #include "core/status_macros.h"
 

@@ -55,17 +55,11 @@ std::vector<int> LaunchOrder(const Plan& plan);
 // Leaves out where a job's output goes, and whether it resumes: that cannot be run again as it is.
 void ClearOutputs(v1::Job& job);
 
-// The one mode in which a field of the job has a meaning; empty if it has one in both.
-std::string_view ModeOfField(std::string_view field);
-
 inline constexpr char kWhyAllreduceIsNeverStale[] =
     "allreduce cannot be stale, since each of its sums needs every worker's gradient of that step";
 
 // Whether the job or its sweep has a staleness above 0.
 bool AsksForStaleness(const v1::Job& job);
-
-// Names a configuration by its choices, leaving out the default ones: "ps-8w-2s".
-std::string RunId(const v1::Job& job);
 
 inline constexpr char kBaselineId[] = "baseline";
 

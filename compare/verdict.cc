@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "compare/axes.h"
 #include "compare/bottleneck.h"
-#include "compare/plan.h"
 #include "compare/units.h"
 #include "runtime/job_options.h"
 

@@ -60,6 +60,12 @@ struct Junction {
   at::Tensor mask;
 };
 
+// The evaluation to report, and the graph that it was taken on.
+struct Best {
+  Evaluation counts;
+  int64_t graph = 0;
+};
+
 class GraphWorkload final : public Workload {
  public:
   GraphWorkload(const v1::Job& job, int rank, std::shared_ptr<const Gpu> gpu, GraphCache::Part part)
@@ -73,7 +79,8 @@ class GraphWorkload final : public Workload {
         test_(part.graph, kTest, device_),
         mean_(std::move(part.graph.neighbours), std::ssize(part.graph.ids), device_),
         dropout_generator_(at::globalContext().defaultGenerator(device_).clone()),
-        junctions_(job.layers() - 1) {
+        junctions_(job.layers() - 1),
+        graph_(part.graph_id) {
     AddLayers(part.graph);
     if (job.workers() > 1) AddChannels(part.graph);
   }
@@ -94,11 +101,13 @@ class GraphWorkload final : public Workload {
 
   std::vector<NamedTensor> TrainingState() override {
     std::vector<NamedTensor> state = parameters_.OptimizerState();
-    for (const auto& [name, count] : {std::pair("best.step", &best_->step),
-                                      {"best.validation_correct", &best_->validation_correct},
-                                      {"best.validation_nodes", &best_->validation_samples},
-                                      {"best.test_correct", &best_->correct},
-                                      {"best.test_nodes", &best_->samples}}) {
+    for (const auto& [name, count] :
+         {std::pair("best.step", &best_->counts.step),
+          {"best.validation_correct", &best_->counts.validation_correct},
+          {"best.validation_nodes", &best_->counts.validation_samples},
+          {"best.test_correct", &best_->counts.correct},
+          {"best.test_nodes", &best_->counts.samples},
+          {"best.graph", &best_->graph}}) {
       state.push_back({{name, {}, DataType::kInt64}, ViewOf(std::span(count, 1), best_)});
     }
     return state;
@@ -126,6 +135,8 @@ class GraphWorkload final : public Workload {
 
   absl::Status Resume(int64_t steps) override {
     steps_ = steps;
+    graph_changed_ = std::exchange(best_->graph, graph_) != graph_;
+    if (graph_changed_) *best_ = {.graph = graph_};
     return absl::OkStatus();
   }
 
@@ -174,18 +185,22 @@ class GraphWorkload final : public Workload {
     });
   }
 
-  // The first of the best, or without validation nodes, the latest. A resumed run may have had
-  // another split.
+  // The first of the best, or without validation nodes, the latest.
   Evaluation Choose(const Evaluation& latest) override {
-    if (latest.validation_samples == 0 || latest.validation_samples != best_->validation_samples ||
-        latest.validation_correct > best_->validation_correct) {
-      *best_ = latest;
-    }
-    return *best_;
+    Evaluation& best = best_->counts;
+    if (best.validation_samples == 0 || latest.validation_correct > best.validation_correct)
+      best = latest;
+    return best;
   }
 
   absl::Status Finish(v1::RankResult& result) override {
-    result.set_precision("fp32");
+    AddToResult(PrecisionOn(gpu_.get(), job_), result);
+    if (graph_changed_) {
+      v1::Notice& notice = *result.add_notices();
+      notice.set_code("graph_changed");
+      notice.set_message(
+          "the checkpoint is of another graph or split, so its evaluations do not count");
+    }
     if (rank_ == 0) *result.mutable_partition() = partition_;
     return absl::OkStatus();
   }
@@ -301,7 +316,9 @@ class GraphWorkload final : public Workload {
   std::vector<Junction> junctions_;
 
   int64_t steps_ = 0;
-  const std::shared_ptr<Evaluation> best_ = std::make_shared<Evaluation>();
+  const int64_t graph_;
+  const std::shared_ptr<Best> best_ = std::make_shared<Best>(Best{.graph = graph_});
+  bool graph_changed_ = false;
   at::Tensor activation_;
 };
 

@@ -3,8 +3,11 @@
 #include <ATen/Context.h>
 #include <torch/version.h>
 
+#include <cstdlib>
+
 #include "core/gpu/gpu.h"
 #include "core/status_macros.h"
+#include "proto/report.pb.h"
 #include "runtime/job_options.h"
 
 namespace gradsync {
@@ -39,6 +42,19 @@ absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const v1::Job& job, int ran
 at::Device DeviceOf(const Gpu* gpu) {
   return gpu == nullptr ? at::kCPU
                         : at::Device(at::kCUDA, static_cast<at::DeviceIndex>(gpu->index()));
+}
+
+Precision PrecisionOn(const Gpu* gpu, const v1::Job& job) {
+  return PrecisionInForce(job.precision(), DescribeHardware(gpu != nullptr ? gpu->generation() : 0),
+                          std::getenv("NVIDIA_TF32_OVERRIDE"));
+}
+
+void AddToResult(const Precision& precision, v1::RankResult& result) {
+  result.set_precision(precision.name);
+  if (precision.notice.empty()) return;
+  v1::Notice& notice = *result.add_notices();
+  notice.set_code(precision.emulated ? "precision_emulated" : "precision_changed");
+  notice.set_message(precision.notice);
 }
 
 std::string TorchVersion() { return "LibTorch " TORCH_VERSION; }

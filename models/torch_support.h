@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "models/network.h"
+#include "models/precision.h"
 #include "worker/workload.h"
 
 namespace gradsync {
@@ -48,6 +49,9 @@ at::Tensor Adopt(std::vector<T> values, at::IntArrayRef shape) {
 absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const v1::Job& job, int rank);
 
 at::Device DeviceOf(const Gpu* gpu);
+
+Precision PrecisionOn(const Gpu* gpu, const v1::Job& job);
+void AddToResult(const Precision& precision, v1::RankResult& result);
 
 std::string TorchVersion();
 

@@ -12,7 +12,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -210,12 +209,7 @@ class TorchWorkload final : public Workload {
   }
 
   absl::Status Finish(v1::RankResult& result) override {
-    result.set_precision(precision_.name);
-    if (!precision_.notice.empty()) {
-      v1::Notice& notice = *result.add_notices();
-      notice.set_code(precision_.emulated ? "precision_emulated" : "precision_changed");
-      notice.set_message(precision_.notice);
-    }
+    AddToResult(precision_, result);
     if (loss_scale_ != nullptr) {
       result.set_loss_scale(loss_scale_->scale);
       result.set_skipped_steps(loss_scale_->skipped_steps);
@@ -227,8 +221,7 @@ class TorchWorkload final : public Workload {
   absl::Status ChooseArithmetic(const v1::Job& job) {
     ASSIGN_OR_RETURN(gpu_, OpenGpuOf(job, share_.rank));
     arithmetic_.device = DeviceOf(gpu_.get());
-    precision_ = PrecisionInForce(job.precision(), DescribeHardware(gpu_ ? gpu_->generation() : 0),
-                                  std::getenv("NVIDIA_TF32_OVERRIDE"));
+    precision_ = PrecisionOn(gpu_.get(), job);
     arithmetic_.emulated = precision_.emulated;
     if (precision_.name == "bf16") arithmetic_.type = at::kBFloat16;
     if (precision_.name == "fp16") {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "compare/axes.h"
 #include "compare/predict/assumptions.h"
 #include "compare/predict/simulation.h"
 #include "compare/sweep.h"

@@ -18,8 +18,10 @@ namespace fs = std::filesystem;
 // A job's other values are words, such as "synthetic".
 bool IsPath(const std::string& value) { return value.starts_with('/'); }
 
-std::string FolderRead(const v1::Job& job) {
-  return IsGraph(job) ? OgbRootOf(job.data()) : job.data();
+// A graph's split brings the folders above it.
+std::vector<fs::path> DataFolders(const v1::Job& job) {
+  if (!IsPath(job.data())) return {};
+  return {job.data(), IsGraph(job) ? OgbRootOf(job.data()) : job.data()};
 }
 
 }  // namespace
@@ -36,15 +38,14 @@ absl::StatusOr<ReadableFolders> ReadableFolders::Of(const std::vector<std::strin
 }
 
 absl::Status ReadableFolders::CheckPaths(const v1::Job& job) const {
-  if (IsPath(job.data())) RETURN_IF_ERROR(Check(FolderRead(job)));
+  for (const fs::path& folder : DataFolders(job)) RETURN_IF_ERROR(Check(folder));
   return IsPath(job.profile()) ? Check(job.profile()) : absl::OkStatus();
 }
 
 absl::Status ReadableFolders::CheckContents(const v1::Job& job, const std::stop_token& stop) const {
   RETURN_IF_ERROR(CheckPaths(job));
-  if (!IsPath(job.data())) return absl::OkStatus();
   std::error_code error;
-  std::vector<fs::path> unread = {FolderRead(job)};
+  std::vector<fs::path> unread = DataFolders(job);
   // Links may form a loop.
   for (std::set<fs::path> seen; !unread.empty();) {
     if (stop.stop_requested()) return absl::CancelledError("cancelled");

@@ -67,6 +67,8 @@ TEST_F(GraphFlags, ARunsRecordAndItsCommandLineRunTheSameAgain) {
   EXPECT_EQ(JobOf(result.command_line().substr(sizeof("gradsync"))).DebugString(),
             job.DebugString());
   EXPECT_EQ(JobOf("train --config job.json --model mlp").batch_size(), 32);
+  std::ofstream("sized.yaml") << "model: graphsage\nnodes: 900\nedges: 9000\n";
+  EXPECT_EQ(JobOf("train --config sized.yaml --nodes 100").edges(), 1000);
 }
 
 TEST_F(GraphFlags, CompareSweepsThePipelineAndScalesStrongly) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "compare/axes.h"
 #include "compare/plan.h"
 #include "compare/report/csv.h"
 #include "compare/report/line_chart.h"

@@ -139,6 +139,10 @@ TEST_F(GraphJob, AResumeOnAnotherPartitionKeepsTheWeightsAndTheBestStepButNotThe
   EXPECT_THAT(second.warnings(), WarnsOf("pipeline_restarted"));
   EXPECT_EQ(second.weight_digests(0), first.weight_digests(0));
   EXPECT_EQ(second.best_step(), first.best_step());
+  EXPECT_THAT(second.warnings(), Not(WarnsOf("graph_changed")));
+  const v1::Run another_graph = RunOf(job + " --workers 1 --steps 22 --seed 7");
+  EXPECT_THAT(another_graph.warnings(), WarnsOf("graph_changed"));
+  EXPECT_EQ(another_graph.best_step(), 22);
   Program wider(job + " --steps 30 --hidden 20");
   EXPECT_EQ(wider.Wait(), 2);
   EXPECT_THAT(wider.err(), HasSubstr("it is of --layers 2 --hidden 16"));

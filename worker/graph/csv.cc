@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <cmath>
 #include <system_error>
 #include <utility>
@@ -13,8 +12,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/status_macros.h"
@@ -26,12 +27,10 @@ namespace {
 constexpr size_t kBlockBytes = 1 << 20;
 constexpr size_t kMostLineBytes = 64 << 20;
 
-template <typename Number>
-std::optional<Number> ParseAll(std::string_view text) {
-  Number number{};
-  const char* const first = std::to_address(text.begin());
-  const auto [end, error] = std::from_chars(first, first + text.size(), number);
-  return error == std::errc() && end == first + text.size() ? std::optional(number) : std::nullopt;
+// A comma beside either of the others is a decimal one.
+char SeparatorOf(std::string_view line) {
+  if (absl::StrContains(line, ';')) return ';';
+  return absl::StrContains(absl::StripAsciiWhitespace(line), '\t') ? '\t' : ',';
 }
 
 // Turns lines into rows.
@@ -42,18 +41,15 @@ class Table {
   absl::Status AddLine(std::string_view line) {
     if (++line_number_ == 1) absl::ConsumePrefix(&line, "\xEF\xBB\xBF");
     if (absl::StripAsciiWhitespace(line).empty()) return absl::OkStatus();
-    if (columns_ == 0) {
-      // A comma beside either of the others is a decimal one.
-      const size_t found = absl::StripAsciiWhitespace(line).find_first_of(";\t");
-      separator_ = found == std::string_view::npos ? ','
-                   : absl::StrContains(line, ';')  ? ';'
-                                                   : '\t';
-    }
+    if (columns_ == 0) separator_ = SeparatorOf(line);
     Split(line);
-    if (std::exchange(may_be_header_, false) && IsHeader()) return absl::OkStatus();
+    // A spreadsheet's empty row.
+    if (fields_.size() > 1 && std::ranges::all_of(fields_, &std::string_view::empty))
+      return absl::OkStatus();
+    if (std::exchange(may_be_header_, false) && IsHeader()) return AddHeader();
     if (columns_ == 0) columns_ = fields_.size();
     if (fields_.size() != columns_) {
-      return AtLine(absl::StrFormat("has %d field%s, but the rows before it have %d",
+      return AtLine(absl::StrFormat("has %d field%s, but the lines before it have %d",
                                     fields_.size(), fields_.size() == 1 ? "" : "s", columns_));
     }
     const absl::Status status = visit_(fields_);
@@ -71,11 +67,22 @@ class Table {
     }
   }
 
-  // A line with even one number is a row, so that a slip in it is not passed over.
+  // A line with even one number, or with no name, is a row, so that a slip in it is not passed
+  // over.
   bool IsHeader() const {
     const auto is_number = [](std::string_view field) { return ParseNumber(field).has_value(); };
-    return std::ranges::none_of(fields_, is_number) &&
-           !std::ranges::all_of(fields_, &std::string_view::empty);
+    const auto is_name = [](std::string_view field) {
+      return !field.empty() && !absl::StrContains("0123456789+-.[(", field.front());
+    };
+    return std::ranges::none_of(fields_, is_number) && std::ranges::any_of(fields_, is_name);
+  }
+
+  absl::Status AddHeader() {
+    if (fields_[0].empty())
+      return AtLine("the first column has no name, as an index has; save the table without it");
+    // One field may be a title, which says nothing of the columns.
+    if (fields_.size() > 1) columns_ = fields_.size();
+    return absl::OkStatus();
   }
 
   absl::Status AtLine(std::string_view cause) const {
@@ -87,7 +94,7 @@ class Table {
   int64_t line_number_ = 0;
   bool may_be_header_ = true;
   char separator_ = ',';
-  size_t columns_ = 0;  // Until the first row.
+  size_t columns_ = 0;  // 0 until a line has told.
   std::vector<std::string_view> fields_;
 };
 
@@ -132,15 +139,16 @@ absl::Status ReadCsv(const std::string& path, RowVisitor visit) {
 }
 
 std::optional<double> ParseNumber(std::string_view field) {
-  absl::ConsumePrefix(&field, "+");
-  if (const std::optional<double> number = ParseAll<double>(field)) return number;
-  std::string with_point(field);
-  std::ranges::replace(with_point, ',', '.');
-  return ParseAll<double>(with_point);
+  double number = 0;
+  if (absl::SimpleAtod(field, &number) ||
+      absl::SimpleAtod(absl::StrReplaceAll(field, {{",", "."}}), &number)) {
+    return number;
+  }
+  return std::nullopt;
 }
 
 std::optional<int64_t> ParseWholeNumber(std::string_view field) {
-  if (const std::optional<int64_t> whole = ParseAll<int64_t>(field)) return whole;
+  if (int64_t whole = 0; absl::SimpleAtoi(field, &whole)) return whole;
   const double number = ParseNumber(field).value_or(NAN);
   if (std::abs(number) > 0x1p53 || number != std::trunc(number)) return std::nullopt;
   return static_cast<int64_t>(number);

@@ -16,7 +16,8 @@ namespace gradsync {
 using RowVisitor = absl::FunctionRef<absl::Status(std::span<const std::string_view> fields)>;
 
 // Gives `visit` each row of a table of numbers, gzipped or not, without holding more than a block
-// of it. All rows have as many fields as the first. docs/graphs.md lists the dialects.
+// of it. All rows have as many fields as the header, or else the first. docs/graphs.md lists the
+// dialects.
 absl::Status ReadCsv(const std::string& path, RowVisitor visit);
 
 // Also with a decimal comma. May be infinite or NaN.

@@ -1,6 +1,7 @@
 #include "worker/graph/graph_cache.h"
 
 #include <sys/stat.h>
+#include <xxhash.h>
 
 #include <cerrno>
 #include <chrono>
@@ -148,7 +149,8 @@ absl::StatusOr<GraphCache::Part> GraphCache::Load(int rank, const Filler& fill) 
   const auto read = [&, folder = FolderOf(job_.workers())]() -> absl::StatusOr<Part> {
     ASSIGN_OR_RETURN(const v1::CachedPartition cached, ReadDescription(folder));
     ASSIGN_OR_RETURN(Graph graph, ReadPart(folder, cached, rank));
-    return Part{cached.partition(), std::move(graph)};
+    return Part{cached.partition(), std::move(graph),
+                static_cast<int64_t>(XXH3_64bits(fingerprint_.data(), fingerprint_.size()))};
   };
   if (absl::StatusOr<Part> part = read(); part.ok()) return part;
   RETURN_IF_ERROR(fill(job_));

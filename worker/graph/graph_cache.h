@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_WORKER_GRAPH_GRAPH_CACHE_H_
 #define GRADSYNC_WORKER_GRAPH_GRAPH_CACHE_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -25,6 +26,7 @@ class GraphCache {
   struct Part {
     v1::Partition partition;
     Graph graph;
+    int64_t graph_id = 0;  // A hash of the fingerprint, so the same for every partition.
   };
 
   // The partition in question has a part for each of the job's workers.

@@ -85,11 +85,25 @@ absl::StatusOr<std::optional<int64_t>> ReadCount(const std::string& path) {
   return count;
 }
 
+// "0,1" is too likely a pair of features to count.
+bool NumbersItsColumns(Fields fields) {
+  for (int column = 0; const std::string_view field : fields) {
+    if (field != absl::StrCat(column++)) return false;
+  }
+  return fields.size() > 2;
+}
+
 // Gives the number of nodes.
 absl::StatusOr<int64_t> ReadFeatures(const OgbFiles& files, Graph& graph) {
   int64_t nodes = 0;
   const auto take = [&](Fields fields) {
     if (++nodes > kMostNodes) return absl::InvalidArgumentError("is a node too many");
+    if (nodes == 1 && files.node_count.empty() && NumbersItsColumns(fields)) {
+      return absl::InvalidArgumentError(
+          "may be a node, or a header that numbers the columns, as pandas' does; remove such "
+          "headers "
+          "from all files, or give the number of nodes in num-node-list.csv");
+    }
     graph.features = static_cast<int>(fields.size());
     for (const std::string_view field : fields) {
       const double value = ParseNumber(field).value_or(NAN);
@@ -127,8 +141,9 @@ absl::Status ReadLabels(const OgbFiles& files, int64_t nodes, Graph& graph) {
                                    graph.labels.size(), files.features, nodes));
   }
   graph.classes = 1 + std::ranges::max(graph.labels);
-  return graph.classes >= 2 ? absl::OkStatus()
-                            : BadData(files.labels, "has fewer than two classes");
+  const auto is_another = [&](int32_t label) { return label >= 0 && label + 1 < graph.classes; };
+  if (std::ranges::any_of(graph.labels, is_another)) return absl::OkStatus();
+  return BadData(files.labels, "has fewer than two classes");
 }
 
 absl::Status ReadEdges(const OgbFiles& files, Graph& graph) {
@@ -160,13 +175,19 @@ absl::Status ReadSplit(const OgbFiles& files, Graph& graph) {
                                    {files.validation, kValidation},
                                    {files.test, kTest}}) {
     if (path.empty()) continue;
+    int64_t rows = 0;
+    int32_t highest = 0;
     const auto take = [&](Fields fields) -> absl::Status {
       RETURN_IF_ERROR(CheckColumns(fields, 1, "a split has one id in a row"));
       ASSIGN_OR_RETURN(const int32_t node, ParseNode(fields[0], graph));
+      ++rows;
+      highest = std::max(highest, node);
       if (graph.labels[node] >= 0) graph.roles[node] |= role;
       return absl::OkStatus();
     };
     RETURN_IF_ERROR(ReadCsv(path, take));
+    if (rows == std::ssize(graph.labels) && rows > 2 && highest <= 1)
+      return BadData(path, "is a mask of 0 and 1; a split lists the ids of its nodes");
   }
   if (std::ranges::any_of(graph.roles, [](int32_t roles) { return (roles & kTraining) != 0; }))
     return absl::OkStatus();
@@ -177,7 +198,9 @@ absl::Status ReadSplit(const OgbFiles& files, Graph& graph) {
 
 std::string OgbRootOf(const std::string& data) {
   std::error_code ignored;
-  const std::filesystem::path above = std::filesystem::canonical(data, ignored).parent_path();
+  // By its words alone, since the split may be a link.
+  const std::filesystem::path above =
+      std::filesystem::path(data + "/..").lexically_normal().parent_path();
   const bool names_split =
       above.filename() == "split" && !std::filesystem::exists(data + "/raw", ignored);
   return names_split ? above.parent_path().string() : data;

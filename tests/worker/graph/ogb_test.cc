@@ -40,7 +40,7 @@ TEST_F(Ogb, EveryDialectGivesTheSameFeatures) {
            "0.5,1\r\n2,3\r\n\r\n4,5\r\n6,-0.7\r\n\r\n",
            "\xEF\xBB\xBF"
            "first,second\n0.5,1\n2,3\n4,5\n6,-0.7\n",
-           "\n \nfirst;second\n0,5;1\n2;3\n4;5\n6;-0,7\n",
+           "\n \nfirst;second\n0,5;1\n;\n2;3\n4;5\n6;-0,7\n",
            "f 0\tf 1\n0.5\t1\n2\t3\n4\t5\n6\t-0.7\n",
            "\"a\",\"b\"\r\"0.5\",\"1\"\r 2 , +3\r4,5\r6,-.7\r",
        }) {
@@ -87,7 +87,7 @@ TEST_F(Ogb, AFaultIsNamedWithItsFileAndLine) {
   };
   expect("raw/edge.csv", "a,b\n0,1\n\n1,4\n", "line 4: node 4 is out of range: ids go from 0 to 3");
   expect("raw/edge.csv", "-1,0\n", "line 1: node -1 is out of range");
-  expect("raw/edge.csv", "0,1\n2\n", "line 2: has 1 field, but the rows before it have 2");
+  expect("raw/edge.csv", "0,1\n2\n", "line 2: has 1 field, but the lines before it have 2");
   expect("raw/edge.csv", "0,1,2\n", "line 1: has 3 fields, but an edge is two ids");
   expect("raw/edge.csv", "0,l\n1,2\n", "line 1: 'l' is not a node's id");
   expect("raw/edge.csv", "0,1.5\n", "line 1: '1.5' is not a node's id");
@@ -95,11 +95,16 @@ TEST_F(Ogb, AFaultIsNamedWithItsFileAndLine) {
   expect("raw/node-feat.csv", "1,2\n3,4\n5,6,7\n8,9\n", "line 3: has 3 fields");
   expect("raw/node-feat.csv", "1,2\n3,\n", "line 2: '' is not a finite number");
   expect("raw/node-feat.csv", "1,2\n3,1e39\n", "line 2: '1e39' is not a finite number");
+  expect("raw/node-feat.csv", "a,b,c\n1,2\n1,2,3\n", "line 2: has 2 fields");
+  expect("raw/node-feat.csv", ",a\n0,2\n", "line 1: the first column has no name");
+  expect("raw/node-feat.csv", "0,1,2\n1,2,3\n", "line 1: may be a node, or a header");
+  expect("split/a/test.csv", "2 3\n", "line 1: '2 3' is not a node's id");
+  expect("split/a/train.csv", "1\n1\n0\n0\n", "is a mask of 0 and 1");
   expect("raw/node-feat.csv", "", "has no rows");
   expect("raw/node-label.csv", "0\n1\n\n1\n", "has 3 rows, but");
   expect("raw/node-label.csv", "0,1\n", "line 1: has 2 fields, but a node has one class");
   expect("raw/node-label.csv", "0\ncat\n", "line 2: 'cat' is not a class");
-  expect("raw/node-label.csv", "0\n0\n0\n0\n", "has fewer than two classes");
+  expect("raw/node-label.csv", "5\n5\n-1\n5\n", "has fewer than two classes");
   expect("raw/num-node-list.csv", "4\n7\n", "line 2: counts a second graph");
   expect("split/a/test.csv", "3\n40\n", "line 2: node 40 is out of range");
   expect("split/a/train.csv", "", "names no node that has a label");
@@ -115,7 +120,8 @@ TEST_F(Ogb, ATruncatedArchiveIsRefused) {
 }
 
 TEST_F(Ogb, OneOfSeveralSplitsMustBeNamed) {
-  Write("split/b/train.csv", "3\n");
+  Write("elsewhere/train.csv", "3\n");
+  fs::create_directory_symlink(data / "elsewhere", data / "split/b");
   EXPECT_THAT(Read().status(), FailsWith("has several splits (a, b)"));
   EXPECT_THAT(Read("split/b/").value().roles, ElementsAre(0, 0, 0, kTraining));
   EXPECT_THAT(Read("raw").status(), FailsWith("has no folder raw"));
