@@ -19,7 +19,11 @@ STEPS = 12
 MIB = 2**20
 TCP_PAYLOAD_SHARE = 0.956
 
-TWO_PARTS = ("--nodes", 200_000, "--layers", 3, "--hidden", 64, "--workers", 2)
+MODELS = {
+    "2 layers of 16": ("--nodes", 400_000),
+    "3 layers of 64": ("--nodes", 200_000, "--layers", 3, "--hidden", 64),
+    "3 layers of 256": ("--nodes", 40_000, "--layers", 3, "--hidden", 256),
+}
 
 
 @cache
@@ -53,24 +57,27 @@ def judge_cora(medians: lab.Medians) -> Iterator[Row]:
         yield lab.at_least(work, statistics.mean(seeds), 0.78)
 
 
-def exact_and_pipelined(mode: str) -> Figures:
-    """Both steps, on the link that carries a step's traffic in the time of its compute.
+def pipelining_gain(mode: str, model: str) -> Figures:
+    """On the link that carries a step's traffic in the time of its compute.
 
     Then that link's Mbit/s, and the exact step's waiting over its compute.
     """
-    unhindered = timed(*TWO_PARTS, "--mode", mode)
+    flags = (*MODELS[model], "--workers", 2, "--mode", mode)
+    unhindered = timed(*flags)
     bits = 8 * unhindered["bytes_sent_per_step"] / TCP_PAYLOAD_SHARE
-    megabits = round(bits / unhindered["step_seconds"] / 1e6)
-    job = (*TWO_PARTS, "--mode", mode, "--link", f"{megabits}mbit", "--steps", 2 * STEPS)
-    exact, pipelined = (timed(*job, "--pipeline", choice) for choice in ["off", "on"])
+    megabits = round(bits / unhindered["compute_seconds"] / 1e6)
+    exact, pipelined = (
+        timed(*flags, "--link", f"{megabits}mbit", "--steps", 20, "--pipeline", choice)
+        for choice in ["off", "on"]
+    )
     share = exact["exposed_comm_seconds"] / exact["compute_seconds"]
-    return [exact["step_seconds"], pipelined["step_seconds"], megabits, share]
+    return [exact["step_seconds"] / pipelined["step_seconds"], megabits, share]
 
 
 def judge_pipeline(medians: lab.Medians) -> Iterator[Row]:
-    for mode, (exact, pipelined, megabits, share) in medians.items():
-        work = f"{mode} at {megabits:.0f} Mbit/s, where exact steps wait {share:.2f}x their compute"
-        yield lab.step_row(work, pipelined, [exact], 1.7)
+    for name, (gain, megabits, share) in medians.items():
+        work = f"{name}, {megabits:.0f} Mbit/s, where exact steps wait {share:.2f}x their compute"
+        yield Row(work, f"{gain:.2f}x", "1.70x", gain >= 1.7)
 
 
 def seconds_and_memory(nodes: int, *flags: object) -> Figures:
@@ -109,7 +116,7 @@ CASES = [
     Case(
         "pipeline",
         "a graph on 2 workers in the lab, pipelined beside exact",
-        {mode: partial(exact_and_pipelined, mode) for mode in MODES},
+        {f"{model}, {m}": partial(pipelining_gain, m, model) for model in MODELS for m in MODES},
         judge_pipeline,
     ),
     Case(

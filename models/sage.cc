@@ -85,8 +85,10 @@ std::vector<Network::Variable> SageLayer::Variables(const std::string& name) con
 
 void SageLayer::FixInputs(const at::Tensor& known) {
   fixed_ = true;
-  known_ = known;
   averaged_ = mean_.Forward(known);
+  // Only the own nodes' are needed again, and a copy lets the boundary's go.
+  const int64_t own = mean_.own_nodes();
+  known_ = known.size(0) == own ? known : known.narrow(0, 0, own).clone();
 }
 
 at::Tensor SageLayer::Forward(const at::Tensor& known) {

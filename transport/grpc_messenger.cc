@@ -4,7 +4,6 @@
 #include <grpcpp/generic/generic_stub_callback.h>
 
 #include <algorithm>
-#include <array>
 #include <deque>
 #include <map>
 #include <utility>
@@ -202,25 +201,36 @@ class StreamingMessenger final : public GrpcMessenger, private grpc::CallbackGen
       return inbox_.Fail(absl::InternalError(absl::StrCat("there is no rank ", peer)));
     }
     const StreamFrame frame{envelope, payload.size()};
-    const std::array slices = {grpc::Slice(&frame, sizeof(frame)),
-                               grpc::Slice(payload.data(), payload.size())};
-    streams_.try_emplace(peer, rank_, peer, targets_[peer], access_, inbox_)
-        .first->second.Write({slices.data(), payload.empty() ? 1 : slices.size()});
+    std::vector<grpc::Slice>& slices = unsent_[peer];
+    slices.emplace_back(&frame, sizeof(frame));
+    // gRPC's cost is by the message, so a credit travels with the next chunk. But a message is
+    // heard only when it is whole, and one of several chunks would leave the link idle for their
+    // credits.
+    if (payload.empty()) return;
+    slices.emplace_back(payload.data(), payload.size());
+    Flush(peer);
   }
 
   absl::StatusOr<bool> Poll(Receiver& receiver) override {
     ASSIGN_OR_RETURN(const std::vector<Inbox::Letter> letters, inbox_.Take());
     for (const Inbox::Letter& letter : letters) RETURN_IF_ERROR(Deliver(letter, receiver));
+    while (!unsent_.empty()) Flush(unsent_.begin()->first);
     return !letters.empty();
   }
 
-  bool busy() const override { return false; }
+  bool busy() const override { return !unsent_.empty(); }
 
   // Only Send and Poll touch payloads. The streams stay open, so that the peers hear of the
   // failure's cause before they see its effect.
   void Abort() override {}
 
  private:
+  void Flush(int peer) {
+    const std::vector<grpc::Slice> slices = std::move(unsent_.extract(peer).mapped());
+    streams_.try_emplace(peer, rank_, peer, targets_[peer], access_, inbox_)
+        .first->second.Write({slices.data(), slices.size()});
+  }
+
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* call) override {
     return new IncomingStream(IdentifyCaller(access_, *call, call->method(), kMethod), inbox_);
   }
@@ -231,6 +241,7 @@ class StreamingMessenger final : public GrpcMessenger, private grpc::CallbackGen
   const std::string unix_socket_ = NewUnixSocket();
   std::vector<std::string> targets_;
   Inbox inbox_;
+  std::map<int, std::vector<grpc::Slice>> unsent_;  // By peer.
   std::map<int, OutgoingStream> streams_;
   std::unique_ptr<grpc::Server> server_;
 };

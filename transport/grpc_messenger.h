@@ -14,7 +14,7 @@
 namespace gradsync {
 
 // Messages over gRPC. Each worker runs a server, and opens a stream to a peer when it first has
-// something for it. A gRPC message is a StreamFrame and its payload.
+// something for it. A gRPC message is one or more StreamFrames, each with its payload.
 class GrpcMessenger : public Messenger {
  public:
   // `wake` is called on any thread when a poll would find something.

@@ -13,9 +13,9 @@ enum Kind : uint32_t { kRequest, kData, kCredit };
 
 // Weights' gradients share the link, and cannot overtake what is in flight. With a window that is a
 // fixed share of the parcel, they wait for that share of its time at most, whatever the link's
-// rate.
-constexpr size_t kChunksInParcel = 128;
-constexpr int kChunksInFlight = 4;
+// rate. Smaller chunks cost more of the CPU that computes.
+constexpr size_t kChunksInParcel = 48;
+constexpr int kChunksInFlight = 3;
 constexpr size_t kLeastChunkElements = (32 << 10) / sizeof(float);
 constexpr size_t kMostChunkElements = (1 << 20) / sizeof(float);
 

@@ -64,17 +64,17 @@ TEST(Swaps, NothingGoesUntilItsReceiverAsksAndThenOnlyAWindow) {
   EXPECT_THAT(giver.sent, IsEmpty());
   ASSERT_OK(taker.Start({}, in));
   ASSERT_OK(taker.DeliverOne(giver));
-  EXPECT_THAT(giver.sent, SizeIs(4));
+  EXPECT_THAT(giver.sent, SizeIs(3));
   ASSERT_OK(giver.DeliverOne(taker));
   ASSERT_OK(taker.DeliverOne(giver));
-  EXPECT_THAT(giver.sent, SizeIs(4));
+  EXPECT_THAT(giver.sent, SizeIs(3));
 }
 
 TEST(Swaps, AnEarlierSwapEndsFirstThoughBothAreOnTheirWay) {
   Side giver(0);
   Side taker(1);
   const Values large(40 * kChunkElements + 3, 1);
-  const Values small(20 * kChunkElements, 2);
+  const Values small(25 * kChunkElements, 2);
   Values large_in(large.size());
   Values small_in(small.size());
   // Both requests come before the giver has started anything.
