@@ -3,10 +3,10 @@
 import json
 import os
 
+import jobs
 import pytest
 import torch
 from graph_reference import Graph, Training, read_safetensors
-from jobs import GRADSYNC, MODES, run
 
 STEPS = 20
 CLOSE = {"abs": 1e-4, "rel": 0}
@@ -24,7 +24,9 @@ class Workbench:
     def result_of(self, command):
         words = f"{command} --model graphsage --dropout 0 {self.model} --json --data".split()
         environment = os.environ | {"GRADSYNC_CACHE": str(self.folder / "cache")}
-        return json.loads(run(GRADSYNC, *words, self.folder / "graph", env=environment).stdout)
+        return json.loads(
+            jobs.run(jobs.GRADSYNC, *words, self.folder / "graph", env=environment).stdout
+        )
 
     def reference(self, run=None):
         """Stale along the partition of `run`, if that is pipelined."""
@@ -64,7 +66,7 @@ def test_one_process_matches_pytorch(bench, sweep):
 
 
 @pytest.mark.parametrize("workers", [2, 3, 4])
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", jobs.MODES)
 def test_exact_partitions_match_one_process(sweep, mode, workers):
     run = sweep[f"{mode}-{workers}w"]
     assert run["partition"]["cut_edges"] > 0
@@ -72,7 +74,7 @@ def test_exact_partitions_match_one_process(sweep, mode, workers):
 
 
 @pytest.mark.parametrize("workers", [2, 3, 4])
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", jobs.MODES)
 def test_pipelined_steps_match_a_simulation_of_the_staleness(bench, sweep, mode, workers):
     run = sweep[f"{mode}-{workers}w-pipeline-on"]
     assert run["losses"] == pytest.approx(losses_of(bench.reference(run)), **CLOSE)
@@ -95,7 +97,7 @@ def test_boundary_traffic_is_two_rows_for_each_shared_node_and_junction(sweep):
         assert run["boundary_bytes_per_step"] == 2 * rows * 8 * 4
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", jobs.MODES)
 def test_smoothing_and_clipping_on_a_random_partition_without_evaluation(bench, mode):
     (run,) = bench.result_of(
         f"train --mode {mode} --workers 3 --partition random --pipeline on --smoothing 0.6 "
