@@ -115,8 +115,8 @@ absl::Status Swaps::Release(uint32_t swap, int peer, uint64_t expected_elements)
   }
   Scheduler& scheduler =
       schedulers_.try_emplace(peer, /*window_bytes=*/0, kChunksInFlight).first->second;
-  for (uint32_t index = 0; const size_t bytes = ChunkAt(out, index).size_bytes(); ++index) {
-    scheduler.Enqueue({swap, index}, static_cast<int64_t>(bytes));
+  for (uint32_t index = 0; !ChunkAt(out, index).empty(); ++index) {
+    scheduler.Enqueue({swap, index}, static_cast<int64_t>(ChunkAt(out, index).size_bytes()));
   }
   SendWhatFits(peer);
   return absl::OkStatus();

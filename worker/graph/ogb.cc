@@ -42,7 +42,7 @@ absl::StatusOr<Folder> OpenSubfolder(const Folder& root, std::string_view name) 
 }
 
 absl::StatusOr<Folder> OnlySplit(const Folder& root) {
-  ASSIGN_OR_RETURN(const Folder splits, OpenSubfolder(root, "split"));
+  ASSIGN_OR_RETURN(Folder splits, OpenSubfolder(root, "split"));
   if (splits.subfolders.empty()) return splits;
   const std::string first = splits.PathOf(splits.subfolders[0]);
   if (splits.subfolders.size() == 1) return ListFolder(first);

@@ -63,7 +63,7 @@ TEST_F(Ogb, EdgesJoinBothWaysOnceAndSelfLoopsGo) {
 
 TEST_F(Ogb, AnUnlabelledNodeHasNoRole) {
   for (const std::string missing : {"-1", "nan", "NaN", "\"\""}) {
-    Write("raw/node-label.csv", missing + "\n1.0\n2\n" + missing);
+    Write("raw/node-label.csv", absl::StrCat(missing, "\n1.0\n2\n", missing));
     const Graph graph = Read().value();
     EXPECT_THAT(graph.labels, ElementsAre(-1, 1, 2, -1));
     EXPECT_THAT(graph.roles, ElementsAre(0, kTraining, kValidation, 0));
