@@ -57,15 +57,15 @@ def judge_cora(medians: lab.Medians) -> Iterator[Row]:
         yield lab.at_least(work, statistics.mean(seeds), 0.78)
 
 
-def pipelining_gain(mode: str, model: str) -> Figures:
-    """On the link that carries a step's traffic in the time of its compute.
+def pipelining_gain(mode: str, model: str, link_share: float) -> Figures:
+    """On the link that carries a step's traffic in `link_share` times its compute.
 
     Then that link's Mbit/s, and the exact step's waiting over its compute.
     """
     flags = (*MODELS[model], "--workers", 2, "--mode", mode)
     unhindered = timed(*flags)
     bits = 8 * unhindered["bytes_sent_per_step"] / TCP_PAYLOAD_SHARE
-    megabits = round(bits / unhindered["compute_seconds"] / 1e6)
+    megabits = round(bits / (link_share * unhindered["compute_seconds"]) / 1e6)
     exact, pipelined = (
         timed(*flags, "--link", f"{megabits}mbit", "--steps", 20, "--pipeline", choice)
         for choice in ["off", "on"]
@@ -106,6 +106,19 @@ def judge_scale(medians: lab.Medians) -> Iterator[Row]:
         yield lab.at_most(f"a worker's {peak:.0f} MiB of 4, by {mode}", peak / large, 0.5)
 
 
+def pipeline_case(name: str, link_share: float) -> Case:
+    return Case(
+        name,
+        f"a graph pipelined beside exact, on lab links that take {link_share} times its compute",
+        {
+            f"{model}, {mode}": partial(pipelining_gain, mode, model, link_share)
+            for model in MODELS
+            for mode in MODES
+        },
+        judge_pipeline,
+    )
+
+
 CASES = [
     Case(
         "cora",
@@ -113,12 +126,8 @@ CASES = [
         {f"{m}, pipeline {p}": partial(cora_accuracy, m, p) for m in MODES for p in ["off", "on"]},
         judge_cora,
     ),
-    Case(
-        "pipeline",
-        "a graph on 2 workers in the lab, pipelined beside exact",
-        {f"{model}, {m}": partial(pipelining_gain, m, model) for model in MODELS for m in MODES},
-        judge_pipeline,
-    ),
+    pipeline_case("pipeline", 1.0),
+    pipeline_case("pipeline-slow", 1.2),
     Case(
         "graph-scale",
         "speed beside PyTorch, and memory, on graphs with 10 edges for each node",
