@@ -104,6 +104,10 @@ class Workload {
   // Equal on all ranks unless they hold different data. Empty if the workload cannot tell.
   virtual std::string data_digest() const { return ""; }
 
+  // Identifies the whole data set by its content, wherever it lies and however the ranks share it.
+  // Empty if the workload has no data.
+  virtual std::string data_fingerprint() const { return ""; }
+
   // Called once, before the first step.
   virtual void Connect(const Neighbours& /*neighbours*/) {}
 
