@@ -25,10 +25,24 @@ constexpr bool IsHalf(DataType type) {
   return type == DataType::kFloat16 || type == DataType::kBFloat16;
 }
 
-// What a tensor travels as in a PushPull.
+constexpr bool IsInteger(DataType type) {
+  return type == DataType::kInt32 || type == DataType::kInt64;
+}
+
+// The type that a tensor travels as in a PushPull. Compression rounds float32 and float64 to 16
+// bits. Every other type travels as it is: a 16-bit one would lose range or precision for nothing.
+constexpr DataType WireTypeOf(DataType type, Compression compression) {
+  if (compression == Compression::kNone || IsHalf(type) || IsInteger(type)) return type;
+  return compression == Compression::kFloat16 ? DataType::kFloat16 : DataType::kBFloat16;
+}
+
 constexpr DataType WireTypeOf(const TensorSpec& spec) {
-  if (spec.compression == Compression::kNone) return spec.type;
-  return spec.compression == Compression::kFloat16 ? DataType::kFloat16 : DataType::kBFloat16;
+  return WireTypeOf(spec.type, spec.compression);
+}
+
+// The size on the wire of a tensor that has `bytes` in memory.
+constexpr int64_t WireBytes(int64_t bytes, DataType type, Compression compression) {
+  return bytes / SizeOf(type) * SizeOf(WireTypeOf(type, compression));
 }
 
 }  // namespace gradsync

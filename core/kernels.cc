@@ -128,9 +128,38 @@ void ConvertAs(const uint8_t* from, uint8_t* to, size_t count, float divisor) {
   Move<From, To, Way::kMultiply>(from, to, count, 1 / divisor);
 }
 
+// float64 passes through float32, in blocks that stay in the first-level cache.
+constexpr size_t kBlockElements = 2048;
+
+template <typename Half>
+void NarrowDoubles(const double* from, uint8_t* to, size_t count, float divisor) {
+  std::array<float, kBlockElements> block;
+  for (size_t done = 0; done < count; done += block.size()) {
+    const size_t taken = std::min(block.size(), count - done);
+    for (size_t i = 0; i < taken; ++i) block[i] = static_cast<float>(from[done + i]);
+    ConvertAs<float, Half>(reinterpret_cast<const uint8_t*>(block.data()), to + done * sizeof(Half),
+                           taken, divisor);
+  }
+}
+
+template <typename Half>
+void WidenToDoubles(const uint8_t* from, double* to, size_t count, float divisor) {
+  std::array<float, kBlockElements> block;
+  for (size_t done = 0; done < count; done += block.size()) {
+    const size_t taken = std::min(block.size(), count - done);
+    ConvertAs<Half, float>(from + done * sizeof(Half), reinterpret_cast<uint8_t*>(block.data()),
+                           taken, divisor);
+    std::copy_n(block.begin(), taken, to + done);
+  }
+}
+
 template <typename Half>
 void ConvertHalf(DataType from_type, const uint8_t* from, DataType to_type, uint8_t* to,
                  size_t count, float divisor) {
+  if (from_type == DataType::kFloat64)
+    return NarrowDoubles<Half>(reinterpret_cast<const double*>(from), to, count, divisor);
+  if (to_type == DataType::kFloat64)
+    return WidenToDoubles<Half>(from, reinterpret_cast<double*>(to), count, divisor);
   if (!IsHalf(from_type)) return ConvertAs<float, Half>(from, to, count, divisor);
   if (!IsHalf(to_type)) return ConvertAs<Half, float>(from, to, count, divisor);
   ConvertAs<Half, Half>(from, to, count, divisor);

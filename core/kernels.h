@@ -20,8 +20,8 @@ void Accumulate(DataType type, Op op, Fragments addend, std::span<std::byte> sum
 void AccumulateWide(DataType type, Fragments addend, std::span<std::byte> sum);
 
 // Divides each element, in float32, and rounds it to the nearest `to_type`, ties to even. One type
-// has 16 bits, and the other is the same or float32. Where they are the same, a finite element
-// stays finite, and `to` may be `from`.
+// has 16 bits, and the other is the same, float32 or float64. Where they are the same, a finite
+// element stays finite, and `to` may be `from`.
 void Convert(DataType from_type, std::span<const std::byte> from, DataType to_type, std::byte* to,
              float divisor = 1);
 

@@ -8,6 +8,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <sstream>
 #include <tuple>
@@ -17,6 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "core/data_type.h"
 #include "core/status_macros.h"
 #include "core/text_file.h"
 #include "runtime/job_options.h"
@@ -41,6 +43,16 @@ constexpr int kMostLayers = 100'000;
 constexpr int kMostTensors = 1'000'000;  // What one Init takes.
 constexpr int64_t kMostParameters = int64_t{1} << 38;
 
+constexpr std::string_view kGradientTypeNames = "float32, float64, float16 or bfloat16";
+
+std::optional<DataType> ParseGradientType(std::string_view name) {
+  for (const DataType type :
+       {DataType::kFloat32, DataType::kFloat64, DataType::kFloat16, DataType::kBFloat16}) {
+    if (absl::EqualsIgnoreCase(name, NameOf(type))) return type;
+  }
+  return std::nullopt;
+}
+
 // What is wrong with a layer, if anything.
 std::string FaultOf(const v1::Profile::Layer& layer) {
   if (!layer.has_forward_ms() || !layer.has_backward_ms())
@@ -53,6 +65,12 @@ std::string FaultOf(const v1::Profile::Layer& layer) {
     if (elements < 0 || elements > kMostParameters)
       return "has elements that are not from 0 to 2^38";
   }
+  if (!layer.gradient_types().empty() && layer.gradient_types_size() != layer.elements_size())
+    return "needs as many gradient_types as elements";
+  for (const std::string& type : layer.gradient_types()) {
+    if (ParseGradientType(type)) continue;
+    return absl::StrCat("has the gradient type ", type, ", which must be ", kGradientTypeNames);
+  }
   return "";
 }
 
@@ -62,8 +80,9 @@ std::string FaultOf(const v1::Profile& profile) {
       profile.has_overlap() && overlap != "none" && overlap != "backward" && overlap != "full") {
     return absl::StrCat("overlap is ", overlap, ", but must be none, backward or full");
   }
-  if (profile.has_gradient_type() && !absl::EqualsIgnoreCase(profile.gradient_type(), "float32")) {
-    return absl::StrCat("gradient_type is ", profile.gradient_type(), ", but must be float32");
+  if (profile.has_gradient_type() && !ParseGradientType(profile.gradient_type())) {
+    return absl::StrCat("gradient_type is ", profile.gradient_type(), ", but must be ",
+                        kGradientTypeNames);
   }
   if (profile.layers_size() > kMostLayers) {
     return absl::StrCat("it is over the limit of ", kMostLayers, " layers");
@@ -190,6 +209,30 @@ int64_t ParametersOf(const v1::Profile& profile) {
   int64_t parameters = 0;
   for (const v1::Profile::Layer& layer : profile.layers()) parameters += ParametersOf(layer);
   return parameters;
+}
+
+DataType GradientTypeOf(const v1::Profile& profile, const v1::Profile::Layer& layer, int tensor) {
+  const std::string& name =
+      layer.gradient_types().empty() ? profile.gradient_type() : layer.gradient_types(tensor);
+  return ParseGradientType(name).value_or(DataType::kFloat32);
+}
+
+int64_t GradientBytesOf(const v1::Profile& profile, const v1::Profile::Layer& layer,
+                        Compression compression) {
+  int64_t bytes = 0;
+  for (int tensor = 0; tensor < layer.elements_size(); ++tensor) {
+    const DataType type = GradientTypeOf(profile, layer, tensor);
+    bytes += layer.elements(tensor) * SizeOf(WireTypeOf(type, compression));
+  }
+  return bytes;
+}
+
+int64_t GradientBytesOf(const v1::Profile& profile, Compression compression) {
+  int64_t bytes = 0;
+  for (const v1::Profile::Layer& layer : profile.layers()) {
+    bytes += GradientBytesOf(profile, layer, compression);
+  }
+  return bytes;
 }
 
 }  // namespace gradsync

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gradsync/tensor.h"
 #include "proto/job.pb.h"
 #include "proto/profile.pb.h"
 
@@ -28,6 +29,14 @@ double ComputeSeconds(const v1::Profile& profile);
 
 int64_t ParametersOf(const v1::Profile::Layer& layer);
 int64_t ParametersOf(const v1::Profile& profile);
+
+// The type of the gradient of a layer's tensor, in a profile that has been checked.
+DataType GradientTypeOf(const v1::Profile& profile, const v1::Profile::Layer& layer, int tensor);
+
+// The size of a layer's gradients, or of all, as they travel under `compression`.
+int64_t GradientBytesOf(const v1::Profile& profile, const v1::Profile::Layer& layer,
+                        Compression compression);
+int64_t GradientBytesOf(const v1::Profile& profile, Compression compression);
 
 }  // namespace gradsync
 

@@ -16,6 +16,7 @@ constexpr std::string_view kKernel = R"(
   .reg .b16 %half;
   .reg .b32 %block, %width, %thread, %bits, %odd;
   .reg .f32 %in, %divisor, %out, %bounded;
+  .reg .f64 %wide;
   .reg .u64 %i, %offset, %count, %from, %to;
 
   mov.u32 %block, %ctaid.x;
@@ -49,6 +50,7 @@ constexpr std::string_view kSaturate = R"(abs.f32 %bounded, %out;
 
 std::string_view Load(DataType type) {
   if (type == DataType::kFloat32) return "ld.f32 %in, [%from];";
+  if (type == DataType::kFloat64) return "ld.f64 %wide, [%from];\n  cvt.rn.f32.f64 %in, %wide;";
   if (type == DataType::kFloat16) return "ld.b16 %half, [%from];\n  cvt.f32.f16 %in, %half;";
   return R"(ld.u16 %bits, [%from];
   shl.b32 %bits, %bits, 16;
@@ -57,6 +59,7 @@ std::string_view Load(DataType type) {
 
 std::string_view Store(DataType type) {
   if (type == DataType::kFloat32) return "st.f32 [%to], %out;";
+  if (type == DataType::kFloat64) return "cvt.f64.f32 %wide, %out;\n  st.f64 [%to], %wide;";
   if (type == DataType::kFloat16) return "cvt.rn.f16.f32 %half, %out;\n  st.b16 [%to], %half;";
   // To nearest, ties to even. GPUs before Ampere have no instruction for it.
   return R"(mov.b32 %bits, %out;

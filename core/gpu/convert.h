@@ -23,6 +23,8 @@ inline constexpr Conversion kConversions[] = {
     {DataType::kFloat32, DataType::kFloat16}, {DataType::kFloat32, DataType::kBFloat16},
     {DataType::kFloat16, DataType::kFloat32}, {DataType::kBFloat16, DataType::kFloat32},
     {DataType::kFloat16, DataType::kFloat16}, {DataType::kBFloat16, DataType::kBFloat16},
+    {DataType::kFloat64, DataType::kFloat16}, {DataType::kFloat64, DataType::kBFloat16},
+    {DataType::kFloat16, DataType::kFloat64}, {DataType::kBFloat16, DataType::kFloat64},
 };
 
 // Such as "float32_to_float16".

@@ -21,7 +21,8 @@ enum class Memory {
   kCuda,  // Of the store's GPU.
 };
 
-// What a float32 tensor is rounded to for a PushPull, which halves its traffic.
+// What a float32 or float64 tensor is rounded to for a PushPull. A tensor that already has 16 bits
+// travels as it is, and integers cannot be compressed.
 enum class Compression { kNone, kFloat16, kBFloat16 };
 
 template <typename T>

@@ -55,6 +55,10 @@ std::array<CUfunc_st, 6> kernels = {{
     {"bfloat16_to_float32", 2, 4, gpu_double::Convert<BFloat16, float>},
     {"float16_to_float16", 2, 2, gpu_double::Convert<Float16, Float16>},
     {"bfloat16_to_bfloat16", 2, 2, gpu_double::Convert<BFloat16, BFloat16>},
+    {"float64_to_float16", 8, 2, gpu_double::Convert<double, Float16>},
+    {"float64_to_bfloat16", 8, 2, gpu_double::Convert<double, BFloat16>},
+    {"float16_to_float64", 2, 8, gpu_double::Convert<Float16, double>},
+    {"bfloat16_to_float64", 2, 8, gpu_double::Convert<BFloat16, double>},
 }};
 
 std::array<CUctx_st, 64> contexts;
