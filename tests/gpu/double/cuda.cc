@@ -48,7 +48,7 @@ constexpr auto kNoDevice = static_cast<CUresult>(100);
 constexpr auto kInvalidHandle = static_cast<CUresult>(400);
 constexpr auto kNotFound = static_cast<CUresult>(500);
 
-std::array<CUfunc_st, 6> kernels = {{
+std::array<CUfunc_st, 10> kernels = {{
     {"float32_to_float16", 4, 2, gpu_double::Convert<float, Float16>},
     {"float32_to_bfloat16", 4, 2, gpu_double::Convert<float, BFloat16>},
     {"float16_to_float32", 2, 4, gpu_double::Convert<Float16, float>},
