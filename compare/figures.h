@@ -25,6 +25,7 @@ struct Trial {
   const v1::Profile* profile = nullptr;  // If it replays one.
   bool predicted = false;                // Then its one outcome has one rank, which stands for all.
   std::vector<absl::Status> restarts;    // The failures after which it was launched again.
+  std::string tcp_repeat_of;             // The id of the trial that it repeats over TCP, if any.
 };
 
 // A run, with the samples that comparisons need. Only a run that is "ok" has rounds.
@@ -32,6 +33,10 @@ struct Measurement {
   v1::Run run;
   Rounds rounds;
   Rounds to_accuracy;  // Each launch's one time, if all reached the job's target.
+  // The two parts of a step on the rank that computes longest. The other ranks also wait for that
+  // rank, so only its wait is due to communication.
+  double slowest_compute_seconds = 0;
+  double least_wait_seconds = 0;
 };
 
 // Without the steps of warm-up.
