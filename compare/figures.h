@@ -26,6 +26,7 @@ struct Trial {
   bool predicted = false;                // Then its one outcome has one rank, which stands for all.
   std::vector<absl::Status> restarts;    // The failures after which it was launched again.
   std::string tcp_repeat_of;             // The id of the trial that it repeats over TCP, if any.
+  bool compared = false;                 // It is part of a comparison, and may decide a verdict.
 };
 
 // A run, with the samples that comparisons need. Only a run that is "ok" has rounds.
