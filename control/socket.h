@@ -29,6 +29,12 @@ class Socket {
   static absl::StatusOr<Socket> Listen(Endpoint endpoint);
   // With `from_ip` 0 the route chooses our address.
   static absl::StatusOr<Socket> Connect(Endpoint to, uint32_t from_ip, absl::Time deadline);
+  // Over IPv4 or IPv6, on a port that the system chooses. "::" is every address of both.
+  static absl::StatusOr<Socket> ListenOnHost(const std::string& host);
+  // Over IPv4 or IPv6, to the first of the host's addresses that answers. With an empty `from_host`
+  // the route chooses our address.
+  static absl::StatusOr<Socket> ConnectToHost(const std::string& host, uint16_t port,
+                                              const std::string& from_host, absl::Time deadline);
   // Two that are connected to each other.
   static absl::StatusOr<std::pair<Socket, Socket>> Pair();
 
@@ -42,6 +48,8 @@ class Socket {
 
   bool is_open() const { return fd_ >= 0; }
   int fd() const { return fd_; }
+  uint16_t local_port() const;
+  // Of a socket over IPv4.
   Endpoint local() const;
   Endpoint remote() const;
 
@@ -64,6 +72,8 @@ class Socket {
  private:
   explicit Socket(int fd) : fd_(fd) {}
 
+  // Waits for the outcome of a connect() that is in progress.
+  absl::Status FinishConnecting(absl::Time deadline) const;
   absl::Status Await(short events, absl::Time deadline) const;
 
   int fd_ = -1;

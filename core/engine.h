@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -104,6 +105,8 @@ class Engine final : public KVStore,
 
   // Of the tensors given to PushPull so far.
   int64_t summed_bytes() const { return summed_bytes_; }
+  // Of the same tensors as they travel, after compression.
+  int64_t summed_wire_bytes() const { return summed_wire_bytes_; }
 
   // How long callers have waited on tickets.
   absl::Duration blocked() const { return waits_->blocked(); }
@@ -137,6 +140,9 @@ class Engine final : public KVStore,
   absl::Status OpenGpu();
   absl::Status MarkReady(std::string_view key, Operation& operation) const;
   Ticket Submit(std::string_view key, Operation operation);
+  // Fails the job, because the operation's `argument` is none of its enum's values.
+  Ticket Refuse(std::string_view key, std::string_view argument);
+  void StartOldestBarrier();
   absl::StatusOr<std::vector<Chunk>> Admit(std::string_view key, const Operation& operation)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddGroup(const std::vector<TensorSpec>& specs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -154,6 +160,7 @@ class Engine final : public KVStore,
   std::shared_ptr<ChunkObserver> observer_;
   std::unique_ptr<StepListener> steps_;
   std::atomic<int64_t> summed_bytes_ = 0;
+  std::atomic<int64_t> summed_wire_bytes_ = 0;
 
   // Makes a group's number follow the order of the agreements.
   Mutex init_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
@@ -163,6 +170,8 @@ class Engine final : public KVStore,
   std::shared_ptr<const Gpu> gpu_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<BoundaryExchange> boundary_ ABSL_GUARDED_BY(mutex_);
   std::pair<int64_t, Memory> largest_group_ ABSL_GUARDED_BY(mutex_);  // With its bytes.
+  // Barriers share one key, so only the first of these is in flight.
+  std::deque<std::shared_ptr<Completion>> barriers_ ABSL_GUARDED_BY(mutex_);
   uint32_t next_group_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;  // That every rank must match.
   int64_t chunks_done_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -13,6 +13,8 @@
 #include "core/topology.h"
 #include "gradsync/options.h"
 #include "ps/shard_server.h"
+#include "runtime/placement.h"
+#include "runtime/wires.h"
 
 namespace gradsync {
 
@@ -35,6 +37,7 @@ struct JoinExtras {
   bool swaps = false;        // Then the store of a job of several has a boundary().
   std::optional<Site> site;  // In place of the real one.
   std::optional<Rendezvous> rendezvous;
+  std::optional<Placement> placement;  // In place of the one in the environment.
   std::function<int()>
       choose_gpu;  // In place of the options' choice, when the first key needs one.
 };
@@ -46,6 +49,7 @@ struct Joined {
   std::vector<int> machine_cpus;     // That the job may use on this machine.
   ShardServer* own_shard = nullptr;  // If it is colocated here. It lives as long as `store`.
   std::string warning;               // If this host's ranks cannot share memory as usual.
+  Connections connections;
 };
 
 // Joins a job that has a coordinator.

@@ -3,11 +3,22 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 
 namespace gradsync {
+
+// What gave a process its rank.
+enum class RankSource {
+  kNone,
+  kMpirun,
+  kSrun,
+  kTorchrun,
+  kVariables,     // RANK and WORLD_SIZE, from anything but torchrun.
+  kProcessGroup,  // torch.distributed's, in a process that a script has spawned.
+};
 
 // A process's place in a job, as whoever started it wrote it into the environment.
 struct Placement {
@@ -17,6 +28,7 @@ struct Placement {
   bool single_host = false;       // The launcher says that all ranks are on this host.
   std::optional<int> local_rank;  // Among the ranks on this host, if the launcher says.
   int local_workers = 1;          // On this host; all of them, if the launcher does not say.
+  RankSource source = RankSource::kNone;
 
   // What chooses its GPU. Ranks that are numbered host by host need no local rank for that.
   int gpu_rank() const { return local_rank.value_or(rank); }
