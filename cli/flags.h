@@ -62,6 +62,7 @@ inline constexpr auto kCommands = std::to_array<CommandInfo>({
 struct Request {
   const CommandInfo* command = nullptr;
   v1::Job job;  // With every default that does not depend on the machine or the data.
+  std::vector<std::string_view> given_flags;  // The names of those on the command line.
   std::string listen;
   bool json = false;
   bool dry_run = false;

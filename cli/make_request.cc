@@ -334,6 +334,7 @@ absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const 
   }
 
   Request request = {.command = &command};
+  for (const Setting& setting : given) request.given_flags.push_back(setting.flag->name);
   for (const auto& [name, setting] : settings) RETURN_IF_ERROR(Apply(setting, request));
   if (request.job.directory().ends_with("/.") && request.job.directory().size() > 2)
     request.job.mutable_directory()->resize(request.job.directory().size() - 2);
