@@ -131,7 +131,6 @@ Ticket Engine::Broadcast(std::string_view key, TensorView tensor, int root) {
 }
 
 Ticket Engine::PushPull(std::string_view key, TensorView tensor, Reduce reduce) {
-  summed_bytes_ += tensor.elements * SizeOf(tensor.type);
   return Submit(
       key, {.tensor = std::move(tensor), .op = reduce == Reduce::kMean ? Op::kMean : Op::kSum});
 }
@@ -372,7 +371,13 @@ Ticket Engine::Submit(std::string_view key, Operation operation) {
 absl::StatusOr<std::vector<Chunk>> Engine::Admit(std::string_view key, const Operation& operation) {
   absl::StatusOr<std::vector<Chunk>> chunks;
   if (const auto place = keys_.find(key); place != keys_.end()) {
-    chunks = groups_.at(place->second.group).Submit(place->second.index, operation);
+    KeyGroup& group = groups_.at(place->second.group);
+    chunks = group.Submit(place->second.index, operation);
+    if (chunks.ok() && (operation.op == Op::kSum || operation.op == Op::kMean)) {
+      const TensorSpec& spec = group.specs()[place->second.index];
+      summed_bytes_ += BytesOf(spec);
+      summed_wire_bytes_ += WireBytes(BytesOf(spec), spec.type, spec.compression);
+    }
   } else {
     chunks = absl::NotFoundError("was never given to Init");
   }

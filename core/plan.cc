@@ -90,8 +90,8 @@ absl::Status Validate(std::span<const TensorSpec> specs) {
     if (spec.memory != specs.front().memory) {
       return error("is in another memory than its group's first; give it a group of its own");
     }
-    if (spec.compression != Compression::kNone && spec.type != DataType::kFloat32) {
-      return error("is not float32, so it cannot be compressed");
+    if (spec.compression != Compression::kNone && IsInteger(spec.type)) {
+      return error("holds integers, so it cannot be compressed");
     }
     int64_t bytes = SizeOf(spec.type);
     for (const int64_t extent : spec.shape) {
