@@ -89,7 +89,7 @@ absl::StatusOr<std::vector<v1::Run>> MeasuredRuns(const v1::Job& job) {
   }
   std::vector<v1::Run> runs;
   for (const v1::Run& run : result.runs()) {
-    if (run.status() != "ok") continue;
+    if (run.status() != "ok" || run.source() == "predicted") continue;
     if (!IsPlausible(run)) {
       return absl::InvalidArgumentError(
           absl::StrCat("--measured: the figures of ", run.id(), " are damaged"));
@@ -181,9 +181,8 @@ absl::StatusOr<Plan> PlanFor(v1::Job job, const Calibration& calibration, const 
 
 }  // namespace
 
-absl::StatusOr<ExitStatus> RunPredictCommand(const Request& request, const System& system) {
+absl::StatusOr<v1::Result> MakePrediction(const Request& request, const System& system) {
   v1::Job job = request.job;
-  if (!job.out().empty()) RETURN_IF_ERROR(CheckNewResult(job.out()));
   ASSIGN_OR_RETURN(const Calibration calibration, CalibrationFor(job));
   FillInSweep(calibration, job);
   ASSIGN_OR_RETURN(const std::vector<v1::Run> measured, MeasuredRuns(job));
@@ -193,8 +192,7 @@ absl::StatusOr<ExitStatus> RunPredictCommand(const Request& request, const Syste
   if (request.dry_run) {
     v1::Result planned = DescribePlan(plan, system.environment);
     planned.set_command("predict");
-    RETURN_IF_ERROR(PrintResult(planned, request.json, system.out));
-    return kExitDone;
+    return planned;
   }
 
   const predict::Predictor predictor(plan, calibration);
@@ -205,8 +203,15 @@ absl::StatusOr<ExitStatus> RunPredictCommand(const Request& request, const Syste
   }
   prediction.mutable_measured()->Assign(measured.begin(), measured.end());
   RETURN_IF_ERROR(AddAdvice(request, plan, predictor, result));
+  return result;
+}
 
+absl::StatusOr<ExitStatus> RunPredictCommand(const Request& request, const System& system) {
+  const v1::Job& job = request.job;
+  if (!job.out().empty()) RETURN_IF_ERROR(CheckNewResult(job.out()));
+  ASSIGN_OR_RETURN(const v1::Result result, MakePrediction(request, system));
   RETURN_IF_ERROR(PrintResult(result, request.json, system.out));
+  if (request.dry_run) return kExitDone;
   if (!job.out().empty()) {
     RETURN_IF_ERROR(SaveResult(result, job.out()));
     Say(absl::StrCat("wrote ", ResultPath(job.out())), system.err);

@@ -10,8 +10,11 @@
 
 namespace gradsync {
 
-// From the checks of its files to the printed result. For a model or a program, it first records a
-// profile on this machine.
+// The result of a `predict` request, or its plan under --dry-run. For a model or a program, it
+// first records a profile on this machine.
+absl::StatusOr<v1::Result> MakePrediction(const Request& request, const System& system);
+
+// Makes that result, prints it and saves it.
 absl::StatusOr<ExitStatus> RunPredictCommand(const Request& request, const System& system);
 
 // The `predict` command for a job of another command; nothing if it cannot be predicted. A job
