@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <map>
+#include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -40,6 +42,17 @@ v1::Profile LayersFromTrace(const v1::Job& job, const v1::RankResult& rank) {
   return profile;
 }
 
+// A program gives the type of every tensor. Most models have only one, which is then stated once.
+void StateCommonTypeOnce(v1::Profile& profile) {
+  std::set<std::string> types;
+  for (const v1::Profile::Layer& layer : profile.layers()) {
+    types.insert(layer.gradient_types().begin(), layer.gradient_types().end());
+  }
+  if (types.size() != 1) return;
+  profile.set_gradient_type(*types.begin());
+  for (v1::Profile::Layer& layer : *profile.mutable_layers()) layer.clear_gradient_types();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Profile> RecordedProfile(const v1::Job& job, const v1::RankResult& rank,
@@ -52,6 +65,7 @@ absl::StatusOr<v1::Profile> RecordedProfile(const v1::Job& job, const v1::RankRe
                               rank.step_seconds_size(), job.steps()));
   }
   v1::Profile profile = RunsProgram(job) ? rank.profile() : LayersFromTrace(job, rank);
+  StateCommonTypeOnce(profile);
   profile.set_format(kProfileFormat);
   if (job.has_batch_size()) profile.set_batch_size(job.batch_size());
   if (!rank.overlap().empty()) profile.set_overlap(rank.overlap());
@@ -60,7 +74,7 @@ absl::StatusOr<v1::Profile> RecordedProfile(const v1::Job& job, const v1::RankRe
       "Measured with %s on %s, with %s: the mean of %s.", rank.framework(),
       rank.gpu().empty() ? environment.cpu() : rank.gpu(), Plural(job.threads(), "thread"),
       Plural(job.steps() - WarmUpSteps(job.steps()), "step")));
-  const double bytes = sizeof(float) * ParametersOf(profile);
+  const double bytes = GradientBytesOf(profile, Compression::kNone);
   if (RunsProgram(job) && rank.gradient_bytes() > 1.05 * bytes + 4096) {
     absl::StrAppendFormat(profile.mutable_note(),
                           " The program sums %s a step, but a replay sends only these layers' %s.",

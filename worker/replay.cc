@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "core/clock.h"
+#include "core/data_type.h"
 #include "core/status_macros.h"
 #include "proto/report.pb.h"
 #include "runtime/job_options.h"
@@ -35,6 +36,14 @@ struct Gradient {
   bool holds_a_mean = false;
 };
 
+// A replay's tensors are float32. Returns the elements of one that puts as many bytes on the wire
+// as a recorded gradient of `type` does.
+int64_t StandInElements(int64_t elements, DataType type, Compression compression) {
+  const int64_t wire_bytes = elements * SizeOf(WireTypeOf(type, compression));
+  const int64_t element_bytes = SizeOf(WireTypeOf(DataType::kFloat32, compression));
+  return (wire_bytes + element_bytes - 1) / element_bytes;
+}
+
 class Replay final : public Workload {
  public:
   Replay(v1::Profile profile, const v1::Job& job, int rank)
@@ -44,11 +53,12 @@ class Replay final : public Workload {
     for (const v1::Profile::Layer& layer : profile_.layers()) {
       Stage& stage = stages_.emplace_back(Stage{layer.name()});
       auto& tensors = gradients_.emplace_back();
-      for (const int64_t elements : layer.elements()) {
+      for (int tensor = 0; tensor < layer.elements_size(); ++tensor) {
         // Layers' names need not be distinct.
-        const std::string name =
-            absl::StrCat(stages_.size() - 1, ".", layer.name(), ".", tensors.size());
-        const int64_t shrunk = Shrunk(elements, job);
+        const std::string name = absl::StrCat(stages_.size() - 1, ".", layer.name(), ".", tensor);
+        const DataType type = GradientTypeOf(profile_, layer, tensor);
+        const int64_t shrunk =
+            Shrunk(StandInElements(layer.elements(tensor), type, CompressionOf(job)), job);
         for (int round = 0; Gradient& buffer : tensors.emplace_back()) {
           buffer = {name, std::make_shared<std::vector<float>>(shrunk), round++};
           pattern_.Fill(buffer.round, *buffer.values);

@@ -29,7 +29,6 @@ void AddSteps(const v1::Job& job, const v1::Profile& profile, const Simulated& s
   rank.mutable_exposed_comm_seconds()->resize(steps, simulated.exposed_comm_seconds);
   rank.set_bytes_sent_per_step(std::llround(simulated.bytes_sent));
   rank.set_parameters(ParametersOf(profile));
-  rank.set_gradient_bytes(int64_t{sizeof(float)} * rank.parameters());
   rank.set_algorithm(simulated.algorithm);
   rank.set_overlap(job.overlap());
   rank.set_compression(job.compression());

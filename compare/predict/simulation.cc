@@ -35,12 +35,14 @@ constexpr int64_t kMostRounds = 16;
 constexpr int64_t kMostChunks = 1'000'000;
 constexpr int64_t kMostMessages = 100'000'000;
 
-// As Replay's. A plan needs no names.
+// The profile's gradients. A plan needs no names.
 std::vector<TensorSpec> SpecsOf(const v1::Job& job, const v1::Profile& profile) {
   std::vector<TensorSpec> specs;
   for (const v1::Profile::Layer& layer : profile.layers()) {
-    for (const int64_t elements : layer.elements()) {
-      specs.push_back({.shape = {Shrunk(elements, job)}, .compression = CompressionOf(job)});
+    for (int tensor = 0; tensor < layer.elements_size(); ++tensor) {
+      specs.push_back({.shape = {Shrunk(layer.elements(tensor), job)},
+                       .type = GradientTypeOf(profile, layer, tensor),
+                       .compression = CompressionOf(job)});
     }
   }
   return specs;
@@ -108,7 +110,7 @@ absl::StatusOr<Simulated> SimulateGroup(int group, const v1::Job& job, const v1:
                                         std::vector<double>& times) {
   Clock clock;
   Fabric fabric(job, HardwareOf(job, costs));
-  const int64_t bytes = (CompressionOf(job) == Compression::kNone ? 4 : 2) * ParametersOf(profile);
+  const int64_t bytes = GradientBytesOf(profile, CompressionOf(job));
   const Choices choices = Choose(job, fabric.topology(), bytes);
   if (bytes / ShrinkOf(job) / choices.pacing.chunk_bytes > kMostChunks) {
     return absl::InvalidArgumentError(

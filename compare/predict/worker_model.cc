@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/data_type.h"
 #include "runtime/job_options.h"
 
 namespace gradsync::predict {
@@ -53,7 +54,7 @@ WorkerModel::WorkerModel(const ExchangeContext& context, const Script& script, E
       paces_(std::move(paces)),
       rounds_(rounds),
       stages_(fabric_.hardware().gpus ? exchange != nullptr && !exchange->TakesGpuMemory()
-                                      : CompressionOf(context.job) != Compression::kNone),
+                                      : std::ranges::any_of(plan_.chunks, IsHalf, &PlannedChunk::type)),
       pending_(script.needs.size()),
       missing_(script.needs.size()) {}
 
