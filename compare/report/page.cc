@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "compare/report/chart_parts.h"
+#include "compare/report/first_answer_wording.h"
 #include "compare/report/graph_wording.h"
 #include "compare/report/result_charts.h"
 #include "compare/report/result_table.h"
@@ -185,6 +186,7 @@ json PageData(const v1::Result& result) {
       {"work", DescribeWork(result.baseline().config()) + DescribeSlowdown(JobOfRuns(result))},
       {"source", result.baseline().source()},
       {"prediction", PredictionData(result)},
+      {"first_answer", nullptr},
       {"in_lab", !result.baseline().link().empty()},
       {"on_one_machine", MostHosts(result) == 1},
       {"caveats", Caveats(result)},
@@ -211,7 +213,24 @@ json PageData(const v1::Result& result) {
     json& row = data["settings"].emplace_back(SettingData(result, setting));
     row["new_link"] = std::exchange(last_link, link) == link ? "" : LinkName(link);
   }
-  PrepareStrings(data);
+  return data;
+}
+
+// A first answer's page is that of its prediction, with what was measured and what to try next.
+json FirstAnswerPageData(const v1::Result& result) {
+  const v1::Result predicted = PredictedPart(result);
+  json data = PageData(predicted);
+  json& answer = data["first_answer"] = {
+      {"cluster", result.first_answer().cluster()},
+      {"training", DescribeTrainingHere(result)},
+      {"measured_runs", DescribeMeasuredRuns(result)},
+  };
+  for (const Setting& setting : SettingsOf(predicted)) {
+    answer["verdicts"].push_back(SummarizeVerdict(setting));
+  }
+  for (const v1::FirstAnswer::Suggestion& next : result.first_answer().try_next()) {
+    answer["try_next"].push_back({{"purpose", next.purpose()}, {"command", next.command()}});
+  }
   return data;
 }
 
@@ -221,7 +240,9 @@ absl::StatusOr<std::string> FormatPage(const v1::Result& result) try {
   inja::Environment inja;
   inja.set_trim_blocks(true);
   inja.set_lstrip_blocks(true);
-  return inja.render(kPageHtml, PageData(result));
+  json data = result.has_first_answer() ? FirstAnswerPageData(result) : PageData(result);
+  PrepareStrings(data);
+  return inja.render(kPageHtml, data);
 } catch (const std::exception& error) {
   return absl::InternalError(absl::StrCat("cannot make the report: ", error.what()));
 }

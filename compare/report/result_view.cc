@@ -32,6 +32,18 @@ std::vector<std::string> LinksOf(const v1::Result& result) {
 
 bool IsPrediction(const v1::Result& result) { return result.command() == "predict"; }
 
+v1::Result PredictedPart(const v1::Result& result) {
+  v1::Result part = result;
+  part.set_command("predict");
+  *part.mutable_baseline() = result.first_answer().baseline();
+  part.clear_first_answer();
+  part.clear_runs();
+  for (const v1::Run& run : result.runs()) {
+    if (run.source() == "predicted") *part.add_runs() = run;
+  }
+  return part;
+}
+
 Runs Baselines(const v1::Result& result) {
   Runs runs;
   if (result.has_baseline()) runs.push_back(&result.baseline());

@@ -26,6 +26,10 @@ std::vector<std::string> LinksOf(const v1::Result& result);
 // Its runs were simulated.
 bool IsPrediction(const v1::Result& result);
 
+// Of a result that has a `first_answer`: its predicted runs and verdicts, as a prediction's result.
+// This is a copy.
+v1::Result PredictedPart(const v1::Result& result);
+
 // The baseline first, if there is one, and those with full overlap last.
 Runs AllRuns(const v1::Result& result);
 

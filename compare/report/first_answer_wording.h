@@ -1,0 +1,26 @@
+#ifndef GRADSYNC_COMPARE_REPORT_FIRST_ANSWER_WORDING_H_
+#define GRADSYNC_COMPARE_REPORT_FIRST_ANSWER_WORDING_H_
+
+#include <string>
+#include <vector>
+
+#include "compare/report/result_view.h"
+#include "proto/result.pb.h"
+
+// The sentences that the terminal and the report share for a result that has a `first_answer`.
+
+namespace gradsync::report {
+
+// What was trained for real, and why that decides no verdict.
+std::string DescribeTrainingHere(const v1::Result& result);
+
+// A sentence for each mode, with its loss and its speed.
+std::vector<std::string> DescribeMeasuredRuns(const v1::Result& result);
+
+// Which mode is faster, by how much, and with how many servers. The setting must have a verdict
+// that is decided, as a prediction of both modes has.
+std::string SummarizeVerdict(const Setting& setting);
+
+}  // namespace gradsync::report
+
+#endif  // GRADSYNC_COMPARE_REPORT_FIRST_ANSWER_WORDING_H_
