@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,10 @@ def output_of(command: Command, **options: Any) -> str:
 
 def gradsync(*arguments: object) -> list[dict[str, Any]]:
     """The runs of a gradsync command's result document, every one of them sound."""
-    output = output_of([BUILD / "gradsync", arguments[0], "--json", *arguments[1:]])
+    with tempfile.TemporaryDirectory() as folder:
+        # Without --out, training on real data would leave its weights in the current folder.
+        out = ["--out", folder] if arguments[0] == "train" and "--data" in arguments else []
+        output = output_of([BUILD / "gradsync", arguments[0], "--json", *out, *arguments[1:]])
     runs: list[dict[str, Any]] = json.loads(output)["runs"]
     for run in runs:
         if run["status"] != "ok":

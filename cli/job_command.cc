@@ -1,9 +1,11 @@
 #include "cli/job_command.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +14,7 @@
 #include "cli/out_folder.h"
 #include "cli/predict_command.h"
 #include "cli/progress.h"
+#include "cli/run_inputs.h"
 #include "cli/served_metrics.h"
 #include "cli/tables.h"
 #include "cli/text.h"
@@ -26,6 +29,7 @@
 #include "core/gpu/vendor.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
+#include "worker/checkpoint/checkpoint_folder.h"
 #include "worker/profile.h"
 
 namespace gradsync {
@@ -105,7 +109,10 @@ class Reporter : public SweepObserver {
   }
 
   void OnOutcome(const Trial& trial, const Outcome& outcome) override {
-    if (journal_) AddToJournal(trial, outcome, *journal_);
+    const bool is_first = !std::exchange(rank0_host_, outcome.ranks[0].host()).has_value();
+    if (!journal_) return;
+    if (is_first) ForgetProgramOutputs(trial.job, *journal_->mutable_inputs());
+    AddToJournal(trial, outcome, *journal_);
   }
 
   void OnRestart(const absl::Status& failure) override {
@@ -146,6 +153,16 @@ class Reporter : public SweepObserver {
     return absl::OkStatus();
   }
 
+  // Says nothing unless a launch has ended with a checkpoint.
+  void SayWhereWeightsAre(const v1::Job& job, const v1::Run& run) {
+    if (!rank0_host_ || run.losses().empty()) return;
+    const std::string path = CheckpointFolder(job).WeightsOf(run.losses_size());
+    std::error_code ignored;
+    Say(absl::StrCat("the weights are in ", path,
+                     std::filesystem::exists(path, ignored) ? "" : " on " + *rank0_host_),
+        err_);
+  }
+
  private:
   // A program that is broken fails every launch, with the same traceback after the first line.
   std::string_view WithDetailOnce(const absl::Status& failure) {
@@ -161,6 +178,7 @@ class Reporter : public SweepObserver {
   std::set<std::string> details_;
   std::vector<TracedRun> traces_;
   std::optional<v1::Launches> journal_;
+  std::optional<std::string> rank0_host_;  // Of the last launch that succeeded.
 };
 
 ExitStatus RunSilentRank(const Prepared& prepared, Metrics& metrics, std::ostream& err) {
@@ -195,7 +213,7 @@ absl::Status SuggestPrediction(const Request& request, const v1::Result& result,
 }
 
 ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metrics& metrics,
-                        const System& system) {
+                        const System& system, const std::optional<Epilogue>& epilogue) {
   const std::string& folder = request.job.out();
   v1::Result result = DescribeStart(prepared.plan, system.environment);
   Reporter reporter(system, request.job);
@@ -210,13 +228,21 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metric
   Observers observers({&reporter});
   if (request.job.has_metrics_listen()) observers = Observers({&metrics, &reporter});
   result = RunSweep(prepared.plan, system.environment, *prepared.launcher, observers);
-  // A rank of another launcher has to evaluate again, but takes no step that could be timed.
-  if (prepared.finished && result.status() == "ok" && result.runs(0).step_seconds() == 0)
-    result = *prepared.finished;
-  absl::Status delivered = reporter.Save(result);
-  delivered.Update(PrintResult(result, request.json, system.out));
+  // Ranks that had to be started for a finished run evaluate again, but take no step to time.
+  if (prepared.finished && result.status() == "ok" && result.runs(0).step_seconds() == 0) {
+    Say(ExplainFinished(*prepared.finished, prepared.plan.jobs[0]), system.err);
+    result = prepared.finished->result;
+  }
+  const bool has_epilogue = epilogue.has_value() && result.status() == "ok";
+  absl::Status delivered = has_epilogue ? epilogue->extend(result) : absl::OkStatus();
+  const bool formats = has_epilogue && delivered.ok() && !request.json;
+  delivered.Update(reporter.Save(result));
+  delivered.Update(formats ? Deliver(epilogue->format(result), system.out)
+                           : PrintResult(result, request.json, system.out));
   delivered.Update(SuggestPrediction(request, result, system.out));
   delivered.Update(reporter.SaveTraces(request.job.trace()));
+  if (!folder.empty() && HasWeights(request))
+    reporter.SayWhereWeightsAre(request.job, result.runs(0));
   if (!delivered.ok()) return Complain(delivered, system.err);
   if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
   if (result.status() == "stopped") {
@@ -270,14 +296,20 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   if (system.placement.has_value()) RETURN_IF_ERROR(CheckPlanOfRank(plan, *system.placement));
   for (const v1::Job& each : plan.jobs) RETURN_IF_ERROR(launcher->Check(each));
   plan.command_line = CommandLineOf(request);
-  std::optional<v1::Result> finished;
-  if (job.resume() && Reports(system)) {
-    ASSIGN_OR_RETURN(finished, TakeUpEarlierRun(request, plan));
+  std::optional<FinishedTraining> finished;
+  if (!job.out().empty() && Reports(system)) {
+    ASSIGN_OR_RETURN(finished, TakeUpEarlierRun(request, system, plan));
   }
   return Prepared{std::move(plan), std::move(launcher), std::move(finished)};
 }
 
-ExitStatus RunJobCommand(const Request& request, const System& system) {
+ExitStatus RunJobCommand(const Request& given, const System& system,
+                         const std::optional<Epilogue>& epilogue) {
+  absl::StatusOr<std::unique_ptr<OutFolder>> folder = nullptr;
+  if (Reports(system)) folder = OutFolder::Claim(given);
+  if (!folder.ok()) return Complain(folder.status(), system.err);
+  Request request = given;
+  if (*folder != nullptr) request.job.set_out((*folder)->path().string());
   const absl::StatusOr<Prepared> prepared = Prepare(request, system);
   if (!prepared.ok()) {
     const ExitStatus status = Complain(prepared.status(), system.err);
@@ -286,11 +318,10 @@ ExitStatus RunJobCommand(const Request& request, const System& system) {
     return status;
   }
   // The other ranks of another launcher cannot know, and wait for this one.
-  if (prepared->finished && !system.placement && !request.dry_run) {
-    Say(absl::StrCat("the run under ", request.job.out(),
-                     " has finished; give more --steps to go on"),
-        system.err);
-    const absl::Status printed = PrintResult(*prepared->finished, request.json, system.out);
+  if (prepared->finished && prepared->finished->has_final_checkpoint && !system.placement &&
+      !request.dry_run) {
+    Say(ExplainFinished(*prepared->finished, prepared->plan.jobs[0]), system.err);
+    const absl::Status printed = PrintResult(prepared->finished->result, request.json, system.out);
     return printed.ok() ? kExitDone : Complain(printed, system.err);
   }
   if (request.dry_run) {
@@ -303,8 +334,15 @@ ExitStatus RunJobCommand(const Request& request, const System& system) {
       ServedMetrics::Start(request, system);
   if (!served.ok()) return Complain(served.status(), system.err);
   Metrics& metrics = (*served)->metrics();
-  const ExitStatus status = Reports(system) ? RunAndReport(request, *prepared, metrics, system)
-                                            : RunSilentRank(*prepared, metrics, system.err);
+  if (request.job.out() != given.job.out()) {
+    Say(absl::StrCat("keeping the weights and the result in ", request.job.out(),
+                     "; to continue this run later, add --resume and that --out"),
+        system.err);
+  }
+  const ExitStatus status = Reports(system)
+                                ? RunAndReport(request, *prepared, metrics, system, epilogue)
+                                : RunSilentRank(*prepared, metrics, system.err);
+  folder->reset();
   if (status != kExitUsage) (*served)->Linger();
   return status;
 }
@@ -313,7 +351,7 @@ void ReportFailedRank(const Request& request, const System& system,
                       const v1::Assignment& assignment, const absl::Status& failure) {
   if (!Reports(system)) return Say(failure.message(), system.err);
   const v1::Result result = DescribeFailure(assignment, failure, system.environment);
-  absl::Status delivered = Reporter(system, request.job).Save(result);
+  absl::Status delivered = Reporter(system, assignment.job()).Save(result);
   Say(failure.message(), system.err);
   delivered.Update(PrintResult(result, request.json, system.out));
   if (!delivered.ok()) Say(delivered.message(), system.err);

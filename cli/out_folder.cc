@@ -1,14 +1,18 @@
 #include "cli/out_folder.h"
 
-#include <filesystem>
-#include <string>
+#include <sys/stat.h>
+
+#include <algorithm>
 #include <system_error>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "cluster/lab_network.h"
 #include "compare/journal.h"
 #include "compare/report/result_folder.h"
 #include "compare/result_file.h"
+#include "core/file_lock.h"
 #include "core/status_macros.h"
 #include "worker/checkpoint/checkpoint_folder.h"
 
@@ -17,20 +21,106 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Rank 0 has the last word, since it alone reads the tensors.
-absl::Status CheckLatestCheckpoint(const v1::Job& job) {
-  const CheckpointFolder folder(job);
-  for (const int64_t step : folder.Steps()) {
-    absl::Status status = folder.Describe(step).status();
-    if (!absl::IsDataLoss(status)) return status;
-  }
-  return absl::OkStatus();
+constexpr char kLockFile[] = ".gradsync.lock";
+
+absl::Status InUse(const fs::path& folder) {
+  return absl::InvalidArgumentError(absl::StrCat("--out: another job is using ", folder.string(),
+                                                 "; wait for it, or name another folder"));
+}
+
+bool IsFileAt(std::FILE* file, const fs::path& path) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(fileno(file), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+bool IsBelow(const fs::path& path, const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path outer = fs::weakly_canonical(folder, ignored);
+  const fs::path inner = fs::weakly_canonical(path, ignored);
+  return !outer.empty() &&
+         std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
 }
 
 }  // namespace
 
+absl::StatusOr<std::unique_ptr<OutFolder>> OutFolder::Claim(const Request& request) {
+  const v1::Job& job = request.job;
+  const bool keeps_weights = HasWeights(request) && job.data() != "synthetic";
+  if (request.dry_run || (job.out().empty() && !keeps_weights)) return nullptr;
+  std::unique_ptr<OutFolder> folder(new OutFolder());
+  RETURN_IF_ERROR(job.out().empty() ? folder->CreateNew() : folder->Adopt(job.out()));
+  RETURN_IF_ERROR(folder->Lock());
+  // A rank 0 can outlive the launcher that held the folder's lock.
+  if (!job.out().empty() && CheckpointFolder(job).IsClaimed()) return InUse(job.out());
+  return folder;
+}
+
+OutFolder::~OutFolder() {
+  std::error_code ignored;
+  if (owns_lock_file_) fs::remove(path_ / kLockFile, ignored);
+  lock_.reset();
+  for (const fs::path& folder : created_) fs::remove(folder, ignored);
+}
+
+absl::Status OutFolder::CreateNew() {
+  const std::string name =
+      absl::FormatTime("gradsync-run-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
+  std::error_code error;
+  const fs::path here = fs::current_path(error);
+  for (int number = 1; !error; ++number) {
+    path_ = here / (number == 1 ? name : absl::StrCat(name, "-", number));
+    if (!fs::create_directory(path_, error)) continue;
+    created_ = {path_};
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat("cannot keep the weights in the current folder",
+                                                 here.empty() ? "" : ", ", here.string(), ": ",
+                                                 error.message(), "; name another with --out"));
+}
+
+absl::Status OutFolder::Adopt(const fs::path& path) {
+  path_ = path;
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return absl::OkStatus();
+  // Another job may be creating the folder just now, which the lock will settle.
+  if (absl::Status status = CheckNewFile("--out", path / "");
+      !status.ok() && !fs::is_directory(path, ignored)) {
+    return status;
+  }
+  // A link that leads nowhere is the user's, and must stay.
+  for (fs::path missing = path;
+       missing.has_relative_path() && !fs::exists(fs::symlink_status(missing, ignored));
+       missing = missing.parent_path()) {
+    created_.push_back(missing);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutFolder::Lock() {
+  const fs::path file = path_ / kLockFile;
+  // The last owner removes the file, and a lock on a file that is gone keeps nobody out.
+  do {
+    const absl::StatusOr<std::shared_ptr<std::FILE>> lock = LockFile(file);
+    if (absl::IsAlreadyExists(lock.status())) return InUse(path_);
+    // Some cluster file systems have no locks at all.
+    if (!lock.ok() && !absl::IsUnimplemented(lock.status()))
+      return absl::InvalidArgumentError(absl::StrCat("--out: ", lock.status().message()));
+    lock_ = lock.value_or(nullptr);
+  } while (lock_ != nullptr && !IsFileAt(lock_.get(), file));
+  owns_lock_file_ = true;
+  return absl::OkStatus();
+}
+
 absl::Status CheckOutputs(const Request& request) {
   const v1::Job& job = request.job;
+  if (HasWeights(request) && !job.link().empty() && !job.out().empty() &&
+      IsBelow(job.out(), kLabScratch)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the lab has a ", kLabScratch, " of its own, so weights under ", job.out(),
+                     " would be lost; name another folder with --out"));
+  }
   if (!job.out().empty() && !job.resume()) {
     std::error_code ignored;
     const bool used =
@@ -50,39 +140,8 @@ absl::Status CheckOutputs(const Request& request) {
   return CheckNewFile("--trace", job.trace());
 }
 
-absl::StatusOr<std::optional<v1::Result>> TakeUpEarlierRun(const Request& request, Plan& plan) {
-  const std::string& folder = request.job.out();
-  v1::Result earlier;
-  ASSIGN_OR_RETURN(const bool exists, LoadDocument(ResultPath(folder), earlier));
-  if (exists && earlier.command() != request.command->name) {
-    return absl::InvalidArgumentError(absl::StrCat("--resume: ", folder, " holds a run of ",
-                                                   earlier.command(), "; name another folder"));
-  }
-  if (request.command->command == kCompare) {
-    ASSIGN_OR_RETURN(plan.finished, ReadJournal(folder, plan));
-    if (plan.finished.launches().empty() && earlier.baseline().status() == "ok") {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "--resume: ", folder, " holds a result without its launches.json; name another folder"));
-    }
-    return std::nullopt;
-  }
-  const v1::Job& job = plan.jobs[0];
-  RETURN_IF_ERROR(CheckLatestCheckpoint(job));
-  if (earlier.status() != "ok" || earlier.runs().empty()) return std::nullopt;
-  const v1::Job& done = earlier.runs(0).config();
-  if (done.model() == job.model() && done.steps() == job.steps()) return earlier;
-  return std::nullopt;
-}
-
-absl::Status KeepFinishedTraining(const std::string& folder) {
-  v1::Result earlier;
-  RETURN_IF_ERROR(LoadDocument(ResultPath(folder), earlier).status());
-  if (earlier.command() != "train" || earlier.status() != "ok" || earlier.runs().empty())
-    return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string json, ToJson(earlier));
-  return SaveFile(
-      fs::path(folder) / absl::StrCat("result-", earlier.runs(0).config().steps(), "-steps.json"),
-      json);
+bool HasWeights(const Request& request) {
+  return request.command->command == kTrain && !request.job.model().empty();
 }
 
 }  // namespace gradsync

@@ -1,26 +1,53 @@
 #ifndef GRADSYNC_CLI_OUT_FOLDER_H_
 #define GRADSYNC_CLI_OUT_FOLDER_H_
 
-#include <optional>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "cli/flags.h"
-#include "compare/plan.h"
-#include "proto/result.pb.h"
 
 namespace gradsync {
+
+// The folder that a command writes to. No other command can claim it while this object lives.
+class OutFolder {
+ public:
+  // Creates and locks the request's --out. A `train` on real data without --out gets a new folder
+  // in the current one, so that its weights are kept. Returns null if the request writes nothing.
+  // A command must call this before it looks at what the folder holds. Errors are InvalidArgument.
+  static absl::StatusOr<std::unique_ptr<OutFolder>> Claim(const Request& request);
+
+  OutFolder(const OutFolder&) = delete;
+  OutFolder& operator=(const OutFolder&) = delete;
+
+  // Removes the lock's file, and the folders that Claim created if they are still empty. So a
+  // command that was refused leaves nothing behind.
+  ~OutFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  OutFolder() = default;
+
+  absl::Status CreateNew();
+  absl::Status Adopt(const std::filesystem::path& path);
+  absl::Status Lock();
+
+  std::filesystem::path path_;
+  std::vector<std::filesystem::path> created_;  // The innermost first.
+  std::shared_ptr<std::FILE> lock_;
+  bool owns_lock_file_ = false;
+};
 
 // Fails, with InvalidArgument, if the request's --out or --trace cannot be written or holds an
 // earlier run that it does not resume. Changes nothing.
 absl::Status CheckOutputs(const Request& request);
 
-// For a request with --resume: checks that the plan can go on from what --out holds, and gives the
-// plan a comparison's finished launches. Gives the result of a `train` that has nothing left to do.
-absl::StatusOr<std::optional<v1::Result>> TakeUpEarlierRun(const Request& request, Plan& plan);
-
-// Copies the result of a `train` that had finished, before the one that resumes it replaces that.
-absl::Status KeepFinishedTraining(const std::string& folder);
+// Whether the job trains a built-in model, and so writes checkpoints if it has a folder.
+bool HasWeights(const Request& request);
 
 }  // namespace gradsync
 

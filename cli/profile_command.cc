@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/job_command.h"
+#include "cli/out_folder.h"
 #include "cli/progress.h"
 #include "cli/text.h"
 #include "compare/plan.h"
@@ -26,7 +27,7 @@ std::string FormatProfile(const v1::Profile& profile) {
     rows.push_back({layer.name(), FormatSeconds(layer.forward_ms() / 1e3),
                     FormatSeconds(layer.backward_ms() / 1e3),
                     FormatSeconds(layer.update_ms() / 1e3),
-                    FormatBytes(sizeof(float) * ParametersOf(layer))});
+                    FormatBytes(GradientBytesOf(profile, layer, Compression::kNone))});
   }
   const std::string batch =
       profile.has_batch_size() ? absl::StrCat(" at batch ", profile.batch_size()) : "";
@@ -65,6 +66,7 @@ absl::StatusOr<v1::Profile> RecordProfile(const Request& request, const System& 
 }
 
 absl::Status RunProfileCommand(const Request& request, const System& system) {
+  ASSIGN_OR_RETURN(const auto folder, OutFolder::Claim(request));
   const std::string path = ProfilePath(request.job.out());
   RETURN_IF_ERROR(CheckNewFile("--out", path));
   ASSIGN_OR_RETURN(const v1::Profile profile, RecordProfile(request, system));

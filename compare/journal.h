@@ -17,9 +17,15 @@ std::string JournalPath(const std::string& folder);
 
 void AddToJournal(const Trial& trial, const Outcome& outcome, v1::Launches& journal);
 
-// Empty where there is none. InvalidArgument for one that is damaged, or has a configuration that
-// the plan lacks: it would be lost.
-absl::StatusOr<v1::Launches> ReadJournal(const std::string& folder, const Plan& plan);
+// Returns the journal that the plan goes on with, which has no launches if the folder has none.
+// `inputs` and `machine` are the plan's. InvalidArgument for a journal that is damaged, is of
+// another run, or has a configuration that the plan lacks and so would lose.
+absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& plan,
+                                         const v1::Inputs& inputs, const v1::Machine& machine);
+
+// Refuses to resume the comparison that `path` records if there is any difference.
+absl::Status CheckNoDifference(const std::string& path,
+                               const std::vector<std::string>& differences);
 
 // Of the launches that the plan's job at `index` has finished, in order.
 std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index);

@@ -68,12 +68,14 @@ struct Best {
 
 class GraphWorkload final : public Workload {
  public:
-  GraphWorkload(const v1::Job& job, int rank, std::shared_ptr<const Gpu> gpu, GraphCache::Part part)
+  GraphWorkload(const v1::Job& job, int rank, std::shared_ptr<const Gpu> gpu, GraphCache::Part part,
+                std::string fingerprint)
       : job_(job),
         rank_(rank),
         gpu_(std::move(gpu)),
         device_(DeviceOf(gpu_.get())),
         partition_(std::move(part.partition)),
+        fingerprint_(std::move(fingerprint)),
         training_(part.graph, kTraining, device_),
         validation_(part.graph, kValidation, device_),
         test_(part.graph, kTest, device_),
@@ -98,6 +100,7 @@ class GraphWorkload final : public Workload {
   const std::vector<Stage>& stages() const override { return parameters_.stages(); }
   std::vector<NamedTensor> buffers() const override { return {}; }
   std::string data_digest() const override { return partition_.digest(); }
+  std::string data_fingerprint() const override { return fingerprint_; }
 
   std::vector<NamedTensor> TrainingState() override {
     std::vector<NamedTensor> state = parameters_.OptimizerState();
@@ -300,6 +303,7 @@ class GraphWorkload final : public Workload {
   const std::shared_ptr<const Gpu> gpu_;
   const at::Device device_;
   const v1::Partition partition_;
+  const std::string fingerprint_;
   const NodeSet training_;
   const NodeSet validation_;
   const NodeSet test_;
@@ -331,7 +335,9 @@ absl::StatusOr<std::unique_ptr<Workload>> MakeGraphWorkload(const v1::Job& job, 
     ASSIGN_OR_RETURN(std::shared_ptr<const Gpu> gpu, OpenGpuOf(job, rank));
     ASSIGN_OR_RETURN(const GraphCache cache, GraphCache::Open(job));
     ASSIGN_OR_RETURN(GraphCache::Part part, cache.Load(rank, fill));
-    auto workload = std::make_unique<GraphWorkload>(job, rank, std::move(gpu), std::move(part));
+    ASSIGN_OR_RETURN(std::string fingerprint, FingerprintOfGraph(job, fill));
+    auto workload = std::make_unique<GraphWorkload>(job, rank, std::move(gpu), std::move(part),
+                                                    std::move(fingerprint));
     RETURN_IF_ERROR(workload->AddStages());
     return workload;
   });

@@ -112,6 +112,8 @@ class TorchWorkload final : public Workload {
 
   std::string framework() const override { return TorchVersion(); }
 
+  std::string data_fingerprint() const override { return dataset_->fingerprint(); }
+
   const std::vector<Stage>& stages() const override { return parameters_.stages(); }
 
   std::vector<NamedTensor> buffers() const override { return Expose(network_.buffers); }

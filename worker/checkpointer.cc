@@ -38,6 +38,13 @@ absl::Status CheckFinite(const Workload& workload, int64_t steps) {
   return absl::OkStatus();
 }
 
+// Only rank 0 of a job with a folder needs them, and a fingerprint may read all the data.
+v1::Inputs InputsOfWorkload(const v1::Job& job, const Workload& workload, int rank) {
+  v1::Inputs inputs;
+  if (rank == 0 && !job.out().empty()) inputs.set_data(workload.data_fingerprint());
+  return inputs;
+}
+
 }  // namespace
 
 Checkpointer::Checkpointer(const v1::Assignment& assignment, Workload& workload, KVStore& store,
@@ -47,7 +54,7 @@ Checkpointer::Checkpointer(const v1::Assignment& assignment, Workload& workload,
       store_(store),
       exchange_(exchange),
       result_(result),
-      folder_(job_),
+      folder_(job_, InputsOfWorkload(job_, workload, store.rank())),
       enabled_(assignment.task() == v1::Assignment::TASK_TRAIN && job_.profile().empty() &&
                !job_.out().empty()) {
   if (!enabled_ || absl::SimpleAtoi(job_.checkpoint_every(), &every_steps_)) return;
@@ -58,7 +65,8 @@ Checkpointer::Checkpointer(const v1::Assignment& assignment, Workload& workload,
 
 absl::Status Checkpointer::Load() {
   if (!enabled_ || store_.rank() != 0) return absl::OkStatus();
-  if (job_.resume() || !job_.checkpoint_every().empty()) RETURN_IF_ERROR(folder_.Claim());
+  // This also finds a folder that cannot be written before any step is taken.
+  RETURN_IF_ERROR(folder_.Claim());
   const std::vector<int64_t> steps = folder_.Steps();
   if (steps.empty()) return absl::OkStatus();
   // The launcher may not see this host's folder.
@@ -71,8 +79,7 @@ absl::Status Checkpointer::Load() {
     if (!absl::IsDataLoss(status)) return status;
     Warn("checkpoint_damaged", status.message());
   }
-  return absl::InvalidArgumentError(absl::StrCat("every checkpoint under ", job_.out(),
-                                                 " is damaged; remove them to start afresh"));
+  return folder_.AllDamaged();
 }
 
 absl::StatusOr<std::vector<double>> Checkpointer::Share() {
@@ -156,6 +163,11 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   RETURN_IF_ERROR(CopyBack(workload_.gpu().get(), loaded.model, tensors.model));
   RETURN_IF_ERROR(CopyBack(workload_.gpu().get(), loaded.training, tensors.training));
   std::cerr << absl::StrCat("gradsync: resuming from ", folder_.PathOf(step).string(), "\n");
+  if (saved.inputs().data().empty() && saved.job().data() != job_.data() && !IsGraph(job_)) {
+    Warn("data_unchecked",
+         absl::StrCat("the checkpoint has no fingerprint of its data, ", saved.job().data(),
+                      ", so make sure that ", job_.data(), " holds the same"));
+  }
   if (GlobalBatchOf(saved.job()) != GlobalBatchOf(job_)) {
     Warn("global_batch_changed",
          absl::StrFormat("a step had %d samples up to step %d, and now has %d, with --lr as given",
@@ -169,11 +181,7 @@ absl::Status Checkpointer::Write(const std::vector<double>& losses,
   ASSIGN_OR_RETURN(CheckpointTensors tensors, OnHost(TensorsWith(losses)));
   tensors.stale = std::move(stale);
   tensors.partition = workload_.stale_values().partition;
-  absl::Status status = folder_.Save(std::ssize(losses), tensors);
-  if (status.ok() || job_.resume() || !job_.checkpoint_every().empty()) return status;
-  // Nobody asked for one, and --out need not exist on this host.
-  Warn("no_checkpoint", status.message());
-  return absl::OkStatus();
+  return folder_.Save(std::ssize(losses), tensors);
 }
 
 void Checkpointer::Warn(std::string_view code, std::string_view message) {

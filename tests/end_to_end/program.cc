@@ -56,9 +56,11 @@ Program::Program(const std::string& command) {
       command, {{"gradsync ", ShellLine({GRADSYNC_PROGRAM}) + " "},
                 {"mpirun ", ShellLine({GRADSYNC_MPIRUN}) +
                                 " --allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none "}});
-  // Descendants are known by a variable that they inherit, which also finds orphans.
+  // Descendants are known by a variable that they inherit, which also finds orphans. The command
+  // runs in its own folder, since a `train` without --out may keep its weights there.
   process_ = *Process::Start(
-      {.arguments = {"sh", "-c", absl::StrCat("exec env ", line, " >\"$OUT\" 2>\"$ERR\"")},
+      {.arguments = {"sh", "-c",
+                     absl::StrCat("cd \"${OUT%/*}\" && exec env ", line, " >\"$OUT\" 2>\"$ERR\"")},
        .environment = {{"OUT", folder_ / "out"}, {"ERR", folder_ / "err"}}});
 }
 

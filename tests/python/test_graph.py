@@ -24,9 +24,8 @@ class Workbench:
     def result_of(self, command):
         words = f"{command} --model graphsage --dropout 0 {self.model} --json --data".split()
         environment = os.environ | {"GRADSYNC_CACHE": str(self.folder / "cache")}
-        return json.loads(
-            jobs.run(jobs.GRADSYNC, *words, self.folder / "graph", env=environment).stdout
-        )
+        done = jobs.run(jobs.GRADSYNC, *words, "graph", env=environment, cwd=self.folder)
+        return json.loads(done.stdout)
 
     def reference(self, run=None):
         """Stale along the partition of `run`, if that is pipelined."""

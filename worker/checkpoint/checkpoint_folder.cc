@@ -17,9 +17,9 @@
 #include "core/file_lock.h"
 #include "core/status_macros.h"
 #include "core/text_file.h"
-#include "runtime/job_options.h"
 #include "worker/checkpoint/checksummed_file.h"
 #include "worker/checkpoint/safetensors.h"
+#include "worker/checkpoint/same_run.h"
 
 namespace gradsync {
 namespace {
@@ -33,6 +33,7 @@ constexpr char kModel[] = "model.safetensors";
 constexpr char kTraining[] = "training.safetensors";
 constexpr char kStale[] = "stale.safetensors";
 constexpr char kChecksums[] = "checksums.xxh128";
+constexpr char kLock[] = ".lock";
 // Where a checkpoint is while it is written, and while it is removed.
 constexpr char kDraft[] = "unfinished";
 
@@ -60,33 +61,6 @@ std::vector<TensorFile> FilesOf(const CheckpointTensors& tensors) {
   return files;
 }
 
-absl::Status CheckSuits(const v1::Checkpoint& saved, const v1::Job& job) {
-  const auto refuse = [](const auto&... why) {
-    return absl::FailedPreconditionError(absl::StrCat(why...));
-  };
-  if (saved.format() != kFormat)
-    return refuse("its format is ", saved.format(), ", but this gradsync reads ", kFormat);
-  if (saved.job().model() != job.model())
-    return refuse("it is of --model ", saved.job().model(), ", not ", job.model());
-  if (saved.job().optimizer() != job.optimizer()) {
-    return refuse("it is of --optimizer ", saved.job().optimizer(), ", not ", job.optimizer());
-  }
-  if (saved.job().layers() != job.layers() || saved.job().hidden() != job.hidden()) {
-    return refuse("it is of --layers ", saved.job().layers(), " --hidden ", saved.job().hidden());
-  }
-  // Only fp16 has a loss scale.
-  if ((saved.job().precision() == "fp16") != (job.precision() == "fp16")) {
-    return refuse("a run cannot change to or from --precision fp16");
-  }
-  // The steps that it has taken would stand for another number of epochs.
-  if (job.epochs() > 0 && !IsGraph(job) && GlobalBatchOf(saved.job()) != GlobalBatchOf(job)) {
-    return refuse("with --epochs a step must keep its size; give --global-batch-size ",
-                  GlobalBatchOf(saved.job()), ", or --steps");
-  }
-  if (saved.step() > job.steps()) return refuse("it is beyond this job's ", job.steps(), " steps");
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 std::vector<int64_t> CheckpointFolder::Steps() const {
@@ -108,14 +82,24 @@ fs::path CheckpointFolder::PathOf(int64_t step) const {
   return folder_ / absl::StrFormat("%s%010d", kPrefix, step);
 }
 
+fs::path CheckpointFolder::WeightsOf(int64_t step) const { return PathOf(step) / kModel; }
+
 absl::Status CheckpointFolder::Claim() {
-  const auto lock = LockFile(folder_ / ".lock");
+  const auto lock = LockFile(folder_ / kLock);
   if (absl::IsAlreadyExists(lock.status())) {
     return absl::InvalidArgumentError(absl::StrCat("another job is using ", folder_.string()));
   }
   lock_ = lock.value_or(nullptr);
   // Some cluster file systems have no locks at all.
-  return absl::IsUnimplemented(lock.status()) ? absl::OkStatus() : lock.status();
+  if (lock.ok() || absl::IsUnimplemented(lock.status())) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(lock.status().message(), "; --out must name a folder that rank 0 can write"));
+}
+
+bool CheckpointFolder::IsClaimed() const {
+  std::error_code ignored;
+  return fs::exists(folder_ / kLock, ignored) &&
+         absl::IsAlreadyExists(LockFile(folder_ / kLock).status());
 }
 
 absl::Status CheckpointFolder::Save(int64_t step, const CheckpointTensors& tensors) const {
@@ -152,8 +136,29 @@ absl::StatusOr<v1::Checkpoint> CheckpointFolder::Describe(int64_t step) const {
     return About(step,
                  absl::DataLossError(absl::StrCat(kDescription, " does not describe this step")));
   }
-  RETURN_IF_ERROR(About(step, CheckSuits(saved, job_)));
+  RETURN_IF_ERROR(CheckResumable(saved));
   return saved;
+}
+
+absl::Status CheckpointFolder::CheckResumable(const v1::Checkpoint& saved) const {
+  if (saved.format() == kFormat)
+    return About(saved.step(), CheckSameTraining(saved, job_, inputs_));
+  return About(saved.step(),
+               absl::FailedPreconditionError(absl::StrCat("its format is ", saved.format(),
+                                                          ", but this gradsync reads ", kFormat)));
+}
+
+absl::Status CheckpointFolder::VerifyTensors(int64_t step) const {
+  RETURN_IF_ERROR(Verify(step, kModel));
+  RETURN_IF_ERROR(Verify(step, kTraining));
+  const bool has_stale =
+      absl::StrContains(ReadTextFile(PathOf(step) / kChecksums).value_or(""), kStale);
+  return has_stale ? Verify(step, kStale) : absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::AllDamaged() const {
+  return absl::InvalidArgumentError(absl::StrCat("every checkpoint under ", folder_.string(),
+                                                 " is damaged; remove them to start afresh"));
 }
 
 absl::Status CheckpointFolder::Load(int64_t step, const CheckpointTensors& tensors) const {
@@ -174,6 +179,7 @@ absl::Status CheckpointFolder::Write(int64_t step, const CheckpointTensors& tens
   description.set_format(kFormat);
   description.set_step(step);
   *description.mutable_job() = job_;
+  *description.mutable_inputs() = inputs_;
   description.set_partition(tensors.partition);
   std::string json;
   RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(description, &json,

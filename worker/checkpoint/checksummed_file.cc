@@ -61,4 +61,8 @@ std::string ChecksumOf(absl::FunctionRef<void(ByteSink)> fill) {
   return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
 }
 
+std::string ChecksumOfText(std::string_view text) {
+  return ChecksumOf([&](ByteSink hash) { hash(text); });
+}
+
 }  // namespace gradsync

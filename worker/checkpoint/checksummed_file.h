@@ -23,6 +23,8 @@ absl::StatusOr<std::string> ChecksumOfFile(const std::filesystem::path& path);
 // Of all that `fill` gives its sink.
 std::string ChecksumOf(absl::FunctionRef<void(ByteSink)> fill);
 
+std::string ChecksumOfText(std::string_view text);
+
 }  // namespace gradsync
 
 #endif  // GRADSYNC_WORKER_CHECKPOINT_CHECKSUMMED_FILE_H_

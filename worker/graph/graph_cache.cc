@@ -45,10 +45,6 @@ absl::StatusOr<fs::path> CacheRoot() {
   return absl::InvalidArgumentError(absl::StrCat("HOME is not set", kAdvice));
 }
 
-std::string ChecksumOfText(std::string_view text) {
-  return ChecksumOf([&](ByteSink hash) { hash(text); });
-}
-
 // Remembers each file's checksum by its inode and times, so that a rank need not read the whole
 // graph just to find its part. A link holds it, since one appears whole or not at all.
 absl::StatusOr<std::string> ChecksumOfData(const std::string& path, const fs::path& root) {
@@ -200,6 +196,14 @@ absl::Status GraphCache::Store(const Graph& whole, int parts) const {
   }
   fs::remove_all(draft, error);
   return status.ok() ? status : absl::UnavailableError(absl::StrCat(status.message(), kAdvice));
+}
+
+absl::StatusOr<std::string> FingerprintOfGraph(v1::Job job, const GraphCache::Filler& fill) {
+  if (job.data() == "synthetic") return "";
+  job.set_workers(1);
+  ASSIGN_OR_RETURN(const GraphCache cache, GraphCache::Open(job));
+  ASSIGN_OR_RETURN(const v1::Partition whole, cache.Describe(fill));
+  return whole.digest();
 }
 
 }  // namespace gradsync

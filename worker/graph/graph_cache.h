@@ -56,6 +56,10 @@ class GraphCache {
   std::string fingerprint_;
 };
 
+// Identifies the graph in the job's folder by its nodes, edges and split, so it stays the same when
+// the files are moved, unpacked or saved in another dialect. Empty for a synthetic graph.
+absl::StatusOr<std::string> FingerprintOfGraph(v1::Job job, const GraphCache::Filler& fill);
+
 }  // namespace gradsync
 
 #endif  // GRADSYNC_WORKER_GRAPH_GRAPH_CACHE_H_

@@ -1,0 +1,131 @@
+#include "cli/earlier_run.h"
+
+#include <filesystem>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "cli/run_inputs.h"
+#include "compare/journal.h"
+#include "compare/result_file.h"
+#include "core/status_macros.h"
+#include "worker/checkpoint/checkpoint_folder.h"
+#include "worker/checkpoint/same_run.h"
+
+namespace gradsync {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool IsFinishedTraining(const v1::Result& result) {
+  return result.command() == "train" && result.status() == "ok" && !result.runs().empty();
+}
+
+// Returns the step that rank 0 will resume from, or 0 if no checkpoint can be seen from here.
+absl::StatusOr<int64_t> CheckCheckpoints(const v1::Job& job) {
+  if (CheckpointFolder(job).Steps().empty()) return 0;
+  ASSIGN_OR_RETURN(const v1::Inputs inputs, InputsOf(job));
+  const CheckpointFolder folder(job, inputs);
+  for (const int64_t step : folder.Steps()) {
+    absl::StatusOr<v1::Checkpoint> saved = folder.Describe(step);
+    const absl::Status status = saved.ok() ? folder.VerifyTensors(step) : saved.status();
+    if (absl::IsDataLoss(status)) continue;
+    RETURN_IF_ERROR(status);
+    // Without a stored fingerprint, the data at the stored path is the best evidence.
+    if (saved->inputs().data().empty() && saved->job().data() != job.data()) {
+      saved->mutable_job()->clear_hostfile();
+      *saved->mutable_inputs() = InputsOf(saved->job()).value_or(v1::Inputs());
+      RETURN_IF_ERROR(folder.CheckResumable(*saved));
+    }
+    return step;
+  }
+  return folder.AllDamaged();
+}
+
+absl::StatusOr<std::optional<FinishedTraining>> TakeUpTraining(const v1::Job& job,
+                                                               v1::Result earlier,
+                                                               std::ostream& err) {
+  ASSIGN_OR_RETURN(const int64_t step, CheckCheckpoints(job));
+  if (!IsFinishedTraining(earlier)) return std::nullopt;
+  if (step == 0 && job.hostfile().empty()) {
+    Say(absl::StrCat("the run under ", job.out(),
+                     " has no checkpoint left, so training starts from its first step"),
+        err);
+  }
+  const v1::Run& run = earlier.runs(0);
+  // If the final checkpoint is damaged or gone, the steps since the one before are taken again.
+  if (run.config().steps() != job.steps() || (step != 0 && step != run.losses_size()))
+    return std::nullopt;
+  // A run that reached its target accuracy has steps left, which other flags may use.
+  if (run.losses_size() < job.steps() &&
+      !DifferentSettings(run.config(), job, Reuse::kFinalCheckpoint).empty()) {
+    return std::nullopt;
+  }
+  return FinishedTraining{std::move(earlier), /*has_final_checkpoint=*/step != 0};
+}
+
+absl::Status TakeUpComparison(const v1::Job& job, const v1::Result& earlier, const System& system,
+                              Plan& plan) {
+  ASSIGN_OR_RETURN(const v1::Inputs inputs, InputsOf(plan.jobs[0]));
+  const v1::Machine machine = ThisMachine(system.environment);
+  ASSIGN_OR_RETURN(plan.finished, OpenJournal(job.out(), plan, inputs, machine));
+  if (plan.finished.launches().empty()) {
+    if (earlier.baseline().status() != "ok") return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--resume: ", job.out(), " holds a result without its launches.json; name another folder"));
+  }
+  // A journal need not name its machine, but a result always does.
+  if (!earlier.has_environment()) return absl::OkStatus();
+  v1::Machine measured_on;
+  measured_on.set_cpu(earlier.environment().cpu());
+  measured_on.set_cores(earlier.environment().cores());
+  return CheckNoDifference(ResultPath(job.out()), DifferentMachine(measured_on, machine));
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<FinishedTraining>> TakeUpEarlierRun(const Request& request,
+                                                                 const System& system, Plan& plan) {
+  const v1::Job& job = request.job;
+  v1::Result earlier;
+  ASSIGN_OR_RETURN(const bool exists, LoadDocument(ResultPath(job.out()), earlier));
+  if (exists && earlier.command() != request.command->name) {
+    return absl::InvalidArgumentError(absl::StrCat("--resume: ", job.out(), " holds a run of ",
+                                                   earlier.command(), "; name another folder"));
+  }
+  if (request.command->command == kCompare) {
+    RETURN_IF_ERROR(TakeUpComparison(job, earlier, system, plan));
+  } else if (job.resume()) {
+    return TakeUpTraining(plan.jobs[0], std::move(earlier), system.err);
+  }
+  return std::nullopt;
+}
+
+std::string ExplainFinished(const FinishedTraining& finished, const v1::Job& job) {
+  const std::vector<std::string> differences =
+      DifferentSettings(finished.result.runs(0).config(), job, Reuse::kTimings);
+  return absl::StrCat("the run under ", job.out(), " has finished",
+                      differences.empty() ? "" : ", and its figures are of ",
+                      JoinDifferences(differences), "; give more --steps to go on");
+}
+
+absl::Status KeepFinishedTraining(const std::string& folder) {
+  v1::Result earlier;
+  RETURN_IF_ERROR(LoadDocument(ResultPath(folder), earlier).status());
+  if (!IsFinishedTraining(earlier)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string json, ToJson(earlier));
+  const std::string stem =
+      fs::path(folder) / absl::StrCat("result-", earlier.runs(0).config().steps(), "-steps");
+  // A run finishes twice at one step if its final checkpoint was lost in between.
+  for (int number = 1;; ++number) {
+    const std::string path =
+        number == 1 ? stem + ".json" : absl::StrCat(stem, "-", number, ".json");
+    v1::Result kept;
+    const absl::StatusOr<bool> exists = LoadDocument(path, kept);
+    if (!exists.ok()) continue;
+    if (!*exists) return SaveFile(path, json);
+    if (ToJson(kept).value_or("") == json) return absl::OkStatus();
+  }
+}
+
+}  // namespace gradsync

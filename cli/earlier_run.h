@@ -1,0 +1,36 @@
+#ifndef GRADSYNC_CLI_EARLIER_RUN_H_
+#define GRADSYNC_CLI_EARLIER_RUN_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cli/flags.h"
+#include "cli/system.h"
+#include "compare/plan.h"
+#include "proto/result.pb.h"
+
+namespace gradsync {
+
+// A `train` whose folder holds a result with all the steps that it asks for.
+struct FinishedTraining {
+  v1::Result result;
+  // False if no checkpoint can be seen from here. Rank 0 may see one on its own host.
+  bool has_final_checkpoint = false;
+};
+
+// For a request with --out. Under --resume, fails with InvalidArgument unless the plan is the same
+// run as the one in that folder. Gives the plan of a comparison its journal, with the launches that
+// have finished. Changes nothing in the folder.
+absl::StatusOr<std::optional<FinishedTraining>> TakeUpEarlierRun(const Request& request,
+                                                                 const System& system, Plan& plan);
+
+// Tells the user that the job has nothing left to do, and which of its flags therefore go unused.
+std::string ExplainFinished(const FinishedTraining& finished, const v1::Job& job);
+
+// Copies the result of a `train` that had finished, before the one that resumes it replaces that.
+absl::Status KeepFinishedTraining(const std::string& folder);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLI_EARLIER_RUN_H_
