@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/client_commands.h"
 #include "cli/command_line.h"
+#include "cli/first_answer.h"
 #include "cli/job_command.h"
 #include "cli/own_rank.h"
 #include "cli/predict_command.h"
@@ -112,6 +113,7 @@ absl::StatusOr<ExitStatus> RunWorkers(Request request, System system, char** arg
                                  std::bind_front(ReportFailedRank, request, system));
     };
   }
+  if (AsksForFirstAnswer(request)) return RunFirstAnswer(request, system);
   return RunJobCommand(request, system);
 }
 

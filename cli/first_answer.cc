@@ -1,0 +1,141 @@
+#include "cli/first_answer.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "cli/command_line.h"
+#include "cli/job_command.h"
+#include "cli/predict_command.h"
+#include "cli/text.h"
+#include "compare/report/first_answer_wording.h"
+#include "compare/report/result_view.h"
+#include "compare/report/wording.h"
+#include "compare/units.h"
+#include "core/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+constexpr auto kOutputFlags = std::to_array<std::string_view>({"json", "out", "resume", "dry-run"});
+
+// The cluster stays where the predictor has been checked: 8 workers, and links of up to 10 Gbit/s.
+// On faster links, real TCP reaches far less than the rate. Allreduce also gets our own ring, which
+// is simulated as the parameter server is, so that the speed assumed for NCCL cannot make it lose.
+constexpr std::string_view kPrediction =
+    "predict --profile resnet50-a100 --workers 8 --link 1gbit,10gbit "
+    "--servers colocated,1,2,4,8 --algorithm nccl,ring";
+constexpr std::string_view kCluster =
+    "ResNet-50 on 8 hosts with one A100 each, at the speed that NVIDIA publishes for one";
+
+constexpr auto kTryNext = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"Predict it with your own step time, cluster and link",
+     "gradsync predict --profile resnet50-a100 --step-time 150ms --workers 16 --link 10gbit"},
+    {"Predict your own PyTorch script, once it uses gradsync.torch",
+     "gradsync predict --workers 8 --link 10gbit --servers colocated,4,8 -- python train.py"},
+    {"Measure both modes on your own hosts",
+     "gradsync compare --hostfile hosts.txt --model resnet50 --out results"},
+});
+
+// Adds the predicted runs to the measured ones, and replaces the verdict on those.
+absl::Status AddPrediction(const System& system, v1::Result& result) {
+  const std::vector<std::string> arguments = absl::StrSplit(kPrediction, ' ');
+  ASSIGN_OR_RETURN(const CommandLine line, ParseCommandLine(arguments));
+  ASSIGN_OR_RETURN(const v1::Result predicted, MakePrediction(std::get<Request>(line), system));
+  for (const v1::Run* run : report::AllRuns(predicted)) {
+    if (report::HasFigures(*run)) continue;
+    return absl::InternalError(absl::StrCat("cannot predict ", run->id(), ": ", run->error()));
+  }
+  result.mutable_runs()->MergeFrom(predicted.runs());
+  *result.mutable_verdicts() = predicted.verdicts();
+  *result.mutable_prediction() = predicted.prediction();
+  result.set_command_line("gradsync compare");
+
+  v1::FirstAnswer& answer = *result.mutable_first_answer();
+  answer.set_cluster(kCluster);
+  *answer.mutable_baseline() = predicted.baseline();
+  answer.set_command_line(predicted.command_line());
+  for (const auto& [purpose, command] : kTryNext) {
+    v1::FirstAnswer::Suggestion& suggestion = *answer.add_try_next();
+    suggestion.set_purpose(purpose);
+    suggestion.set_command(command);
+  }
+  return absl::OkStatus();
+}
+
+std::string ColumnOf(const v1::Run& run) {
+  if (run.mode() != "ps") return run.mode();
+  return run.colocated() ? "PS, colocated" : Plural(run.servers(), "server");
+}
+
+// A row for each link. Allreduce comes first, with the best of its algorithms.
+std::string EfficiencyTable(const v1::Result& predicted) {
+  std::vector<std::vector<std::string>> rows = {{"efficiency"}};
+  for (report::Setting& setting : report::SettingsOf(predicted)) {
+    std::ranges::sort(setting.runs, {}, [](const v1::Run* run) {
+      return std::tuple(run->mode(), run->servers(), run->step_seconds());
+    });
+    const auto slower = std::ranges::unique(setting.runs, {},
+                                            [](const v1::Run* run) { return ColumnOf(*run); });
+    setting.runs.erase(slower.begin(), slower.end());
+    rows.push_back({report::LinkName(setting.runs[0]->link())});
+    for (const v1::Run* run : setting.runs) {
+      if (rows.size() == 2) rows[0].push_back(ColumnOf(*run));
+      rows.back().push_back(report::Percent(run->efficiency()));
+    }
+  }
+  return AlignColumns(rows);
+}
+
+std::string FormatFirstAnswer(const v1::Result& result) {
+  const v1::Result predicted = report::PredictedPart(result);
+  std::string text = Wrap("Measured: ", report::DescribeTrainingHere(result));
+  for (const std::string& sentence : report::DescribeMeasuredRuns(result)) {
+    text += Wrap("  ", sentence);
+  }
+  absl::StrAppend(&text, "\n", Wrap("Predicted: ", result.first_answer().cluster() + "."),
+                  EfficiencyTable(predicted), "\n");
+  for (const report::Setting& setting : report::SettingsOf(predicted)) {
+    text += Wrap("", report::SummarizeVerdict(setting));
+  }
+  text += "\nTry next:\n";
+  for (const v1::FirstAnswer::Suggestion& suggestion : result.first_answer().try_next()) {
+    absl::StrAppend(&text, "  ", suggestion.purpose(), ":\n    ", suggestion.command(), "\n");
+  }
+  return text;
+}
+
+}  // namespace
+
+bool AsksForFirstAnswer(const Request& request) {
+  const auto is_about_output = [](std::string_view flag) {
+    return std::ranges::count(kOutputFlags, flag) > 0;
+  };
+  return request.command->command == kCompare && request.job.hostfile().empty() &&
+         std::ranges::all_of(request.given_flags, is_about_output);
+}
+
+ExitStatus RunFirstAnswer(const Request& request, const System& system) {
+  // The timings decide nothing, so one launch of the smallest job that communicates is enough.
+  Request brief = request;
+  brief.job.mutable_sweep()->add_workers(2);
+  brief.job.set_repeats(1);
+  const Epilogue epilogue = {
+      .extend = [&](v1::Result& result) { return AddPrediction(system, result); },
+      .format = FormatFirstAnswer,
+  };
+  const ExitStatus status = RunJobCommand(brief, system, epilogue);
+  if (request.dry_run && status == kExitDone) {
+    Say(absl::StrCat("the verdicts would then come from: gradsync ", kPrediction), system.err);
+  }
+  return status;
+}
+
+}  // namespace gradsync
