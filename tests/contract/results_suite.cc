@@ -110,8 +110,7 @@ std::vector<TensorSpec> RandomSpecs(std::mt19937& random, int workers, int64_t c
   for (int key = 0; TensorSpec& spec : specs) {
     spec.name = "key" + std::to_string(key++);
     spec.type = static_cast<DataType>(random() % kDataTypes.size());
-    if (random() % 4 == 0) {
-      spec.type = DataType::kFloat32;
+    if (!IsInteger(spec.type) && random() % 2 == 0) {
       spec.compression = random() % 2 == 0 ? Compression::kFloat16 : Compression::kBFloat16;
     }
     spec.urgency = static_cast<int>(random() % 3);

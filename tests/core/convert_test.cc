@@ -80,6 +80,25 @@ TEST_P(Conversion, DividesAndTouchesNothingPastAnyLength) {
   }
 }
 
+TEST_P(Conversion, TreatsFloat64AsFloat32AtAnyLength) {
+  for (const size_t count : {0, 1, 2048, 5001}) {
+    std::vector<double> doubles(count + 1);
+    std::iota(doubles.begin(), doubles.end(), -1000.25);
+    const std::vector<float> singles(doubles.begin(), doubles.end() - 1);
+    std::vector<uint16_t> halves(count);
+    Convert(DataType::kFloat64, std::as_bytes(std::span(doubles).first(count)), type_,
+            reinterpret_cast<std::byte*>(halves.data()), /*divisor=*/4);
+    EXPECT_EQ(halves, Narrow(singles, /*divisor=*/4));
+
+    const std::vector<float> widened = Widen(halves, /*divisor=*/0.75);
+    std::vector<double> expected(widened.begin(), widened.end());
+    expected.push_back(doubles.back());
+    Convert(type_, std::as_bytes(std::span(halves)), DataType::kFloat64,
+            reinterpret_cast<std::byte*>(doubles.data()), /*divisor=*/0.75);
+    EXPECT_EQ(doubles, expected);
+  }
+}
+
 TEST_P(Conversion, KeepsAFiniteElementFiniteWithinOneType) {
   const uint16_t largest = format_.infinity() - 1;
   const std::vector<uint16_t> before = {largest, static_cast<uint16_t>(largest | 0x8000),

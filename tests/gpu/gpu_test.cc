@@ -73,6 +73,13 @@ TEST_P(GpuConversion, DividesBeforeItNarrows) {
             49152);
 }
 
+TEST_P(GpuConversion, NarrowsAndWidensFloat64) {
+  const std::vector<double> values = {8 * 49152, -12 - 1e-9, 0};
+  const std::vector<uint16_t> halves = Converted<uint16_t>(DataType::kFloat64, values, type, 8);
+  EXPECT_THAT(Converted<double>(type, halves, DataType::kFloat64, 0.5),
+              testing::ElementsAre(2 * 49152, -3, 0));
+}
+
 TEST_P(GpuConversion, KeepsAFiniteValueFiniteWithinItsType) {
   const float largest = format.ValueOf(format.infinity() - 1);
   const std::vector<uint16_t> doubled = Converted<uint16_t>(type, all, type, 0.5);

@@ -34,6 +34,10 @@ TEST(Profile, AFaultIsNamed) {
   EXPECT_THAT(Parse(head, R"("elements": [5])"), FailsWith("layer 1 ('fc') needs forward_ms"));
   EXPECT_THAT(Parse(head, layer + R"(, "update_ms": -1)"), FailsWith("has a time that is not"));
   EXPECT_THAT(Parse(head + R"(, "gradient_type": "int8")", layer), FailsWith("must be float32"));
+  EXPECT_OK(Parse(head + R"(, "gradient_type": "bfloat16")", layer));
+  EXPECT_THAT(Parse(head, layer + R"(, "gradient_types": ["int8"])"), FailsWith("type int8"));
+  EXPECT_THAT(Parse(head, layer + R"(, "gradient_types": ["float16", "float16"])"),
+              FailsWith("as many gradient_types as elements"));
   EXPECT_THAT(Parse(head, layer + ",\n\"forward_ms\": 7"),
               FailsWith("line 2 gives forward_ms a second time"));
   EXPECT_THAT(Parse(head, layer + R"(, "forwardMs": 2)"), FailsWith("gives forwardMs a second"));
@@ -73,7 +77,8 @@ TEST(Profile, LoadsAFileSavedOnWindows) {
 TEST(Profile, TheShippedOnesHaveTheirModelsParametersAndStretch) {
   for (const auto& [name, parameters] : {std::pair{"vgg16-xeon6148", 138'357'544},
                                          {"vgg16", 138'357'544},
-                                         {"resnet50", 25'557'032}}) {
+                                         {"resnet50", 25'557'032},
+                                         {"resnet50-a100", 25'557'032}}) {
     v1::Job job;
     job.set_profile(name);
     job.mutable_step_time()->set_seconds(3);
