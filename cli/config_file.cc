@@ -28,7 +28,7 @@ constexpr int kMostDepth = 16;
 constexpr int kMostValues = 1000;
 
 template <typename... Parts>
-absl::Status Refuse(const Parts&... parts) {
+absl::Status RefuseFile(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
@@ -81,7 +81,7 @@ class OutlineCheck final : private YAML::EventHandler {
   }
 
   void Fail(const Mark& mark, std::string_view cause) {
-    status_.Update(Refuse(path_, ":", mark.line + 1, ": ", cause));
+    status_.Update(RefuseFile(path_, ":", mark.line + 1, ": ", cause));
   }
 
   const std::string& path_;
@@ -102,7 +102,7 @@ absl::Status FindPastedText(const Lines& lines, const std::string& path) {
   for (int number = 1; const std::string_view line : lines) {
     const std::string code = absl::StrCat(" ", line.substr(0, line.find('#')), " ");
     for (const auto& [sign, cause] : kCauses) {
-      if (absl::StrContains(code, sign)) return Refuse(path, ":", number, ": ", cause);
+      if (absl::StrContains(code, sign)) return RefuseFile(path, ":", number, ": ", cause);
     }
     ++number;
   }
@@ -111,19 +111,19 @@ absl::Status FindPastedText(const Lines& lines, const std::string& path) {
 
 int64_t CountIn(std::string_view comma_list) { return std::ranges::count(comma_list, ',') + 1; }
 
-absl::StatusOr<std::vector<std::string>> ValuesOf(const YAML::Node& node,
+absl::StatusOr<std::vector<std::string>> ScalarsOf(const YAML::Node& node,
                                                   const std::string& origin) {
   std::vector<std::string> values;
-  if (node.IsMap()) return Refuse(origin, " takes a value, not a mapping");
+  if (node.IsMap()) return RefuseFile(origin, " takes a value, not a mapping");
   if (node.IsScalar() && !node.Scalar().empty()) values.push_back(node.Scalar());
   int64_t count = node.IsScalar() ? CountIn(node.Scalar()) : 0;
   for (const YAML::Node& item : node) {
-    if (!item.IsScalar()) return Refuse(origin, " has a list with more than plain values");
+    if (!item.IsScalar()) return RefuseFile(origin, " has a list with more than plain values");
     count += CountIn(item.Scalar());
     if (count > kMostValues) break;
     values.push_back(item.Scalar());
   }
-  if (count > kMostValues) return Refuse(origin, " is over the limit of ", kMostValues, " values");
+  if (count > kMostValues) return RefuseFile(origin, " is over the limit of ", kMostValues, " values");
   return values;
 }
 
@@ -131,7 +131,7 @@ absl::StatusOr<std::vector<Setting>> SettingsOf(const YAML::Node& root, const Li
                                                 const std::string& path,
                                                 const CommandInfo& command) {
   if (!root.IsMap() && !root.IsNull()) {
-    return Refuse(path, ":", root.Mark().line + 1,
+    return RefuseFile(path, ":", root.Mark().line + 1,
                   ": expected flag names with values, such as 'workers: 2'");
   }
   std::vector<Setting> settings;
@@ -141,18 +141,18 @@ absl::StatusOr<std::vector<Setting>> SettingsOf(const YAML::Node& root, const Li
     const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
     const size_t line = entry.first.Mark().line;
     const std::string origin = absl::StrCat(path, ":", line + 1, ": ", key);
-    if (name == "config") return Refuse(origin, " cannot be set from a file");
+    if (name == "config") return RefuseFile(origin, " cannot be set from a file");
     if (name == "format" || name == "runs") {
-      return Refuse(origin, " belongs to a result document; give one run's config instead");
+      return RefuseFile(origin, " belongs to a result document; give one run's config instead");
     }
     if (FindFlag(name, ~0U) == nullptr) {
-      return Refuse(origin, " is not a key; ", ExplainUnknownFlag(name, command, ""));
+      return RefuseFile(origin, " is not a key; ", ExplainUnknownFlag(name, command, ""));
     }
-    if (!seen.insert(name).second) return Refuse(origin, " is set twice");
+    if (!seen.insert(name).second) return RefuseFile(origin, " is set twice");
     if (entry.second.IsNull() && line < lines.size() && !absl::StrContains(lines[line], ':')) {
-      return Refuse(origin, " has no colon and no value; is the file truncated?");
+      return RefuseFile(origin, " has no colon and no value; is the file truncated?");
     }
-    ASSIGN_OR_RETURN(std::vector<std::string> values, ValuesOf(entry.second, origin));
+    ASSIGN_OR_RETURN(std::vector<std::string> values, ScalarsOf(entry.second, origin));
     const Flag* flag = FindFlag(name, command.command);
     // A result document writes the epochs that were not given as 0.
     const bool is_unset = values.empty() || (name == "epochs" && values[0] == "0");
@@ -168,18 +168,18 @@ absl::StatusOr<std::vector<Setting>> SettingsOf(const YAML::Node& root, const Li
 absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::string& path,
                                                     const CommandInfo& command) {
   const absl::StatusOr<std::string> text = ReadTextFile(path);
-  if (!text.ok()) return Refuse("--config: ", text.status().message());
+  if (!text.ok()) return RefuseFile("--config: ", text.status().message());
   if (text->size() > kMostBytes) {
-    return Refuse(path, ": is over the 64 KiB limit for a configuration");
+    return RefuseFile(path, ": is over the 64 KiB limit for a configuration");
   }
-  if (absl::StripAsciiWhitespace(*text).empty()) return Refuse(path, ": is empty");
+  if (absl::StripAsciiWhitespace(*text).empty()) return RefuseFile(path, ": is empty");
   const Lines lines = absl::StrSplit(*text, '\n');
   try {
     RETURN_IF_ERROR(OutlineCheck(path).Run(*text));
     return SettingsOf(YAML::Load(*text), lines, path, command);
   } catch (const YAML::Exception& error) {
     RETURN_IF_ERROR(FindPastedText(lines, path));
-    return Refuse(path, ":", error.mark.line + 1, ": neither YAML nor JSON: ", error.msg);
+    return RefuseFile(path, ":", error.mark.line + 1, ": neither YAML nor JSON: ", error.msg);
   }
 }
 

@@ -13,8 +13,6 @@
 namespace gradsync {
 namespace {
 
-using Settings = std::map<std::string_view, Setting>;
-
 // Those of the reference on Cora.
 constexpr auto kGraphDefaults = std::to_array<std::pair<std::string_view, const char*>>(
     {{"optimizer", "adam"}, {"weight-decay", "5e-4"}, {"steps", "200"}});

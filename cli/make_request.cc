@@ -89,8 +89,6 @@ absl::Status Apply(const Setting& setting, Request& request) {
   return absl::OkStatus();
 }
 
-using Settings = std::map<std::string_view, Setting>;
-
 // Flags that answer the same question. Either replaces the other's default, or its value from a
 // file, and the command line may not have both.
 constexpr auto kAlternatives = std::to_array<std::pair<std::string_view, std::string_view>>({

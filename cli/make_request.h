@@ -2,8 +2,10 @@
 #define GRADSYNC_CLI_MAKE_REQUEST_H_
 
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,6 +22,9 @@ struct Setting {
   std::string origin;               // For messages: "--lr", or "job.yaml:3: lr".
   std::filesystem::path base;       // What a relative path starts from.
 };
+
+// By the name of the flag.
+using Settings = std::map<std::string_view, Setting>;
 
 // `given` overrides `from_file`, which overrides the defaults. Errors are InvalidArgument.
 absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const Setting> given,
