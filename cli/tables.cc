@@ -16,6 +16,7 @@
 #include "compare/report/wording.h"
 #include "compare/result_file.h"
 #include "compare/units.h"
+#include "compare/wires.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
 
@@ -25,10 +26,11 @@ namespace {
 using v1::Run;
 using Runs = std::vector<const Run*>;
 
-// A column in which every cell is empty is left out.
 struct Column {
   std::string_view title;
   std::string (*cell)(const Run&);
+  // The column appears if this holds for a run; by default, if a run has a cell.
+  bool (*is_needed)(const Run&) = nullptr;
 };
 
 std::string Percent(double ratio) {
@@ -71,6 +73,7 @@ constexpr auto kStepColumns = std::to_array<Column>({
     {"boundary", report::BoundaryBytes},
     {"weights", report::WeightBytes},
     {"cost/M", Cost},
+    {"wire", DescribeWire, HasNotableWire},
 });
 
 std::string Gigabytes(double bytes) { return absl::StrFormat("%.3f", bytes / 1e9); }
@@ -82,6 +85,7 @@ constexpr auto kBenchColumns = std::to_array<Column>({
     {"bus GB/s", [](const Run& r) { return Gigabytes(r.bus_bytes_per_second()); }},
     {"of bound", [](const Run& r) { return Percent(r.bound_seconds() / r.seconds()); }},
     {"wrong", [](const Run& r) { return IsPredicted(r) ? "" : absl::StrCat(r.wrong_elements()); }},
+    {"wire", DescribeWire, HasNotableWire},
 });
 
 constexpr auto kPlanColumns = std::to_array<Column>({
@@ -105,10 +109,11 @@ std::string Table(const Runs& runs, std::span<const Column> columns, std::string
       rows.back().push_back(run->status() == "failed" ? "failed" : "not run");
   }
   for (const Column& column : columns) {
-    const auto has_cell = [&](const Run* r) {
-      return r->status() == shown && !column.cell(*r).empty();
+    const auto needs_it = [&](const Run* r) {
+      return r->status() == shown &&
+             (column.is_needed != nullptr ? column.is_needed(*r) : !column.cell(*r).empty());
     };
-    if (std::ranges::none_of(runs, has_cell)) continue;
+    if (std::ranges::none_of(runs, needs_it)) continue;
     rows[0].emplace_back(column.title);
     for (size_t i = 0; i < runs.size(); ++i) {
       if (runs[i]->status() == shown) rows[i + 1].push_back(column.cell(*runs[i]));
@@ -200,6 +205,8 @@ std::string Partitions(const v1::Result& result) {
 std::string Choices(const v1::Result& result) {
   std::string text;
   for (const std::string& combination : result.left_out()) text += Wrap("left out: ", combination);
+  if (result.status() == "planned" && std::ranges::any_of(result.runs(), IsRepeatOverTcp))
+    text += Wrap("", "A run that ends in -tcp is dropped if the run above it uses TCP by itself.");
   const auto told = std::ranges::find_if(result.runs(), [](const Run& run) {
     return run.config().overlap().empty() && !run.overlap().empty();
   });

@@ -5,7 +5,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "compare/bounds.h"
+#include "compare/contest.h"
 #include "compare/units.h"
+#include "compare/warnings.h"
 #include "runtime/job_options.h"
 
 namespace gradsync {
@@ -14,7 +16,7 @@ namespace {
 // Whether a graph's workers load their links more than its weights load any.
 bool BoundaryLeads(const v1::Run& run) {
   return run.boundary_bytes_per_step() > 0 &&
-         run.bytes_sent_per_step() > FindBusiestLink(JobInForce(run), run.gradient_bytes()).bytes;
+         run.bytes_sent_per_step() > FindBusiestLink(run).bytes;
 }
 
 std::string_view WhyComputeIsSlower(const v1::Job& job) {
@@ -29,63 +31,95 @@ std::string Traffic(const v1::Run& run) {
                         " of boundary values and ", FormatBytes(run.weight_bytes_per_step()),
                         " of weights' gradients a step");
   }
-  const BusiestLink link = FindBusiestLink(JobInForce(run), run.gradient_bytes());
+  const BusiestLink link = FindBusiestLink(run);
   const std::string bytes = FormatBytes(link.bytes);
   if (link.kind == BusiestLink::kUplink)
     return absl::StrCat("a rack's uplink must carry ", bytes, " a step");
   if (link.kind == BusiestLink::kWorkerHost) {
-    return absl::StrCat("each ", run.config().workers_per_host() > 1 ? "host" : "worker",
-                        " must send ", bytes, " a step");
+    const bool shares_hosts = run.config().workers_per_host() > 1 ||
+                              (run.hosts() > 1 && run.workers() > run.worker_hosts());
+    return absl::StrCat("each ", shares_hosts ? "host" : "worker", " must send ", bytes, " a step");
   }
   const std::string who =
       run.servers() == 1 ? "the one server" : absl::StrCat("each of ", run.servers(), " servers");
   return absl::StrCat(who, " must receive ", bytes, " a step");
 }
 
+std::string ExplainDistortion(const v1::Warning& distortion) {
+  if (distortion.code() == kNothingSentCode) return "";
+  if (distortion.code() == kStragglerCode) return "a slow worker set the figure";
+  if (distortion.code() == kSlowLinkCode) return "one slow link set the figure";
+  return "this machine set the figure";
+}
+
+// Returns how long the busiest link is busy in a step, or 0 if its rate is not known.
+double LinkSeconds(const v1::Run& run) {
+  if (run.link().empty()) return 0;
+  return BoundaryLeads(run) ? SecondsOnLink(run.config(), run.bytes_sent_per_step())
+                            : FindBusiestLink(run).seconds;
+}
+
+// Returns what faster links would do for a run whose links are idle for part of the step. Being
+// idle does not clear them, since the transfers of a step may follow each other over several links.
+std::string WhatFasterLinksGain(const v1::Run& run) {
+  if (run.has_step_seconds_on_unlimited_links()) {
+    const double shortest_seconds = run.step_seconds_on_unlimited_links();
+    if (run.step_seconds() <= kTieRatio * shortest_seconds)
+      return "and faster links would not help";
+    return absl::StrCat("and faster links would cut the step to ", FormatSeconds(shortest_seconds),
+                        " at best");
+  }
+  // Even a chunk that crosses several links in turn cannot then account for most of the wait.
+  constexpr double kMinorShareOfWait = 0.1;
+  return LinkSeconds(run) < kMinorShareOfWait * run.exposed_comm_seconds()
+             ? "mostly not for the link's rate"
+             : "which faster links may shorten";
+}
+
+// Whether a simulation has shown that faster links would remove at least half of the wait.
+bool LinksCauseTheWait(const v1::Run& run) {
+  return run.has_step_seconds_on_unlimited_links() &&
+         run.step_seconds() - run.step_seconds_on_unlimited_links() >
+             run.exposed_comm_seconds() / 2;
+}
+
 }  // namespace
 
-bool IsCpuBound(const v1::Run& run) {
-  return std::ranges::count(run.warnings(), kCpuBoundCode, &v1::Warning::code) > 0;
-}
+bool IsCpuBound(const v1::Run& run) { return FindWarning(run, kCpuBoundCode) != nullptr; }
 
 std::string ExplainBottleneck(const v1::Run& run) {
   if (run.bytes_sent_per_step() == 0) return "";
+  if (const v1::Warning* distortion = FindDistortion(run)) return ExplainDistortion(*distortion);
   const double waiting = run.exposed_comm_seconds() / run.step_seconds();
-  if (std::ranges::any_of(run.warnings(), &v1::Warning::distorts)) {
-    return "this machine set the figure";
-  }
-  const double slowdown = run.efficiency() > 0 ? (1 - waiting) / run.efficiency() - 1 : 0;
-  const bool slowed = run.config().has_straggler() || run.config().jitter() > 0;
-  if (slowed && run.bound_seconds() < 0.9 * run.step_seconds()) {
+  const double link_seconds = LinkSeconds(run);
+  const bool link_is_full = link_seconds > kFullLinkShare * run.step_seconds();
+  const bool at_bound = run.bound_seconds() > 0.9 * run.step_seconds();
+  if (!link_is_full && !at_bound && !LinksCauseTheWait(run) &&
+      (run.config().has_straggler() || run.config().jitter() > 0)) {
     return absl::StrCat(run.config().has_straggler() ? "--straggler" : "--jitter",
                         " has slowed compute, and ", Traffic(run));
   }
-  if (slowdown > 0.03 && slowdown / (1 + slowdown) > waiting) {
+  const double slowdown = run.efficiency() > 0 ? (1 - waiting) / run.efficiency() - 1 : 0;
+  if (!link_is_full && slowdown > 0.03 && slowdown / (1 + slowdown) > waiting) {
     return absl::StrFormat("compute takes %.0f%% longer than in the baseline, as %s, and %s",
                            100 * slowdown, WhyComputeIsSlower(run.config()), Traffic(run));
   }
-  if (waiting < 0.03) return absl::StrCat("compute is the limit, though ", Traffic(run));
+  if (waiting < kLeastWaitShare) return absl::StrCat("compute is the limit, though ", Traffic(run));
   const std::string wait = absl::StrFormat("workers wait for %.0f%% of a step", 100 * waiting);
   if (run.link().empty()) return absl::StrCat(wait, ", for each other or because ", Traffic(run));
 
-  const double link_seconds = BoundaryLeads(run)
-                                  ? SecondsOnLink(run.config(), run.bytes_sent_per_step())
-                                  : FindBusiestLink(JobInForce(run), run.gradient_bytes()).seconds;
   const std::string cost =
       absl::StrCat(Traffic(run), ", which takes ", FormatSeconds(link_seconds));
   if (IsCpuBound(run))
     return absl::StrCat("the CPUs that communicate are the limit: ", cost, " on the link");
-  if (link_seconds > 0.85 * run.step_seconds())
-    return absl::StrCat("the link is the limit: ", cost);
-  if (run.bound_seconds() > 0.9 * run.step_seconds()) {
+  if (link_is_full) return absl::StrCat("the link is the limit: ", cost);
+  if (at_bound) {
     return absl::StrCat(cost, ", and too little compute lies between the gradients and their use ",
                         "to hide that");
   }
   if (BoundaryLeads(run) && !IsPipelined(run.config()))
     return absl::StrCat(wait, ": ", cost, ", and which only --pipeline on hides");
-  if (run.source() == "predicted")
-    return absl::StrCat(wait, " for chunks on their way, although the link has room: ", cost);
-  return absl::StrCat(wait, " although the link has room: ", cost);
+  return absl::StrCat(wait, ", ", WhatFasterLinksGain(run), ": ", cost);
 }
 
 }  // namespace gradsync

@@ -10,6 +10,12 @@ namespace gradsync {
 // Of the warning that a predicted run waits for its CPUs rather than its links.
 inline constexpr char kCpuBoundCode[] = "cpu_bound";
 
+// Workers that wait for less than this share of a step are limited by compute.
+inline constexpr double kLeastWaitShare = 0.03;
+
+// A link that is busy for more than this share of a step is the limit.
+inline constexpr double kFullLinkShare = 0.85;
+
 bool IsCpuBound(const v1::Run& run);
 
 // What limits a run of steps that has its figures and warnings, as a clause: "each of 2 servers

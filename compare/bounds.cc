@@ -22,20 +22,20 @@ struct Side {
 };
 
 // In tensors, for one of `sides` links whose sides have `senders` in all. A shard takes each
-// sender's copy by itself. Allreduce can add a side's copies up first, and share the adding out.
-double LoadOf(const v1::Job& job, const Side& side, double senders, double sides) {
-  if (job.mode() == "allreduce") return 2 * (sides - 1) / sides;
-  return side.senders * (1 - side.shards) + (senders - side.senders) * side.shards;
+// sender's copy by itself. Allreduce can add a side's copies up first, and share the adding out,
+// but a flat ring sends every worker's share across every link.
+double LoadOf(const v1::Job& job, bool flat_ring, const Side& side, double senders, double sides) {
+  if (job.mode() != "allreduce")
+    return side.senders * (1 - side.shards) + (senders - side.senders) * side.shards;
+  const double ring_members = flat_ring && sides > 1 ? job.workers() : sides;
+  return 2 * (ring_members - 1) / ring_members;
 }
 
 double PayloadBytesPerSecond(const std::string& rate) {
   return ParseRate(rate).value_or(8) / 8 * kTcpPayloadShare;
 }
 
-}  // namespace
-
-BusiestLink FindBusiestLink(const v1::Job& job, double bytes) {
-  if (CompressionOf(job) != Compression::kNone) bytes /= 2;
+BusiestLink FindBusiest(const v1::Job& job, double bytes, bool flat_ring) {
   const std::vector<Host> hosts = Lab::LayoutOf(job);
   const int servers = DedicatedServers(job);
   const bool sums_in_hosts = !ServerOptimizerOf(job).has_value();
@@ -59,15 +59,33 @@ BusiestLink FindBusiestLink(const v1::Job& job, double bytes) {
   };
   for (const Host& host : hosts) {
     consider(host.server ? BusiestLink::kServer : BusiestLink::kWorkerHost,
-             LoadOf(job, side_of(host), senders, static_cast<double>(hosts.size())), job.link());
+             LoadOf(job, flat_ring, side_of(host), senders, static_cast<double>(hosts.size())),
+             job.link());
   }
   for (const auto& [name, rack] : racks) {
     if (racks.size() == 1) break;
-    consider(BusiestLink::kUplink, LoadOf(job, rack, senders, static_cast<double>(racks.size())),
+    consider(BusiestLink::kUplink,
+             LoadOf(job, flat_ring, rack, senders, static_cast<double>(racks.size())),
              UplinkOf(job));
   }
   if (job.link().empty()) busiest.seconds = 0;
   return busiest;
+}
+
+}  // namespace
+
+BusiestLink FindBusiestLink(const v1::Job& job, double bytes) {
+  return FindBusiest(job, bytes, /*flat_ring=*/false);
+}
+
+BusiestLink FindBusiestLink(const v1::Run& run) {
+  v1::Job job = run.config();
+  // Real hosts are taken to be equally full.
+  if (job.link().empty() && run.hosts() > 1 && run.worker_hosts() > 0)
+    job.set_workers_per_host((run.workers() + run.worker_hosts() - 1) / run.worker_hosts());
+  // MPI and NCCL choose for themselves, and are taken to be flat rings, as in the predictor.
+  const bool by_levels = run.algorithm() == "multiring" || run.algorithm() == "tree";
+  return FindBusiest(job, static_cast<double>(run.compressed_gradient_bytes()), !by_levels);
 }
 
 double BurstSeconds(const v1::Job& job) {
@@ -93,7 +111,7 @@ double ShortestStepSeconds(const v1::Job& job, const v1::Profile& profile) {
   double hiding = 0;
   const double seconds_per_byte = FindBusiestLink(job, 1).seconds;
   for (const v1::Profile::Layer& layer : profile.layers()) {
-    bytes += sizeof(float) * ParametersOf(layer);
+    bytes += static_cast<double>(GradientBytesOf(profile, layer, CompressionOf(job)));
     shortest = std::max(shortest, compute - hiding + bytes * seconds_per_byte);
     if (!layer.elements().empty()) hiding += layer.update_ms() / 1e3;
     if (job.overlap() != "none") hiding += layer.backward_ms() / 1e3;

@@ -21,8 +21,11 @@ struct BusiestLink {
   double seconds = 0;  // At TCP's payload rate; 0 without a link.
 };
 
-// To combine float32 tensors of `bytes` in all.
+// To combine tensors that have `bytes` in all on the wire, by the mode's best algorithm.
 BusiestLink FindBusiestLink(const v1::Job& job, double bytes);
+
+// Likewise for a run's gradients, by the algorithm that it used and on the hosts that it had.
+BusiestLink FindBusiestLink(const v1::Run& run);
 
 // How much traffic a link lets pass at once after a pause.
 double BurstSeconds(const v1::Job& job);
@@ -35,13 +38,6 @@ double SecondsOnLink(const v1::Job& job, double bytes);
 
 // The shortest step that the job's links and overlap allow for this timeline.
 double ShortestStepSeconds(const v1::Job& job, const v1::Profile& profile);
-
-// The run's job, with the compression that it really had: the user's program may choose its own.
-inline v1::Job JobInForce(const v1::Run& run) {
-  v1::Job job = run.config();
-  job.set_compression(run.compression());
-  return job;
-}
 
 }  // namespace gradsync
 

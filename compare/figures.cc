@@ -18,8 +18,12 @@
 #include "compare/bounds.h"
 #include "compare/plan.h"
 #include "compare/warnings.h"
+#include "compare/wires.h"
+#include "core/data_type.h"
 #include "runtime/job_options.h"
+#include "runtime/option_names.h"
 #include "utf8_validity.h"
+#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
@@ -31,9 +35,10 @@ void AddTraffic(int64_t payload_bytes, int64_t wire_bytes, const v1::CpuLoad& cp
   run.set_cpu_load(std::max(run.cpu_load(), cpu.mean()));
 }
 
+// `bytes` are those of the gradients as they travel.
 void AddBound(const Trial& trial, double bytes, v1::Run& run) {
   if (trial.job.link().empty()) return;
-  const v1::Job job = JobInForce(run);
+  const v1::Job& job = trial.job;
   run.set_busiest_link_bytes(std::llround(FindBusiestLink(job, bytes).bytes));
   run.set_bound_seconds(trial.profile != nullptr ? ShortestStepSeconds(job, *trial.profile)
                                                  : ShortestPushPullSeconds(job, bytes));
@@ -92,6 +97,40 @@ void AddChoicesOfProgram(const v1::Job& job, const v1::RankResult& first, v1::Ru
                          job.steps()),
          run);
   }
+}
+
+// A profile and a program have gradients of any type. A built-in model's are float32.
+void AddGradientBytes(const Trial& trial, const v1::RankResult& rank, v1::Run& run) {
+  const Compression compression =
+      ValueIn(kCompressionNames, run.compression()).value_or(Compression::kNone);
+  if (trial.profile != nullptr) {
+    run.set_gradient_bytes(GradientBytesOf(*trial.profile, Compression::kNone));
+    run.set_compressed_gradient_bytes(GradientBytesOf(*trial.profile, compression));
+    return;
+  }
+  run.set_gradient_bytes(RunsProgram(trial.job) ? rank.gradient_bytes()
+                                                : int64_t{sizeof(float)} * rank.parameters());
+  run.set_compressed_gradient_bytes(
+      rank.has_compressed_gradient_bytes()
+          ? rank.compressed_gradient_bytes()
+          : WireBytes(run.gradient_bytes(), DataType::kFloat32, compression));
+}
+
+// Reports a compression that found nothing to round as not in force.
+void CheckCompression(v1::Run& run) {
+  if (run.compression().empty() || run.compression() == "none" || run.gradient_bytes() == 0 ||
+      run.compressed_gradient_bytes() < run.gradient_bytes()) {
+    return;
+  }
+  Warn("not_applied",
+       absl::StrCat("compression to ", run.compression(),
+                    " was not applied: the gradients already have 16 bits, and travel as they are"),
+       run);
+  run.set_compression("none");
+}
+
+double MeanWaitSeconds(const v1::RankResult& rank) {
+  return Mean(Timed(rank.exposed_comm_seconds()));
 }
 
 void AddTimeToAccuracy(const Trial& trial, Measurement& measurement) {
@@ -153,7 +192,7 @@ void AddSizeFigures(const Trial& trial, int size, v1::Run& run) {
     run.set_algorithm_bytes_per_second(bandwidth);
     run.set_bus_bytes_per_second(bandwidth * 2 * (run.workers() - 1) / run.workers());
   }
-  AddBound(trial, run.bytes(), run);
+  AddBound(trial, WireBytes(run.bytes(), DataType::kFloat32, CompressionOf(trial.job)), run);
   AddWarnings(trial, size, run);
   if (run.wrong_elements() > 0) {
     Fail(absl::StrCat(run.wrong_elements(), " elements came back wrong"), run);
@@ -206,6 +245,8 @@ v1::Run DescribeRun(const Trial& trial) {
   run.set_link(job.link());
   run.set_shrink(ShrinkOf(job));
   run.set_transport(job.transport());
+  run.set_tcp_repeat_of(trial.tcp_repeat_of);
+  AddWires(trial.outcomes, run);
   run.set_mode(job.mode());
   run.set_workers(job.workers());
   run.set_servers(DedicatedServers(job));
@@ -250,21 +291,25 @@ Measurement MeasureSteps(const Trial& trial) {
   if (run.status() != "ok") return {std::move(run)};
   Rounds rounds;
   std::vector<double> exposed_seconds;
+  std::vector<double> least_wait_shares;
   for (const Outcome& outcome : trial.outcomes) {
     // One rank's steps, because each step's maximum over the ranks would count a wait twice.
     const auto slowest = std::ranges::max_element(
         outcome.ranks, {}, [](const v1::RankResult& r) { return Mean(Timed(r.step_seconds())); });
     const std::span<const double> steps = Timed(slowest->step_seconds());
     rounds.emplace_back(steps.begin(), steps.end());
+    const auto least_waiting = std::ranges::min_element(outcome.ranks, {}, MeanWaitSeconds);
+    least_wait_shares.push_back(std::min(1.0, MeanWaitSeconds(*least_waiting) / Mean(steps)));
     for (const v1::RankResult& rank : outcome.ranks) {
-      exposed_seconds.push_back(Mean(Timed(rank.exposed_comm_seconds())));
+      exposed_seconds.push_back(MeanWaitSeconds(rank));
       AddTraffic(rank.bytes_sent_per_step() + rank.boundary_bytes_per_step(),
                  rank.wire_bytes_per_step(), rank.cpu(), run);
       if (IsGraph(trial.job)) AddGraphTraffic(rank, run);
       run.set_late_seconds(std::max(run.late_seconds(), rank.late_seconds()));
+      if (rank.has_step_seconds_on_unlimited_links())
+        run.set_step_seconds_on_unlimited_links(rank.step_seconds_on_unlimited_links());
       run.set_parameters(rank.parameters());
-      run.set_gradient_bytes(RunsProgram(trial.job) ? rank.gradient_bytes()
-                                                    : int64_t{sizeof(float)} * rank.parameters());
+      AddGradientBytes(trial, rank, run);
     }
   }
   run.set_step_seconds(StepSeconds(rounds));
@@ -272,10 +317,14 @@ Measurement MeasureSteps(const Trial& trial) {
   run.set_samples_per_second(GlobalBatchOf(trial.job) / run.step_seconds());
   run.set_exposed_comm_seconds(std::min(Mean(exposed_seconds), run.step_seconds()));
   run.set_compute_seconds(run.step_seconds() - run.exposed_comm_seconds());
-  AddBound(trial, run.gradient_bytes(), run);
+  CheckCompression(run);
+  AddBound(trial, run.compressed_gradient_bytes(), run);
   AddWarnings(trial, /*size=*/-1, run);
   run.set_bottleneck(ExplainBottleneck(run));
   Measurement measurement{std::move(run), std::move(rounds)};
+  const double step_seconds = measurement.run.step_seconds();
+  measurement.least_wait_seconds = Mean(least_wait_shares) * step_seconds;
+  measurement.slowest_compute_seconds = step_seconds - measurement.least_wait_seconds;
   AddTimeToAccuracy(trial, measurement);
   return measurement;
 }
@@ -319,12 +368,8 @@ void AddEfficiency(const Measurement& baseline, Measurement& measurement) {
   run.set_efficiency_low(efficiency.low);
   run.set_efficiency_high(efficiency.high);
   run.set_efficiency_per_machine(efficiency.value * run.worker_hosts() / run.hosts());
+  AddEfficiencyWarnings(baseline.run, run);
   run.set_bottleneck(ExplainBottleneck(run));
-  // Verdicts set runs against each other, so they stand even then.
-  if (std::ranges::any_of(baseline.run.warnings(), &v1::Warning::distorts)) {
-    Warn("baseline_distorted", "the baseline was distorted, so the efficiency may be too high",
-         run);
-  }
 }
 
 v1::Run MeasureTraining(const Trial& trial) {

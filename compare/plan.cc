@@ -12,6 +12,7 @@
 #include "cluster/rate.h"
 #include "compare/axes.h"
 #include "compare/units.h"
+#include "core/data_type.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
 #include "worker/graph/synthetic_graph.h"
@@ -108,12 +109,24 @@ std::vector<v1::Job> Baselines(const std::vector<v1::Job>& jobs) {
   return baselines;
 }
 
-void RepeatWithFullOverlap(Plan& plan) {
-  plan.with_full_overlap = static_cast<int>(plan.jobs.size());
-  for (v1::Job job : std::vector(plan.jobs)) {
-    job.set_overlap("full");
-    plan.jobs.push_back(std::move(job));
+// Allreduce may take RDMA or NVLink, which the parameter server cannot. So that the modes also meet
+// on one wire, each of `jobs` is followed by the same job over TCP.
+std::vector<v1::Job> WithTcpRepeats(const std::vector<v1::Job>& jobs) {
+  const auto has_mode = [&](std::string_view mode) {
+    return std::ranges::count(jobs, mode, &v1::Job::mode) > 0;
+  };
+  if (!has_mode("ps") || !has_mode("allreduce")) return jobs;
+  std::vector<v1::Job> all;
+  for (const v1::Job& job : jobs) {
+    all.push_back(job);
+    if (job.transport() == "auto" && job.workers() > 1) all.emplace_back(job).set_transport("tcp");
   }
+  return all;
+}
+
+void RepeatWithFullOverlap(const std::vector<v1::Job>& jobs, Plan& plan) {
+  plan.with_full_overlap = static_cast<int>(jobs.size());
+  for (const v1::Job& job : jobs) plan.jobs.emplace_back(job).set_overlap("full");
 }
 
 bool AsksForNccl(const v1::Job& job) {
@@ -153,7 +166,11 @@ absl::Status CheckNcclFits(const v1::Job& job, const Resources& resources) {
 
 // Of all workers, each of which has two buffers for every gradient.
 double ReplayBytes(const v1::Job& job, int shrink, const v1::Profile& profile) {
-  return 2.0 * job.workers() * sizeof(float) * ParametersOf(profile) / shrink;
+  // A replay holds float32 stand-ins, which have the recorded gradients' size on the wire.
+  const Compression compression = CompressionOf(job);
+  const int64_t elements =
+      GradientBytesOf(profile, compression) / SizeOf(WireTypeOf(DataType::kFloat32, compression));
+  return 2.0 * job.workers() * sizeof(float) * elements / shrink;
 }
 
 // The least power of two at which this machine carries the replay's traffic and holds its tensors.
@@ -267,9 +284,11 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
   Plan plan = {task, ExpandSweep(filled), /*baselines=*/0, filled.repeats(), resources.profile};
   RETURN_IF_ERROR(LeaveOutWhatCannotRun(filled, plan));
   if (comparing) {
-    const std::vector<v1::Job> baselines = Baselines(plan.jobs);
+    const std::vector<v1::Job> swept = plan.jobs;
+    const std::vector<v1::Job> baselines = Baselines(swept);
     plan.baselines = static_cast<int>(baselines.size());
-    if (as_recorded && filled.overlap() != "full") RepeatWithFullOverlap(plan);
+    if (job.transport().empty()) plan.jobs = WithTcpRepeats(swept);
+    if (as_recorded && filled.overlap() != "full") RepeatWithFullOverlap(swept, plan);
     plan.jobs.insert(plan.jobs.begin(), baselines.begin(), baselines.end());
   }
   // The most workers first, so that an error's advice holds for the whole sweep.
@@ -342,6 +361,11 @@ bool AsksForStaleness(const v1::Job& job) {
          });
 }
 
+bool IsTcpRepeat(const Plan& plan, int index) {
+  return index > 0 && plan.jobs[index].transport() == "tcp" &&
+         plan.jobs[index - 1].transport() == "auto";
+}
+
 std::string RunId(const Plan& plan, int index) {
   v1::Job job = plan.jobs[index];
   if (index < plan.baselines) {
@@ -349,7 +373,7 @@ std::string RunId(const Plan& plan, int index) {
   }
   const auto same_link = [&](const v1::Job& other) { return other.link() == job.link(); };
   if (std::ranges::all_of(plan.jobs, same_link)) job.clear_link();
-  return RunId(job);
+  return absl::StrCat(RunId(job), IsTcpRepeat(plan, index) ? "-tcp" : "");
 }
 
 int DedicatedServers(const v1::Job& job) {

@@ -11,6 +11,7 @@
 #include "compare/journal.h"
 #include "compare/result_file.h"
 #include "compare/verdict.h"
+#include "compare/wires.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
 
@@ -18,6 +19,15 @@ namespace gradsync {
 namespace {
 
 bool HasRun(const Trial& trial) { return !trial.outcomes.empty() || !trial.failure.ok(); }
+
+// A repeat over TCP adds nothing once the trial that it repeats has used no other wire itself.
+bool IsNeedless(std::span<const Trial> trials, int index) {
+  if (trials[index].tcp_repeat_of.empty() || HasRun(trials[index])) return false;
+  const std::vector<Outcome>& outcomes = trials[index - 1].outcomes;
+  v1::Run original;
+  AddWires(outcomes, original);
+  return !outcomes.empty() && (original.wire().empty() || original.wire() == kTcpWire);
+}
 
 void AddComparison(std::span<const Trial> baseline_trials, std::span<const Trial> trials,
                    int with_full_overlap, v1::Result& result) {
@@ -29,11 +39,13 @@ void AddComparison(std::span<const Trial> baseline_trials, std::span<const Trial
     if (IsGraph(trial.job) && run.status() == "ok") AddTraining(trial.outcomes[0], run);
   }
   std::vector<Measurement> launched;
-  for (const Trial& trial : trials) {
+  for (int index = 0; index < std::ssize(trials); ++index) {
+    if (IsNeedless(trials, index)) continue;
+    const Trial& trial = trials[index];
     Measurement measurement = MeasureSteps(trial);
     if (measurement.run.status() == "ok") AddTraining(trial.outcomes[0], measurement.run);
     AddEfficiency(baselines[trial.job.precision()], measurement);
-    if (result.runs_size() + with_full_overlap == std::ssize(trials)) {
+    if (index + with_full_overlap >= std::ssize(trials)) {
       *result.add_with_full_overlap() = measurement.run;
       continue;
     }
@@ -74,7 +86,8 @@ std::vector<int> LaunchesLeft(const Plan& plan, std::span<const Trial> trials) {
   std::vector<int> order;
   std::vector<size_t> launches(trials.size());
   for (const int index : LaunchOrder(plan)) {
-    if (++launches[index] > trials[index].outcomes.size()) order.push_back(index);
+    if (++launches[index] > trials[index].outcomes.size() && !IsNeedless(trials, index))
+      order.push_back(index);
   }
   return order;
 }
@@ -87,7 +100,9 @@ std::vector<Trial> MakeTrials(const Plan& plan) {
     trials[i] = {.id = RunId(plan, i),
                  .job = plan.jobs[i],
                  .outcomes = FinishedOutcomes(plan, i),
-                 .profile = plan.profile.has_value() ? &*plan.profile : nullptr};
+                 .profile = plan.profile.has_value() ? &*plan.profile : nullptr,
+                 .tcp_repeat_of = IsTcpRepeat(plan, i) ? RunId(plan, i - 1) : "",
+                 .compared = plan.baselines > 0};
   }
   return trials;
 }
@@ -142,10 +157,9 @@ v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launch
     stopped = absl::IsCancelled(status);
     if (stopped) break;
     stopped = status.ok() && trial.outcomes.back().stopped;
-    if (!status.ok()) {
-      trial.failure = status;
-      order.erase(std::remove(order.begin() + launch + 1, order.end(), index), order.end());
-    }
+    trial.failure = status;
+    const auto is_dropped = [&](int i) { return !trials[i].failure.ok() || IsNeedless(trials, i); };
+    order.erase(std::remove_if(order.begin() + launch + 1, order.end(), is_dropped), order.end());
     observer.OnLaunchEnd(status, Summarize(plan, trials, environment, "running"));
   }
   v1::Result result = Summarize(plan, trials, environment, "ok");

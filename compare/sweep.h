@@ -24,7 +24,8 @@ class SweepObserver {
   // `planned` has the status "running", and only the figures from before a resume.
   virtual void OnBegin(const Plan& /*plan*/, const v1::Result& /*planned*/) {}
 
-  // `launch` counts from 0. `launches` falls when a failed configuration's repeats are dropped.
+  // `launch` counts from 0. `launches` falls when a configuration fails or turns out to be
+  // needless.
   virtual void OnLaunch(const Trial& trial, int launch, int launches) = 0;
   virtual void OnProgress(const v1::Progress& progress) = 0;
 

@@ -12,139 +12,17 @@
 #include "absl/strings/str_join.h"
 #include "compare/axes.h"
 #include "compare/bottleneck.h"
+#include "compare/contest.h"
 #include "compare/units.h"
+#include "compare/wires.h"
 #include "runtime/job_options.h"
 
 namespace gradsync {
 namespace {
 
-constexpr double kTieRatio = 1.02;
-// Close figures with an interval wider than this are noise, not a tie.
-constexpr double kTieIntervalRatio = 1.05;
-
-// Noise can leave a lead neither.
-bool IsAhead(const Ratio& lead) { return lead.value > kTieRatio && lead.low > 1; }
-bool IsNotAhead(const Ratio& lead) {
-  return lead.value <= kTieRatio && lead.high <= kTieIntervalRatio;
-}
-
-using Group = std::vector<const Measurement*>;
-
 // Runs that one verdict may compare.
 bool AreRivals(const v1::Run& a, const v1::Run& b) {
   return a.workers() == b.workers() && a.link() == b.link();
-}
-
-const v1::Warning* FindDistortion(const v1::Run& run) {
-  const auto found = std::ranges::find_if(run.warnings(), &v1::Warning::distorts);
-  return found == run.warnings().end() ? nullptr : &*found;
-}
-
-// The best run of each mode.
-struct Contest {
-  const Measurement* leader;
-  const Measurement* follower;  // Null unless both modes have a run.
-  Ratio lead;                   // At least 1.
-  // A distorted run of the follower's mode that, for all that its links forbid, could have led.
-  const Measurement* wild_card = nullptr;
-};
-
-// A run reached its target at some time since its last look but one. Synchronous runs that took
-// equally many steps did so at the same one.
-Ratio WidenByLooks(Ratio lead, const v1::Run& leader, const v1::Run& follower) {
-  if (!leader.has_steps_to_accuracy() ||
-      (leader.steps_to_accuracy() == follower.steps_to_accuracy() && !IsStale(leader.config()) &&
-       !IsStale(follower.config()))) {
-    return lead;
-  }
-  const auto least_share = [](const v1::Run& run) {
-    const double steps = run.steps_to_accuracy();
-    return std::max(1.0, steps - static_cast<double>(run.config().eval_every() - 1)) / steps;
-  };
-  lead.low *= least_share(follower);
-  lead.high /= least_share(leader);
-  return lead;
-}
-
-// `cost` divides a run's throughput.
-Contest HoldContest(const Group& group, double (*cost)(const v1::Run&)) {
-  const auto score = [cost](const Measurement* m) {
-    return std::pair(FindDistortion(m->run) == nullptr, Throughput(m->run) / cost(m->run));
-  };
-  const auto best = [&](std::string_view mode) {
-    const Measurement* found = nullptr;
-    for (const Measurement* m : group) {
-      if (m->run.mode() != mode || m->run.status() != "ok") continue;
-      if (found == nullptr || score(m) > score(found)) found = m;
-    }
-    return found;
-  };
-  const Measurement* ps = best("ps");
-  const Measurement* allreduce = best("allreduce");
-  if (ps == nullptr || allreduce == nullptr) return {ps != nullptr ? ps : allreduce, nullptr};
-  const Ratio lead =
-      Speedup(ps->rounds, allreduce->rounds).Times(cost(allreduce->run) / cost(ps->run));
-  Contest contest =
-      lead.value >= 1 ? Contest{ps, allreduce, lead} : Contest{allreduce, ps, lead.Inverse()};
-  const v1::Run& leader = contest.leader->run;
-  contest.lead = WidenByLooks(contest.lead, leader, contest.follower->run);
-  for (const Measurement* m : group) {
-    if (m->run.mode() != leader.mode() && FindDistortion(m->run) != nullptr &&
-        m->run.bound_seconds() * cost(m->run) < kTieRatio * leader.step_seconds() * cost(leader)) {
-      contest.wild_card = m;
-    }
-  }
-  return contest;
-}
-
-struct Decision {
-  std::string winner;
-  std::string reason;
-};
-
-Decision Decide(const Contest& contest) {
-  if (contest.leader == nullptr) return {"undecided", "no run finished"};
-  const v1::Run& leader = contest.leader->run;
-  if (contest.follower == nullptr) {
-    return {"undecided", absl::StrCat("only ", leader.mode(), " has a result")};
-  }
-  const v1::Run& follower = contest.follower->run;
-  for (const v1::Run* run : {&leader, &follower}) {
-    if (const v1::Warning* distortion = FindDistortion(*run)) {
-      return {"undecided",
-              absl::StrCat("the figures are too distorted to tell: ", distortion->message())};
-    }
-  }
-  const Ratio& lead = contest.lead;
-  if (!lead.has_interval) {
-    return {"undecided",
-            leader.has_steps_to_accuracy()
-                ? "one launch cannot tell the modes apart; raise --repeats"
-                : "one timed step cannot tell the modes apart; raise --steps or --repeats"};
-  }
-  std::string gap = absl::StrFormat("%.1f%%", 100 * (lead.value - 1));
-  if (leader.source() != "predicted") {
-    absl::StrAppendFormat(&gap, " (95%% interval %+.1f%% to %+.1f%%)", 100 * (lead.low - 1),
-                          100 * (lead.high - 1));
-  }
-  if (IsAhead(lead) && contest.wild_card != nullptr) {
-    const v1::Run& run = contest.wild_card->run;
-    return {
-        "undecided",
-        absl::StrCat(run.id(), " is too distorted to rule out: ", FindDistortion(run)->message())};
-  }
-  if (IsAhead(lead)) {
-    return {leader.mode(),
-            absl::StrCat(leader.id(), " is faster than ", follower.id(), " by ", gap)};
-  }
-  if (IsNotAhead(lead)) {
-    return {"tie", absl::StrCat(leader.id(), " and ", follower.id(), " tie: they differ by ", gap)};
-  }
-  return {"undecided",
-          absl::StrCat("the timings are too noisy to tell: ", leader.id(), " led ", follower.id(),
-                       " by ", gap, "; more --repeats",
-                       leader.has_steps_to_accuracy() ? " and a smaller --eval-every" : "",
-                       " narrow that")};
 }
 
 // The PS runs with dedicated servers that can be set against allreduce's best, split by whether
@@ -169,11 +47,10 @@ ServerCounts CountServers(const Group& group, const Contest& speed) {
   });
   ServerCounts counts;
   for (const Measurement* m : dedicated) {
-    const Ratio lead = WidenByLooks(Speedup(allreduce.rounds, m->rounds), allreduce.run, m->run);
-    const bool sound = FindDistortion(m->run) == nullptr && lead.has_interval;
-    if (sound && IsNotAhead(lead)) counts.enough = &m->run;
+    const std::string winner = Decide(HoldContest({m, &allreduce})).winner;
+    if (winner == "ps" || winner == "tie") counts.enough = &m->run;
     const bool links_forbid = m->run.bound_seconds() > kTieRatio * allreduce.run.step_seconds();
-    if (counts.enough != nullptr || !(links_forbid || (sound && IsAhead(lead)))) break;
+    if (counts.enough != nullptr || !(links_forbid || winner == "allreduce")) break;
     if (!counts.too_few || counts.too_few->servers() < m->run.servers()) counts.too_few = &m->run;
   }
   return counts;
@@ -197,6 +74,60 @@ std::string DescribeBottleneck(const Contest& speed) {
   const Measurement* slower = speed.follower != nullptr ? speed.follower : speed.leader;
   if (slower == nullptr || slower->run.bottleneck().empty()) return "";
   return absl::StrCat(" For ", slower->run.id(), ", ", slower->run.bottleneck(), ".");
+}
+
+// Where the two fastest runs used different wires, this holds a second contest among the runs over
+// TCP, and adds its outcome to the verdict.
+void JudgeWires(const Group& group, const Contest& speed, v1::Verdict& verdict) {
+  const v1::Run& leader = speed.leader->run;
+  const v1::Run& follower = speed.follower->run;
+  if (!UseDifferentWires(leader, follower)) return;
+  std::string& reason = *verdict.mutable_reason();
+  absl::StrAppend(&reason, " The wires differ: ", leader.id(), " ran over ", DescribeWire(leader),
+                  ", and ", follower.id(), " over ", DescribeWire(follower), ".");
+  Group over_tcp = group;
+  std::erase_if(over_tcp, [](const Measurement* m) { return m->run.wire() != kTcpWire; });
+  const Contest fair = HoldContest(over_tcp);
+  if (fair.follower == nullptr) {
+    reason += " So this compares the wires as well as the modes; ";
+    reason += leader.transport() == "tcp" && follower.transport() == "tcp"
+                  ? "unset the OMPI_MCA_ or NCCL_ variables that override --transport tcp."
+                  : "--transport tcp gives both modes one wire.";
+    return;
+  }
+  const Decision decision = Decide(fair);
+  verdict.set_fastest_on_same_wire(decision.winner);
+  verdict.set_margin_on_same_wire(fair.lead.value - 1);
+  std::string_view lead_in = " The wire did not decide this: with";
+  if (WireMadeTheDifference(verdict)) {
+    lead_in = decision.winner == verdict.fastest() ? " The wire made most of the difference: with"
+                                                   : " The wire made the difference: with";
+  } else if (decision.winner == "undecided" || verdict.fastest() == "undecided") {
+    lead_in = " With";
+  }
+  absl::StrAppend(&reason, lead_in, " both over TCP, ", decision.reason, ".");
+}
+
+// No run goes without TLS when the user has asked for it, so its cost is not measured.
+std::string DescribeEncryption(const Contest& speed, const v1::Verdict& verdict) {
+  if (speed.leader->run.tls() == speed.follower->run.tls()) return "";
+  const v1::Run& encrypted = (speed.leader->run.tls() ? speed.leader : speed.follower)->run;
+  return absl::StrCat(" Only ", encrypted.id(), " paid for TLS",
+                      verdict.fastest() == encrypted.mode()
+                          ? "."
+                          : ", which may have made the difference; compare without it to tell.");
+}
+
+// Decide has found this much compute to be within what communication can take from it.
+std::string DescribeLeadInCompute(const Contest& speed, const v1::Verdict& verdict) {
+  const v1::Run& leader = speed.leader->run;
+  if (verdict.fastest() != leader.mode() || leader.source() != "measured" ||
+      leader.config().has_target_accuracy() || speed.leader->rounds.size() < 2 ||
+      WaitingExplainsLead(speed)) {
+    return "";
+  }
+  return " Most of the lead lies in compute and recurred over the rounds, as when communication "
+         "takes CPU time from compute.";
 }
 
 std::optional<std::string> PerMachineRemark(const Group& group, const v1::Verdict& verdict) {
@@ -253,7 +184,8 @@ std::optional<std::string> PipelineRemark(const Group& group, const v1::Verdict&
     if (!IsPipelined(job) || pipelined->run.status() != "ok" || job.workers() == 1) continue;
     job.clear_pipeline();
     const auto exact = std::ranges::find_if(group, [&](const Measurement* m) {
-      return m->run.status() == "ok" && RunId(m->run.config()) == RunId(job);
+      return m->run.status() == "ok" && RunId(m->run.config()) == RunId(job) &&
+             m->run.transport() == job.transport();
     });
     if (exact == group.end() || FindDistortion(pipelined->run) || FindDistortion((*exact)->run))
       continue;
@@ -298,7 +230,9 @@ std::vector<Measurement> ContendersIn(const Group& group) {
     if (!m->run.config().has_target_accuracy()) {
       if (!IsStale(m->run.config())) contenders.push_back(*m);
     } else if (!m->to_accuracy.empty()) {
-      v1::Run& run = contenders.emplace_back(m->run, m->to_accuracy).run;
+      Measurement& contender = contenders.emplace_back(*m);
+      contender.rounds = m->to_accuracy;
+      v1::Run& run = contender.run;
       run.set_step_seconds(run.seconds_to_accuracy());
       run.set_samples_per_second(1 / run.seconds_to_accuracy());
       run.set_bound_seconds(run.bound_seconds() * run.steps_to_accuracy());
@@ -311,8 +245,8 @@ v1::Verdict JudgeGroup(const Group& all) {
   const std::vector<Measurement> contenders = ContendersIn(all);
   Group group;
   for (const Measurement& m : contenders) group.push_back(&m);
-  const Contest speed = HoldContest(group, [](const v1::Run&) { return 1.0; });
-  const Contest thrift = HoldContest(group, [](const v1::Run& run) { return 1.0 * run.hosts(); });
+  const Contest speed = HoldContest(group);
+  const Contest thrift = HoldContest(group, Ranking::kPerHost);
   Decision fastest = Decide(speed);
   if (speed.follower == nullptr && group.size() < all.size()) {
     fastest.reason = "the two modes do not both have a run that can be ranked";
@@ -331,14 +265,21 @@ v1::Verdict JudgeGroup(const Group& all) {
     verdict.set_margin_high(speed.lead.high - 1);
   }
   verdict.set_link(all[0]->run.link());
+  verdict.set_source(all[0]->run.source());
   ServerCounts counts = CountServers(group, speed);
   if (counts.enough != nullptr) verdict.set_fewest_servers(counts.enough->servers());
   // The bottleneck of the slower run is given once.
   if (speed.follower != nullptr && counts.too_few == &speed.follower->run) counts.too_few = nullptr;
   verdict.set_reason(absl::StrCat("With ", Plural(verdict.workers(), "worker"),
                                   verdict.link().empty() ? "" : " on ", verdict.link(), ", ",
-                                  fastest.reason, ".", DescribeBottleneck(speed),
-                                  DescribeServerCounts(counts)));
+                                  fastest.reason, "."));
+  if (speed.follower != nullptr) {
+    absl::StrAppend(verdict.mutable_reason(), DescribeLeadInCompute(speed, verdict));
+    JudgeWires(group, speed, verdict);
+    absl::StrAppend(verdict.mutable_reason(), DescribeEncryption(speed, verdict));
+  }
+  absl::StrAppend(verdict.mutable_reason(), DescribeBottleneck(speed),
+                  DescribeServerCounts(counts));
   for (const auto& remark : kRemarks) {
     if (const std::optional<std::string> sentence = remark(all, verdict)) {
       absl::StrAppend(verdict.mutable_reason(), " ", *sentence);

@@ -7,7 +7,10 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "compare/bounds.h"
 #include "compare/plan.h"
@@ -22,6 +25,7 @@ using Message = std::optional<std::string>;
 
 // One launch of a run.
 struct Evidence {
+  const Trial& trial;
   const v1::Job& job;
   const Outcome& outcome;
   int size;
@@ -72,30 +76,97 @@ Message SharedGpu(const Evidence& e) {
   return std::nullopt;
 }
 
-// The others wait for it, so all have the same step. It shows in the part that is not waiting.
-Message SlowRank(const Evidence& e) {
-  constexpr int kFewestSteps = 10;
-  const std::vector<v1::RankResult>& ranks = e.outcome.ranks;
-  if (ranks.size() < 2 || ranks[0].step_seconds_size() < kFewestSteps || Oversubscription(e))
-    return std::nullopt;
-  std::vector<double> compute(ranks.size());
-  std::ranges::transform(ranks, compute.begin(), [](const v1::RankResult& rank) {
+// The rank of a launch that computes longest. The others wait for it, so all have the same step,
+// and the difference shows in the part of the step that is not waiting.
+struct SlowestRank {
+  const v1::RankResult* rank;
+  double seconds;
+  double usual_seconds;  // The median of the other ranks.
+};
+
+SlowestRank FindSlowestRank(const Outcome& outcome) {
+  std::vector<double> compute(outcome.ranks.size());
+  std::ranges::transform(outcome.ranks, compute.begin(), [](const v1::RankResult& rank) {
     return Mean(Timed(rank.step_seconds())) - Mean(Timed(rank.exposed_comm_seconds()));
   });
   const auto slowest = std::ranges::max_element(compute);
-  const v1::RankResult& rank = ranks[slowest - compute.begin()];
+  const v1::RankResult* rank = &outcome.ranks[slowest - compute.begin()];
   const double seconds = *slowest;
   compute.erase(slowest);
-  const double usual = Median(std::move(compute));
-  if (seconds - usual < 0.2 * e.seconds()) return std::nullopt;
+  return {rank, seconds, Median(std::move(compute))};
+}
+
+// Returns how many times as long as the others the job itself makes a rank compute: by --straggler,
+// by --jitter, or by giving it the largest part of a graph.
+double IntendedSlowdown(const v1::Run& run, int rank) {
+  // Over a few steps, the unluckiest rank's mean delay is about twice the mean.
+  double factor = 1 + 2 * run.config().jitter();
+  const std::optional<Straggler> straggler = ParseStraggler(run.config().straggler());
+  if (straggler && straggler->rank == rank) factor *= straggler->factor;
+  if (rank >= run.partition().parts_size()) return factor;
+  const auto times_the_others = [&](auto size_of) {
+    std::vector<double> sizes;
+    for (const auto& part : run.partition().parts()) sizes.push_back(size_of(part));
+    const double own = sizes[rank];
+    sizes.erase(sizes.begin() + rank);
+    return own / std::max(1.0, Median(std::move(sizes)));
+  };
+  const auto nodes = [](const auto& part) { return part.nodes() + part.boundary_nodes(); };
+  const auto neighbours = [](const auto& part) { return part.neighbours(); };
+  return factor * std::max({1.0, times_the_others(nodes), times_the_others(neighbours)});
+}
+
+// Looks at all launches together, since a comparison's are too short to tell one by one.
+Message SlowRankBeyond(const Evidence& e, bool beyond_intended) {
+  constexpr int kFewestSteps = 10;
+  if (e.outcome.ranks.size() < 2 || Oversubscription(e)) return std::nullopt;
+  const auto delay_seconds = [&](const SlowestRank& slowest) {
+    const double intended = beyond_intended ? IntendedSlowdown(e.run, slowest.rank->rank()) : 1;
+    return slowest.seconds - intended * slowest.usual_seconds;
+  };
+  int steps = 0;
+  std::vector<double> delays;
+  for (const Outcome& outcome : e.trial.outcomes) {
+    steps += outcome.ranks[0].step_seconds_size();
+    delays.push_back(delay_seconds(FindSlowestRank(outcome)));
+  }
+  const SlowestRank slowest = FindSlowestRank(e.outcome);
+  if (steps < kFewestSteps || std::min(Mean(delays), delay_seconds(slowest)) < 0.2 * e.seconds())
+    return std::nullopt;
   return absl::StrFormat(
       "worker %d on %s computes for %s a step and the others for %s, so they wait for it",
-      rank.rank(), rank.host(), FormatSeconds(seconds), FormatSeconds(usual));
+      slowest.rank->rank(), slowest.rank->host(), FormatSeconds(slowest.seconds),
+      FormatSeconds(slowest.usual_seconds));
+}
+
+Message SlowRank(const Evidence& e) { return SlowRankBeyond(e, /*beyond_intended=*/false); }
+
+// A slow rank or link is part of what `train` measures. In a comparison it hides the modes.
+Message UnintendedSlowRank(const Evidence& e) {
+  return e.trial.compared ? SlowRankBeyond(e, /*beyond_intended=*/true) : std::nullopt;
 }
 
 // A rack's uplink is meant to be slow.
 Message SlowLink(const Evidence& e) {
   return e.job.has_hosts_per_rack() ? std::nullopt : FindSlowLink(e.outcome.ranks);
+}
+
+// Every link of the lab has the rate that was asked for.
+Message UnintendedSlowLink(const Evidence& e) {
+  return e.trial.compared && e.job.link().empty() ? SlowLink(e) : std::nullopt;
+}
+
+Message NothingSent(const Evidence& e) {
+  if (!e.trial.compared || !RunsProgram(e.job) || e.job.workers() == 1) return std::nullopt;
+  // A barrier, a poll of should_stop() and a few logged figures stay below this.
+  constexpr int64_t kMostBytesWithoutGradients = 64;
+  // The owner of a sum sends it to every other worker.
+  const int64_t bytes =
+      std::max(e.run.gradient_bytes(), e.run.bytes_sent_per_step() / e.job.workers());
+  const bool has_tiny_model = e.run.parameters() > 0 && bytes >= e.run.parameters();
+  if (bytes > kMostBytesWithoutGradients || has_tiny_model) return std::nullopt;
+  return "the program sent no gradients through gradsync; use gradsync.torch's "
+         "DistributedOptimizer or ddp_hook, or sum them with allreduce or PushPull";
 }
 
 Message Saturation(const Evidence& e) {
@@ -177,12 +248,15 @@ struct WarningRule {
   Message (*check)(const Evidence&);
 };
 
+// Of two rules with one code, the second applies only if the first does not.
 constexpr auto kWarningRules = std::to_array<WarningRule>({
+    {kNothingSentCode, true, NothingSent},
     {"oversubscribed", true, Oversubscription},
-
     {"shared_gpu", true, SharedGpu},
-    {"straggler", false, SlowRank},
-    {"slow_link", false, SlowLink},
+    {kStragglerCode, true, UnintendedSlowRank},
+    {kStragglerCode, false, SlowRank},
+    {kSlowLinkCode, true, UnintendedSlowLink},
+    {kSlowLinkCode, false, SlowLink},
     {"pipeline_drained", false, DrainedPipeline},
     {"cpu_saturated", true, Saturation},
     {"late_sleeps", true, Lateness},
@@ -192,20 +266,59 @@ constexpr auto kWarningRules = std::to_array<WarningRule>({
     {"link_overhead", true, Overhead},
 });
 
+void Add(std::string_view code, std::string_view message, bool distorts, v1::Run& run) {
+  v1::Warning& warning = *run.add_warnings();
+  warning.set_code(code);
+  warning.set_message(message);
+  warning.set_distorts(distorts);
+}
+
+// A worker can beat the baseline if it has less to do: a smaller batch or graph, which suits the
+// caches better, or no update because the servers make it.
+bool HasBaselinesWork(const v1::Job& job) {
+  return !job.has_global_batch_size() && !IsGraph(job) && !ServerOptimizerOf(job);
+}
+
+std::string_view WhyEfficiencyIsImpossible(const v1::Job& job) {
+  if (job.has_baseline()) return "--baseline is too low";
+  return RunsProgram(job) ? "the machine's speed changed between launches, or the program gives "
+                            "each worker less to do than one alone"
+                          : "the machine's speed changed since the baseline";
+}
+
 }  // namespace
+
+const v1::Warning* FindWarning(const v1::Run& run, std::string_view code) {
+  const auto found = std::ranges::find(run.warnings(), code, &v1::Warning::code);
+  return found == run.warnings().end() ? nullptr : &*found;
+}
 
 void AddWarnings(const Trial& trial, int size, v1::Run& run) {
   if (trial.predicted) return;
   for (const WarningRule& rule : kWarningRules) {
     for (const Outcome& outcome : trial.outcomes) {
-      const Message message = rule.check({trial.job, outcome, size, run});
-      if (!message.has_value()) continue;
-      v1::Warning& warning = *run.add_warnings();
-      warning.set_code(rule.code);
-      warning.set_message(*message);
-      warning.set_distorts(rule.distorts);
-      break;
+      if (FindWarning(run, rule.code) != nullptr) break;
+      if (const Message message = rule.check({trial, trial.job, outcome, size, run}))
+        Add(rule.code, *message, rule.distorts, run);
     }
+  }
+}
+
+void AddEfficiencyWarnings(const v1::Run& baseline, v1::Run& run) {
+  // Noise alone takes an efficiency a little above 100%.
+  constexpr double kMostEfficiency = 1.05;
+  if (std::ranges::any_of(baseline.warnings(), &v1::Warning::distorts)) {
+    // A verdict sets runs against each other, so it stands even then.
+    Add("baseline_distorted", "the baseline was distorted, so the efficiency may be too high",
+        /*distorts=*/false, run);
+  } else if (run.efficiency() > kMostEfficiency && HasBaselinesWork(run.config())) {
+    // A program may share a fixed amount of work out, which gradsync cannot see. And `train`
+    // compares nothing, so only its efficiency is wrong.
+    const bool distorts = !RunsProgram(run.config()) && IsBaselineId(baseline.id());
+    Add(kImpossibleEfficiencyCode,
+        absl::StrCat("an efficiency above 100% is impossible, so ",
+                     WhyEfficiencyIsImpossible(run.config())),
+        distorts, run);
   }
 }
 

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "compare/axes.h"
+#include "compare/bottleneck.h"
+#include "compare/bounds.h"
 #include "compare/predict/assumptions.h"
 #include "compare/predict/simulation.h"
 #include "compare/sweep.h"
@@ -32,6 +34,21 @@ void AddSteps(const v1::Job& job, const v1::Profile& profile, const Simulated& s
   rank.set_algorithm(simulated.algorithm);
   rank.set_overlap(job.overlap());
   rank.set_compression(job.compression());
+}
+
+// Whether the workers wait although the gradients need not fill a link. Only another simulation, on
+// links without a limit, can then tell whether the links are the cause.
+bool WaitsOnIdleLinks(const v1::Job& job, const v1::Profile& profile, const Simulated& simulated) {
+  const auto bytes = static_cast<double>(GradientBytesOf(profile, CompressionOf(job)));
+  return simulated.exposed_comm_seconds >= kLeastWaitShare * simulated.step_seconds &&
+         FindBusiestLink(job, bytes).seconds <= kFullLinkShare * simulated.step_seconds;
+}
+
+v1::Job OnUnlimitedLinks(v1::Job job) {
+  constexpr char kFastestRate[] = "10tbit";
+  job.set_link(kFastestRate);
+  if (job.has_hosts_per_rack()) job.set_uplink(kFastestRate);
+  return job;
 }
 
 void AddSize(const Simulated& simulated, v1::RankResult& rank) {
@@ -61,6 +78,11 @@ absl::StatusOr<Outcome> Predictor::OutcomeOf(const v1::Job& job) const {
   if (plan_.profile.has_value()) {
     ASSIGN_OR_RETURN(simulated, Simulate(job, *plan_.profile, calibration_.costs));
     AddSteps(job, *plan_.profile, simulated, rank);
+    if (WaitsOnIdleLinks(job, *plan_.profile, simulated)) {
+      ASSIGN_OR_RETURN(const Simulated unlimited,
+                       Simulate(OnUnlimitedLinks(job), *plan_.profile, calibration_.costs));
+      rank.set_step_seconds_on_unlimited_links(unlimited.step_seconds);
+    }
   }
   for (const int64_t bytes : job.sizes()) {
     ASSIGN_OR_RETURN(simulated, SimulatePushPull(job, bytes, calibration_.costs));

@@ -8,6 +8,7 @@
 #include "compare/report/result_view.h"
 #include "compare/report/wording.h"
 #include "compare/units.h"
+#include "compare/wires.h"
 
 namespace gradsync::report {
 namespace {
@@ -46,6 +47,7 @@ constexpr auto kColumns = std::to_array<Column>({
     {"Boundary", BoundaryBytes},
     {"Weights", WeightBytes},
     {"Cost of a million samples", SampleCost},
+    {"Wire", DescribeWire, false, HasNotableWire},
 });
 
 Table::Row MakeRow(const Run& run, const std::vector<Column>& columns, bool baseline_distorted) {

@@ -15,6 +15,8 @@
 #include "compare/plan.h"
 #include "compare/report/graph_wording.h"
 #include "compare/units.h"
+#include "compare/warnings.h"
+#include "compare/wires.h"
 #include "runtime/job_options.h"
 
 namespace gradsync::report {
@@ -33,12 +35,18 @@ std::string_view Fastest(const Setting& setting) {
   return setting.verdict->fastest();
 }
 
-std::string WhyUndecided(const Setting& setting) {
+// The runs that the setting's verdict sets against each other.
+Runs RivalsIn(const Setting& setting) {
   Runs rivals = setting.runs;
   std::erase_if(rivals, [&](const v1::Run* run) {
     return setting.verdict == nullptr ||
            std::ranges::count(setting.verdict->runs(), run->id()) == 0;
   });
+  return rivals;
+}
+
+std::string WhyUndecided(const Setting& setting) {
+  const Runs rivals = RivalsIn(setting);
   const auto finished = std::ranges::count(setting.runs, "ok", &v1::Run::status);
   const bool has_unranked = std::ranges::any_of(setting.runs, [](const v1::Run* run) {
     return run->config().has_target_accuracy() ? !run->has_seconds_to_accuracy()
@@ -49,6 +57,8 @@ std::string WhyUndecided(const Setting& setting) {
   if (rivals.empty()) return "no run has finished";
   if (rivals.size() == 1)
     return absl::StrCat("only ", ModeName(rivals[0]->mode()), " has a result");
+  if (FindWarning(*rivals[0], kNothingSentCode) != nullptr)
+    return "the program sent no gradients through gradsync";
   if (IsDistorted(*rivals[0]) || IsDistorted(*rivals[1])) return "the figures are distorted";
   return "these runs cannot tell the two modes apart";
 }
@@ -100,7 +110,32 @@ std::string Summary(std::span<const Setting> settings) {
     clauses.push_back(
         absl::StrCat(causes.size(), causes.size() == 1 ? " is" : " are", " undecided"));
   }
+  const auto wire_decided = [](const Setting& setting) {
+    return setting.verdict != nullptr && WireMadeTheDifference(*setting.verdict);
+  };
+  if (const auto count = std::ranges::count_if(settings, wire_decided); count > 0) {
+    clauses.push_back(absl::StrCat("the wire made the difference", count < std::ssize(settings)
+                                                                       ? absl::StrCat(" in ", count)
+                                                                       : ""));
+  }
   return absl::StrJoin(clauses, "; ");
+}
+
+// A sentence for each way in which the wires of a verdict's two runs differ.
+std::vector<std::string> UnequalWires(const v1::Result& result) {
+  std::vector<std::string> sentences;
+  for (const Setting& setting : SettingsOf(result)) {
+    const Runs rivals = RivalsIn(setting);
+    if (rivals.size() != 2) continue;
+    const v1::Run& first = *rivals[0];
+    const v1::Run& second = *rivals[1];
+    if (!UseDifferentWires(first, second) && first.tls() == second.tls()) continue;
+    std::string sentence = absl::StrCat("The wires differ: ", ModeName(first.mode()), " ran over ",
+                                        DescribeWire(first), ", and ", ModeName(second.mode()),
+                                        " over ", DescribeWire(second), ".");
+    if (std::ranges::count(sentences, sentence) == 0) sentences.push_back(std::move(sentence));
+  }
+  return sentences;
 }
 
 }  // namespace
@@ -146,6 +181,7 @@ std::vector<std::string> Caveats(const v1::Result& result) {
                                    ". Distorted figures are marked ", kDagger,
                                    " and decide no verdict."));
   }
+  for (std::string& sentence : UnequalWires(result)) caveats.push_back(std::move(sentence));
   for (const std::string& text : result.left_out())
     caveats.push_back(absl::StrCat("Left out ", text, "."));
   if (result.baseline().status() == "failed") {
@@ -184,9 +220,10 @@ std::string DescribeProgramOrProfile(const v1::Job& job) {
 
 std::vector<std::string> FullOverlapGains(const v1::Result& result) {
   std::vector<std::string> sentences;
-  for (int i = 0; i < std::min(result.with_full_overlap_size(), result.runs_size()); ++i) {
-    const v1::Run& recorded = result.runs(i);
-    const v1::Run& full = result.with_full_overlap(i);
+  int next = 0;
+  for (const v1::Run& recorded : result.runs()) {
+    if (IsRepeatOverTcp(recorded) || next == result.with_full_overlap_size()) continue;
+    const v1::Run& full = result.with_full_overlap(next++);
     if (!HasFigures(recorded) || !HasFigures(full) || full.workers() == 1) continue;
     const double gain = recorded.step_seconds() / full.step_seconds() - 1;
     sentences.push_back(absl::StrFormat(
@@ -255,6 +292,7 @@ std::string RunName(const v1::Run& run) {
   if (CompressionOf(job) != Compression::kNone)
     choices.push_back(job.compression() + " on the wire");
   if (IsPipelined(job)) choices.emplace_back("pipelined");
+  if (IsRepeatOverTcp(run)) choices.emplace_back("over TCP");
   if (choices.empty()) return OutcomeName(run.mode());
   return absl::StrCat(OutcomeName(run.mode()), " (", absl::StrJoin(choices, ", "), ")");
 }

@@ -15,7 +15,8 @@ namespace gradsync::report {
 // All verdicts in one sentence.
 std::string Headline(const v1::Result& result);
 
-// What a reader must know before trusting it: unfinished, failed or distorted runs.
+// What a reader must know before trusting it: unfinished, failed or distorted runs, and unequal
+// wires.
 std::vector<std::string> Caveats(const v1::Result& result);
 
 // The model or profile, and the batch.

@@ -1,0 +1,203 @@
+#include "compare/contest.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "compare/units.h"
+#include "compare/warnings.h"
+#include "runtime/job_options.h"
+
+namespace gradsync {
+namespace {
+
+// Close figures with an interval wider than this are noise, not a tie.
+constexpr double kTieIntervalRatio = 1.05;
+
+// The most CPU time that communication is believed to take from a step's compute. Sending a byte
+// and receiving one cost about 1.4 ns by the predictor's default costs. The rest is room for TLS,
+// conversion and a slower CPU, and for the messages of a small model.
+constexpr double kMostCpuSecondsPerByteSent = 4e-9;
+constexpr double kMostCpuSecondsPerStep = 2e-3;
+
+// A noisy lead can be neither of these.
+bool IsAhead(const Ratio& lead) { return lead.value > kTieRatio && lead.low > 1; }
+bool IsNotAhead(const Ratio& lead) {
+  return lead.value <= kTieRatio && lead.high <= kTieIntervalRatio;
+}
+
+bool IsAlone(const v1::Run& run) { return run.workers() == 1 && run.servers() == 0; }
+
+// A run reached its target at some time since its last look but one. Synchronous runs that took
+// equally many steps did so at the same one.
+Ratio WidenByLooks(Ratio lead, const v1::Run& leader, const v1::Run& follower) {
+  if (!leader.has_steps_to_accuracy() ||
+      (leader.steps_to_accuracy() == follower.steps_to_accuracy() && !IsStale(leader.config()) &&
+       !IsStale(follower.config()))) {
+    return lead;
+  }
+  const auto least_share = [](const v1::Run& run) {
+    const double steps = run.steps_to_accuracy();
+    return std::max(1.0, steps - static_cast<double>(run.config().eval_every() - 1)) / steps;
+  };
+  lead.low *= least_share(follower);
+  lead.high /= least_share(leader);
+  return lead;
+}
+
+double StepSecondsOf(const Measurement& m) {
+  return m.slowest_compute_seconds + m.least_wait_seconds;
+}
+
+// Returns how much longer than `rival` a run may compute because its communication shares the CPUs.
+// A busy machine has the same effect, so a difference must recur to be put down to communication.
+// Nor can communication make a program compute faster than it does alone.
+double CpuAllowanceSeconds(const Measurement& m, const Measurement& rival) {
+  const bool recurs = std::min(m.rounds.size(), rival.rounds.size()) > 1;
+  const bool rival_is_too_fast = FindWarning(rival.run, kImpossibleEfficiencyCode) != nullptr &&
+                                 FindWarning(m.run, kImpossibleEfficiencyCode) == nullptr;
+  if (!recurs || rival_is_too_fast) return 0;
+  const double bytes_sent = static_cast<double>(m.run.bytes_sent_per_step()) / m.run.shrink();
+  return kMostCpuSecondsPerStep + kMostCpuSecondsPerByteSent * bytes_sent;
+}
+
+// Returns the share of its step that a run would need if it computed as fast as `rival`, apart
+// from that allowance. Faster compute cannot take a step below its links' bound.
+double StepShareAtEqualCompute(const Measurement& m, const Measurement& rival) {
+  const double excess_seconds =
+      m.slowest_compute_seconds - rival.slowest_compute_seconds - CpuAllowanceSeconds(m, rival);
+  return std::min(1.0, std::max(1 - excess_seconds / StepSecondsOf(m),
+                                m.run.bound_seconds() / m.run.step_seconds()));
+}
+
+// Whether a lead or a tie would be gone if the two runs computed equally fast. Only real compute
+// varies by itself, and a stale run is meant to escape its slowest rank's compute.
+bool RestsOnCompute(const Contest& contest) {
+  const Measurement& leader = *contest.leader;
+  const Measurement& follower = *contest.follower;
+  if (leader.run.source() != "measured" || IsStale(leader.run.config()) ||
+      IsStale(follower.run.config())) {
+    return false;
+  }
+  const double fair_lead = contest.lead.value * StepShareAtEqualCompute(follower, leader) /
+                           StepShareAtEqualCompute(leader, follower);
+  if (IsAhead(contest.lead)) return IsUnderHalfOf(fair_lead, contest.lead.value);
+  return IsNotAhead(contest.lead) && std::max(fair_lead, 1 / fair_lead) > kTieIntervalRatio;
+}
+
+std::string DescribeComputeGap(const Contest& contest, std::string_view gap) {
+  const Measurement& leader = *contest.leader;
+  const Measurement& follower = *contest.follower;
+  return absl::StrFormat(
+      "the runs differ in compute, which is no verdict on the modes: %s led %s by %s, but they "
+      "computed for %s and %s a step, and waited for %s and %s; run them again on an idle "
+      "machine%s",
+      leader.run.id(), follower.run.id(), gap, FormatSeconds(leader.slowest_compute_seconds),
+      FormatSeconds(follower.slowest_compute_seconds), FormatSeconds(leader.least_wait_seconds),
+      FormatSeconds(follower.least_wait_seconds),
+      std::min(leader.rounds.size(), follower.rounds.size()) > 1 ? "" : ", with more --repeats");
+}
+
+}  // namespace
+
+const v1::Warning* FindDistortion(const v1::Run& run) {
+  const auto found = std::ranges::find_if(run.warnings(), &v1::Warning::distorts);
+  return found == run.warnings().end() ? nullptr : &*found;
+}
+
+bool IsUnderHalfOf(double lead, double whole_lead) { return lead < std::sqrt(whole_lead); }
+
+bool WaitingExplainsLead(const Contest& contest) {
+  const double wait_gap = contest.follower->least_wait_seconds - contest.leader->least_wait_seconds;
+  return 2 * wait_gap >= StepSecondsOf(*contest.follower) - StepSecondsOf(*contest.leader);
+}
+
+Contest HoldContest(const Group& group, Ranking ranking) {
+  const auto cost = [ranking](const v1::Run& run) {
+    return ranking == Ranking::kPerHost ? 1.0 * run.hosts() : 1.0;
+  };
+  const auto score = [cost](const Measurement* m) {
+    return std::pair(FindDistortion(m->run) == nullptr, Throughput(m->run) / cost(m->run));
+  };
+  const auto best = [&](std::string_view mode) {
+    const Measurement* found = nullptr;
+    for (const Measurement* m : group) {
+      if (m->run.mode() != mode || m->run.status() != "ok") continue;
+      if (found == nullptr || score(m) > score(found)) found = m;
+    }
+    return found;
+  };
+  const Measurement* ps = best("ps");
+  const Measurement* allreduce = best("allreduce");
+  if (ps == nullptr || allreduce == nullptr) return {ps != nullptr ? ps : allreduce, nullptr};
+  const Ratio lead =
+      Speedup(ps->rounds, allreduce->rounds).Times(cost(allreduce->run) / cost(ps->run));
+  Contest contest =
+      lead.value >= 1 ? Contest{ps, allreduce, lead} : Contest{allreduce, ps, lead.Inverse()};
+  const v1::Run& leader = contest.leader->run;
+  contest.lead = WidenByLooks(contest.lead, leader, contest.follower->run);
+  for (const Measurement* m : group) {
+    if (m->run.mode() != leader.mode() && FindDistortion(m->run) != nullptr &&
+        m->run.bound_seconds() * cost(m->run) < kTieRatio * leader.step_seconds() * cost(leader)) {
+      contest.wild_card = m;
+    }
+  }
+  return contest;
+}
+
+Decision Decide(const Contest& contest) {
+  if (contest.leader == nullptr) return {"undecided", "no run finished"};
+  const v1::Run& leader = contest.leader->run;
+  if (contest.follower == nullptr) {
+    return {"undecided", absl::StrCat("only ", leader.mode(), " has a result")};
+  }
+  const v1::Run& follower = contest.follower->run;
+  if (IsAlone(leader) && IsAlone(follower)) {
+    return {"undecided", "no gradient travels in either mode; give --workers 2 or more"};
+  }
+  for (const v1::Run* run : {&leader, &follower}) {
+    if (const v1::Warning* nothing_sent = FindWarning(*run, kNothingSentCode)) {
+      return {"undecided", absl::StrCat("there is nothing to compare: ", nothing_sent->message())};
+    }
+    if (const v1::Warning* distortion = FindDistortion(*run)) {
+      return {"undecided",
+              absl::StrCat("the figures are too distorted to tell: ", distortion->message())};
+    }
+  }
+  const Ratio& lead = contest.lead;
+  if (!lead.has_interval) {
+    return {"undecided",
+            leader.has_steps_to_accuracy()
+                ? "one launch cannot tell the modes apart; raise --repeats"
+                : "one timed step cannot tell the modes apart; raise --steps or --repeats"};
+  }
+  std::string gap = absl::StrFormat("%.1f%%", 100 * (lead.value - 1));
+  if (leader.source() != "predicted") {
+    absl::StrAppendFormat(&gap, " (95%% interval %+.1f%% to %+.1f%%)", 100 * (lead.low - 1),
+                          100 * (lead.high - 1));
+  }
+  if (RestsOnCompute(contest)) return {"undecided", DescribeComputeGap(contest, gap)};
+  if (IsAhead(lead) && contest.wild_card != nullptr) {
+    const v1::Run& run = contest.wild_card->run;
+    return {
+        "undecided",
+        absl::StrCat(run.id(), " is too distorted to rule out: ", FindDistortion(run)->message())};
+  }
+  if (IsAhead(lead)) {
+    return {leader.mode(),
+            absl::StrCat(leader.id(), " is faster than ", follower.id(), " by ", gap)};
+  }
+  if (IsNotAhead(lead)) {
+    return {"tie", absl::StrCat(leader.id(), " and ", follower.id(), " tie: they differ by ", gap)};
+  }
+  return {"undecided",
+          absl::StrCat("the timings are too noisy to tell: ", leader.id(), " led ", follower.id(),
+                       " by ", gap, "; more --repeats",
+                       leader.has_steps_to_accuracy() ? " and a smaller --eval-every" : "",
+                       " narrow that")};
+}
+
+}  // namespace gradsync
