@@ -9,8 +9,9 @@
 #   sbatch --gpus-per-node=4 --ntasks-per-node=4 deploy/compare.sbatch
 #
 # Options before the script's name override those below; those after it go to gradsync compare.
-# Each task is a worker, with a thread for each of the task's CPUs. GRADSYNC names the program, if
-# the job is submitted from elsewhere.
+# Each task is a worker. It has --cpus-per-task threads, or else one for each core of its share of
+# the node. GRADSYNC names the program, if the job is submitted from elsewhere. A job that is
+# requeued goes on from the launches that it has finished.
 #
 #SBATCH --job-name=gradsync
 #SBATCH --nodes=2
@@ -18,7 +19,9 @@
 #SBATCH --hint=nomultithread
 #SBATCH --exclusive
 #SBATCH --time=1:00:00
+#SBATCH --requeue
 #SBATCH --output=gradsync-%j.log
+#SBATCH --open-mode=append
 
 # An exclusive job gets its nodes' GPUs whether it asks or not, so go by the request.
 program=build/gradsync device=auto
@@ -26,6 +29,26 @@ if [ -n "${SLURM_GPUS_PER_NODE:-}" ]; then
   program=build/cuda/gradsync device=cuda
 fi
 
+# Prints the counts of a list such as 72(x2),36 from the least to the most.
+counts() {
+  echo "$1" | tr , '\n' | sed 's/(.*//' | sort -n
+}
+
+# All workers have as many threads, so the smallest share counts. Slurm's CPUs may be hyperthreads.
+threads=${SLURM_CPUS_PER_TASK:-}
+if [ -z "$threads" ]; then
+  cores=$(sinfo --noheader --Node --nodes="$SLURM_JOB_NODELIST" --format='%X %Y' |
+    awk '{ printf ",%d", $1 * $2 }')
+  cores=$(counts "$SLURM_JOB_CPUS_PER_NODE$cores" | head -n 1)
+  tasks=$(counts "$SLURM_TASKS_PER_NODE" | tail -n 1)
+  threads=$((cores > tasks ? cores / tasks : 1))
+fi
+
+# Job ids are used again, so a new job must not resume what it finds.
+if [ "${SLURM_RESTART_COUNT:-0}" -gt 0 ]; then
+  set -- --resume "$@"
+fi
+
 # No srun: gradsync starts its own steps, for each configuration in turn.
 exec "${GRADSYNC:-$program}" compare --hostfile slurm --device "$device" \
-  --threads "${SLURM_CPUS_PER_TASK:-1}" --out "results-$SLURM_JOB_ID" "$@"
+  --threads "$threads" --out "results-$SLURM_JOB_ID" "$@"
