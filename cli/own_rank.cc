@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "cli/system.h"
-#include "cluster/running_job.h"
+#include "control/stop_signals.h"
 #include "core/gpu/gpu.h"
 #include "core/mutex.h"
 #include "core/status_macros.h"
@@ -53,7 +53,7 @@ class OwnRankLauncher : public Launcher {
     hooks.on_failure = [&](const absl::Status& failure) {
       const MutexLock lock(output_);
       last_words_(assignment, failure);
-      _exit(kExitFailed);
+      _exit(absl::IsCancelled(failure) ? kExitStopped : kExitFailed);
     };
     // Until the first step there is nothing to save, and a signal ends the process.
     hooks.wants_to_stop = [caught = false]() mutable {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "cli/job_settings.h"
+#include "cli/out_folder.h"
 #include "cli/profile_command.h"
 #include "cli/tables.h"
 #include "cluster/lab.h"
@@ -17,6 +17,7 @@
 #include "compare/report/result_folder.h"
 #include "compare/result_file.h"
 #include "compare/sweep.h"
+#include "control/stop_signals.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
 #include "worker/model_catalog.h"
@@ -60,9 +61,8 @@ absl::StatusOr<v1::Profile> ProfileFor(v1::Job job, const System& system) {
   job.clear_sweep();
   ASSIGN_OR_RETURN(const Request request, Recast(job, kProfile));
   absl::StatusOr<v1::Profile> profile = RecordProfile(request, system);
-  // Its launcher caught these, and a simulation has nothing to clean up.
-  std::signal(SIGINT, SIG_DFL);
-  std::signal(SIGTERM, SIG_DFL);
+  // Its launcher caught them, and a simulation has nothing to clean up.
+  DieOfStopSignals();
   if (job.device() != "cuda" || !absl::IsInvalidArgument(profile.status())) return profile;
   return absl::InvalidArgumentError(
       absl::StrCat(profile.status().message(),
@@ -207,6 +207,7 @@ absl::StatusOr<v1::Result> MakePrediction(const Request& request, const System& 
 }
 
 absl::StatusOr<ExitStatus> RunPredictCommand(const Request& request, const System& system) {
+  ASSIGN_OR_RETURN(const auto folder, OutFolder::Claim(request));
   const v1::Job& job = request.job;
   if (!job.out().empty()) RETURN_IF_ERROR(CheckNewResult(job.out()));
   ASSIGN_OR_RETURN(const v1::Result result, MakePrediction(request, system));

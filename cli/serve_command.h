@@ -7,7 +7,7 @@
 
 namespace gradsync {
 
-// Runs the comparison service until SIGINT or SIGTERM.
+// Runs the comparison service until a stop signal.
 absl::Status RunServeCommand(const Request& request, const System& system);
 
 }  // namespace gradsync

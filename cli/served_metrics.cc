@@ -1,7 +1,7 @@
 #include "cli/served_metrics.h"
 
 #include "absl/strings/str_cat.h"
-#include "cluster/running_job.h"
+#include "control/stop_signals.h"
 #include "core/status_macros.h"
 
 namespace gradsync {

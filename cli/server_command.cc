@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cli/served_metrics.h"
+#include "control/stop_signals.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
 #include "runtime/server.h"
@@ -30,9 +31,11 @@ absl::Status RunServerCommand(const Request& request, const System& system) {
                                    .listen = request.listen,
                                    .interface = request.job.interface(),
                                    .timeout = OptionsOf(request.job).timeout,
+                                   .on_join = CancelJobsOnSignal,
                                    .on_pulse = on_pulse});
   // A failure is told at once, as a rank's is.
   if (!status.ok()) return status;
+  RETURN_IF_ERROR(CheckNoStopSignal());
   v1::Result result;
   result.set_status("ok");
   metrics.OnEnd(result);

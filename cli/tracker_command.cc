@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "cluster/running_job.h"
 #include "control/address.h"
+#include "control/stop_signals.h"
 #include "control/tracker/tracker.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"

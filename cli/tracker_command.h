@@ -7,7 +7,7 @@
 
 namespace gradsync {
 
-// Runs the spanning-tree tracker until SIGINT or SIGTERM.
+// Runs the spanning-tree tracker until a stop signal.
 absl::Status RunTrackerCommand(const Request& request, const System& system);
 
 }  // namespace gradsync

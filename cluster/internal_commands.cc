@@ -17,6 +17,7 @@
 #include "cluster/programs.h"
 #include "cluster/remote.h"
 #include "cluster/supervisor.h"
+#include "control/stop_signals.h"
 #include "core/status_macros.h"
 #include "runtime/server.h"
 #include "runtime/word.h"
@@ -25,13 +26,20 @@
 namespace gradsync {
 namespace {
 
-// What mpirun calls in place of ssh: a host, then the words of a shell command.
-absl::Status BecomeAgent(const Route& route, const std::string& host,
-                         std::span<const std::string> words) {
-  const std::vector<std::string> command =
-      OnHost(route, host, {"sh", "-c", absl::StrJoin(words, " ")});
+// Returns only if it fails.
+absl::Status Become(const std::vector<std::string>& command) {
   execvp(command.front().c_str(), CStrings(command).data());
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot start ", command.front()));
+}
+
+// What mpirun calls in place of ssh: a host, then the words of a shell command. That command starts
+// mpirun's daemon through `shielded`, which must come last, since a shell may unblock signals.
+absl::Status BecomeAgent(const Route& route, const std::string& host,
+                         std::span<const std::string> words) {
+  const std::string script =
+      absl::StrCat("shielded() { exec ", ShellLine({ProgramPath(), "internal", "shielded"}),
+                   " \"$@\"; }; ", absl::StrJoin(words, " "));
+  return Become(OnHost(route, host, {"sh", "-c", script}));
 }
 
 absl::StatusOr<int> Run(std::span<const std::string> arguments,
@@ -39,6 +47,9 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
   const std::string command = arguments.size() >= 2 ? arguments.front() : "";
   v1::Job job;
   v1::Launch launch;
+  if (command == "worker" || command == "server") CancelJobsOnSignal();
+  if (command == "agent" || command == "shielded") ShieldFromStopSignals();
+  if (command == "shielded") return Become({arguments.begin() + 1, arguments.end()});
   if (command == "lab") {
     if (const auto shape = LabShape::FromWords(arguments.subspan(1))) return KeepLab(*shape);
   }

@@ -39,6 +39,7 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, c
                        // name that we gave.
                        "--prtemca", "plm_ssh_agent",
                        "gradsync internal agent " + route.Name(),  //
+                       "--prtemca", "prte_launch_agent", "shielded prted",  // See the agent.
                        "--prtemca", "plm_ssh_no_tree_spawn", "1",  //
                        "--prtemca", "prte_keep_fqdn_hostnames", "1"};
   if (route.kind == Route::kSrun) {
@@ -64,7 +65,7 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, c
       absl::StrCat(std::filesystem::path(ProgramPath()).parent_path().string(), ":",
                    path != nullptr ? path : "/usr/bin:/bin");
   // So that it removes its files.
-  command.orphan_signal = SIGTERM;
+  command.orphan_signal = kQuitSignal;
   return {"mpirun", command};
 }
 

@@ -110,11 +110,7 @@ class HostLauncher final : public Launcher {
     const std::vector<int> cores = HostCoresByRank(shares);
     std::map<int, std::string> server_machines;
     const bool trains = assignment.task() == v1::Assignment::TASK_TRAIN;
-    std::atomic<bool> stops_at_a_step = false;
     const auto on_report = [&](v1::Report report) {
-      if (report.progress().phase() == v1::Progress::PHASE_TRAINING) {
-        stops_at_a_step = trains && !report.progress().cannot_stop();
-      }
       if (report.has_progress()) return on_news(report);
       v1::RankResult& facts =
           report.has_pulse() ? *report.mutable_pulse()->mutable_news() : *report.mutable_result();
@@ -137,6 +133,7 @@ class HostLauncher final : public Launcher {
     const Access access{NewToken(), tls_};
     v1::Launch launch;
     *launch.mutable_assignment() = assignment;
+    launch.set_ignores_sighup(IgnoresSighup());
     for (const int rack :
          RacksOfWorkers(lab ? Lab::LayoutOf(job) : cluster_.hosts, job.workers())) {
       launch.add_racks(rack);
@@ -150,14 +147,15 @@ class HostLauncher final : public Launcher {
         std::unique_ptr<Coordinator> coordinator,
         Coordinator::Start(listen,
                            {job.workers(), options.servers, options.timeout,
-                            launch.address_advice(), /*supervised=*/true, RunsProgram(job)},
+                            launch.address_advice(), /*supervised=*/true, RunsProgram(job),
+                            /*measures=*/!trains},
                            on_report, access));
     address.port = coordinator->address().port;
     launch.set_coordinator(address.ToString());
     const Route route = lab ? Route{Route::kLab, lab->keeper()} : cluster_.route;
     RETURN_IF_ERROR(
         RunToEnd(StartersOf(launch, access.token, shares, route), *coordinator,
-                 {stop_, stops_at_a_step, options.timeout, trains && RunsProgram(job)}));
+                 {stop_, options.timeout, trains && RunsProgram(job)}));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());

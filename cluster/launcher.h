@@ -52,8 +52,8 @@ class Launcher {
   virtual absl::Status Check(const v1::Job& job) const = 0;
 
   // Runs the workers and servers of one resolved job. A failure names the process that caused it;
-  // Cancelled means that SIGINT, SIGTERM or `stop` stopped the job. Nothing is left running either
-  // way. A `train` that has taken a step is not cancelled, but asked to stop at a step.
+  // Cancelled means that `stop`, or a stop signal to any process, ended the job. Nothing is left
+  // running either way. A `train` that has begun its steps is not cancelled, but saves and stops.
   virtual absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
                                       const NewsCallback& on_news) = 0;
 };

@@ -12,10 +12,12 @@
 #include <cerrno>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "control/stop_signals.h"
 #include "core/clock.h"
 
 namespace gradsync {
@@ -35,6 +37,7 @@ std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string
 [[noreturn]] void BecomeChild(const ProcessSpec& command, char* const* arguments,
                               char* const* environment, pid_t parent, int error_fd) {
   setpgid(0, 0);
+  if (command.shielded) ShieldFromStopSignals();
   prctl(PR_SET_PDEATHSIG, command.orphan_signal);
   // A parent outside our PID namespace shows as 0.
   if (getppid() != parent && getppid() != 0) _exit(1);
@@ -110,6 +113,12 @@ bool Process::HasEnded() const {
   return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
+int Process::FatalSignal() const {
+  siginfo_t info{};
+  waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT);
+  return info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED ? info.si_status : 0;
+}
+
 std::optional<ProcessExit> Process::WaitFor(absl::Duration timeout) {
   for (const absl::Time deadline = Now() + timeout;; absl::SleepFor(absl::Milliseconds(2))) {
     MutexLock lock(mutex_);
@@ -143,7 +152,16 @@ absl::StatusOr<std::unique_ptr<OutputPipe>> OutputPipe::Open() {
 
 OutputPipe::~OutputPipe() {
   close(read_fd_);
-  close(write_fd_);
+  CloseWriteEnd();
+}
+
+void OutputPipe::CloseWriteEnd() {
+  if (write_fd_ >= 0) close(std::exchange(write_fd_, -1));
+}
+
+bool OutputPipe::HasWriters() const {
+  pollfd hangup{.fd = read_fd_};
+  return poll(&hangup, 1, /*timeout=*/0) <= 0;
 }
 
 std::string OutputPipe::Read(absl::Duration timeout) {

@@ -17,6 +17,10 @@
 
 namespace gradsync {
 
+// Ends a shielded process in good order. mpirun and srun pass it on to what they have started,
+// which dies of it, and then they clean up and exit.
+inline constexpr int kQuitSignal = SIGUSR1;
+
 struct ProcessSpec {
   std::vector<std::string> arguments;              // The first is looked up on PATH.
   std::map<std::string, std::string> environment;  // Added to ours.
@@ -25,6 +29,7 @@ struct ProcessSpec {
   // Sent to it when the thread that started it ends, even by SIGKILL.
   int orphan_signal = SIGKILL;
   bool takes_its_group = false;  // Its children are killed when it ends.
+  bool shielded = false;         // From the stop signals, unless it undoes that.
 };
 
 // The null-terminated list that exec takes. It points into `strings`.
@@ -56,14 +61,16 @@ class Process {
   // Whether a signal has suspended it.
   bool IsStopped() const;
 
+  // Unlike a wait, these two leave its group alone.
+  bool HasEnded() const;
+  int FatalSignal() const;  // 0 unless a signal has killed it, and it has not been waited for.
+
   // Nothing if it still runs after `timeout`.
   std::optional<ProcessExit> WaitFor(absl::Duration timeout);
   ProcessExit Wait();
 
  private:
   Process(pid_t pid, bool takes_its_group) : pid_(pid), takes_its_group_(takes_its_group) {}
-
-  bool HasEnded() const;
 
   const pid_t pid_;
   const bool takes_its_group_;
@@ -79,6 +86,10 @@ class OutputPipe {
 
   int write_fd() const { return write_fd_; }
 
+  // Leaves the pipe to the processes that have it already.
+  void CloseWriteEnd();
+  bool HasWriters() const;
+
   // Gives what has come, after waiting up to `timeout` for something to.
   std::string Read(absl::Duration timeout);
 
@@ -90,7 +101,7 @@ class OutputPipe {
   OutputPipe(int read_fd, int write_fd) : read_fd_(read_fd), write_fd_(write_fd) {}
 
   const int read_fd_;
-  const int write_fd_;
+  int write_fd_;
 };
 
 }  // namespace gradsync

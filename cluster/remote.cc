@@ -29,7 +29,9 @@ std::vector<std::string> BySsh(const std::string& host, const std::vector<std::s
   std::vector<std::string> command = {"sh", "-c",
                                       absl::StrCat("exec \"$@\" <<END\n$", token, "\nEND"), "sh"};
   std::vector<std::string> there = {
-      "sh", "-c", absl::StrCat("read -r ", token, "; export ", token, "; exec \"$@\""), "sh"};
+      "sh", "-c",
+      absl::StrCat(kIgnoreStopSignals, "read -r ", token, "; export ", token, "; exec \"$@\""),
+      "sh"};
   there.insert(there.end(), arguments.begin(), arguments.end());
   command.insert(command.end(), ssh.begin(), ssh.end());
   command.insert(command.end(), {host, "exec " + ShellLine(there)});

@@ -10,6 +10,10 @@
 
 namespace gradsync {
 
+// Begins a shell command on another host, whose death would end a job's processes there. The shells
+// that it starts keep the stop signals ignored.
+inline constexpr std::string_view kIgnoreStopSignals = "trap '' HUP INT TERM; ";
+
 bool IsThisHost(std::string_view host);
 
 // What a POSIX shell reads back as these words.

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <csignal>
 #include <iostream>
 #include <optional>
@@ -16,8 +15,6 @@
 
 namespace gradsync {
 namespace {
-
-std::atomic<int> stop_signal = 0;
 
 class RunningJob {
  public:
@@ -33,7 +30,7 @@ class RunningJob {
     // is asked, and then forced by its destructor.
     if (!(status.ok() ? AwaitCleanExits() : AwaitExits(absl::Milliseconds(1500)))) {
       for (const std::unique_ptr<Process>& process : processes_) {
-        process->Signal(SIGTERM);
+        process->Signal(kQuitSignal);
         process->Signal(SIGCONT);
       }
       AwaitExits(absl::Milliseconds(1500));
@@ -52,6 +49,7 @@ class RunningJob {
       RETURN_IF_ERROR(CheckNotCancelled());
       ProcessSpec command = starter.command;
       command.output_fd = output_.write_fd();
+      command.shielded = true;
       ASSIGN_OR_RETURN(auto process, Process::Start(command));
       processes_.push_back(std::move(process));
     }
@@ -64,11 +62,13 @@ class RunningJob {
     for (absl::Duration pause;;) {
       const std::optional<absl::Status> end = coordinator_.WaitForEnd(pause);
       WatchForFreezes();
-      if (end) return end->ok() || absl::IsCancelled(*end) ? *end : CauseOf(*end);
+      if (end && (end->ok() || absl::IsCancelled(*end))) return *end;
+      const absl::Status cancelled = StopIfCancelled();
+      // The same signal may have killed a process that had yet to catch it.
+      if (end) return cancelled.ok() ? CauseOf(*end) : cancelled;
       // A program that prints much must not be held up.
       const bool printed = PassOnOutput(/*only_relayed=*/false, absl::ZeroDuration());
       pause = absl::Milliseconds(printed ? 1 : 50);
-      if (const absl::Status status = CheckNotCancelled(); !status.ok()) Stop(status);
       if (early_exit.ok()) {
         early_exit = FirstExit(/*failed_only=*/false);
         // The coordinator gets a moment to name the cause more exactly.
@@ -81,8 +81,7 @@ class RunningJob {
   absl::Status AwaitPrograms() {
     while (true) {
       if (const std::optional<absl::Status> exits = coordinator_.WorkerExits()) return *exits;
-      // One that was asked to stop may be saving its work.
-      if (!stop_requested_) RETURN_IF_ERROR(CheckNotCancelled());
+      RETURN_IF_ERROR(StopIfCancelled());
       PassOnOutput(/*only_relayed=*/true, absl::Milliseconds(20));
     }
   }
@@ -117,13 +116,17 @@ class RunningJob {
                      ", after which ", failure.message()));
   }
 
-  void Stop(const absl::Status& cause) {
-    if (!stop_.at_a_step) return coordinator_.Fail(cause);
-    if (std::exchange(stop_requested_, true)) return;
-    coordinator_.RequestStop();
-    std::cerr << absl::StrCat(
-        "gradsync: ", stop_.by_exit ? "asking the program to stop" : "stopping within two steps",
-        "; a second Ctrl-C ends it at once\n");
+  // Stops the job if this process has been told to. Returns Cancelled unless the workers are
+  // stopping by themselves, and may be saving their work.
+  absl::Status StopIfCancelled() {
+    absl::Status cause = CheckNotCancelled();
+    if (cause.ok() || !coordinator_.Stop(cause)) return cause;
+    if (!std::exchange(stop_announced_, true)) {
+      std::cerr << absl::StrCat(
+          "gradsync: ", stop_.by_exit ? "asking the program to stop" : "stopping within two steps",
+          "; a second Ctrl-C ends it at once\n");
+    }
+    return absl::OkStatus();
   }
 
   // After the job's end, all but the user's own output is the noise of processes being stopped.
@@ -176,7 +179,7 @@ class RunningJob {
   Coordinator& coordinator_;
   OutputPipe& output_;
   const Stopping stop_;
-  bool stop_requested_ = false;
+  bool stop_announced_ = false;
   std::vector<std::unique_ptr<Process>> processes_;
   std::string unfinished_line_;
 
@@ -189,21 +192,6 @@ class RunningJob {
 };
 
 }  // namespace
-
-void CancelJobsOnSignal() {
-  struct sigaction action{};
-  action.sa_handler = [](int signal) { stop_signal = signal; };
-  // Schedulers send SIGTERM more than once.
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGTERM, &action, nullptr);
-  action.sa_flags |= SA_RESETHAND;
-  if (stop_signal != SIGINT) sigaction(SIGINT, &action, nullptr);
-}
-
-absl::Status CheckNoStopSignal() {
-  if (stop_signal == 0) return absl::OkStatus();
-  return absl::CancelledError(stop_signal == SIGINT ? "stopped by SIGINT" : "stopped by SIGTERM");
-}
 
 absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator,
                       Stopping stop) {

@@ -1,7 +1,6 @@
 #ifndef GRADSYNC_CLUSTER_RUNNING_JOB_H_
 #define GRADSYNC_CLUSTER_RUNNING_JOB_H_
 
-#include <atomic>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -11,20 +10,13 @@
 #include "cluster/job_commands.h"
 #include "cluster/process.h"
 #include "control/coordinator.h"
+#include "control/stop_signals.h"
 
 namespace gradsync {
 
-// From now on SIGINT or SIGTERM stops the running job and cancels all later ones, and a second
-// SIGINT ends this process.
-void CancelJobsOnSignal();
-
-// Cancelled, once that first signal has come.
-absl::Status CheckNoStopSignal();
-
-// What ends a job early, beside those signals, and how.
+// What ends a job early, beside the stop signals, and how.
 struct Stopping {
   const std::stop_token& token;
-  const std::atomic<bool>& at_a_step;  // Once set, the workers are asked instead of killed.
   absl::Duration timeout;              // For which a process may stay frozen.
   // The workers run on after they have left the job, and how they end is how it ends.
   bool by_exit = false;

@@ -20,16 +20,22 @@
 namespace gradsync {
 namespace {
 
-// srun reads these as options. They describe the user's tasks, and would narrow our step to one
-// task's CPUs, contradict our options, or divert its output.
+// srun reads these as options. They describe the user's tasks or the whole job, and would narrow
+// our step to one task's share, ask one node for what all have together, contradict our options, or
+// divert the output. Without them a step gets all that the job has on its node.
 constexpr std::array kInheritedOptions = {
-    "SRUN_CPUS_PER_TASK",    "SLURM_CPUS_PER_TASK",  "SLURM_TRES_PER_TASK",
-    "SLURM_CPUS_PER_GPU",    "SLURM_GPUS_PER_TASK",  "SLURM_NTASKS_PER_NODE",
-    "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_SOCKET",
-    "SLURM_DISTRIBUTION",    "SLURM_EXACT",          "SLURM_EXCLUSIVE",
-    "SLURM_LABELIO",         "SLURM_STDOUTMODE",     "SLURM_STDERRMODE"};
+    // Tasks and CPUs.
+    "SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS_PER_NODE",
+    "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_SOCKET", "SLURM_DISTRIBUTION", "SLURM_EXACT",
+    "SLURM_EXCLUSIVE", "SLURM_MEM_BIND",
+    // GPUs.
+    "SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_SOCKET", "SLURM_GPUS_PER_TASK",
+    "SLURM_GRES", "SLURM_GRES_FLAGS", "SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURM_CPUS_PER_GPU",
+    "SLURM_MEM_PER_GPU", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES",
+    // Output.
+    "SLURM_LABELIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"};
 
-std::string Variable(const char* name) {
+std::string SlurmVariable(const char* name) {
   const char* text = std::getenv(name);
   return text != nullptr ? text : "";
 }
@@ -52,21 +58,21 @@ absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
 
 bool WantsSlurmHosts() {
   // A step has been given its own part of the allocation.
-  if (IsSrunStep(Variable("SLURM_STEP_ID"))) return false;
+  if (IsSrunStep(SlurmVariable("SLURM_STEP_ID"))) return false;
   // A list of one node is that node's name.
-  const std::string nodes = Variable("SLURM_JOB_NODELIST");
-  return !Variable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
+  const std::string nodes = SlurmVariable("SLURM_JOB_NODELIST");
+  return !SlurmVariable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
 }
 
 bool IsThisNode(std::string_view node) {
-  const std::string own_name = Variable("SLURMD_NODENAME");
+  const std::string own_name = SlurmVariable("SLURMD_NODENAME");
   // Slurm does not set it for a shell that salloc starts in place.
   return own_name.empty() ? IsThisHost(node) : node == own_name;
 }
 
 absl::StatusOr<Allocation> ReadAllocation() {
-  const std::string id = Variable("SLURM_JOB_ID");
-  const std::string list = Variable("SLURM_JOB_NODELIST");
+  const std::string id = SlurmVariable("SLURM_JOB_ID");
+  const std::string list = SlurmVariable("SLURM_JOB_NODELIST");
   if (id.empty() || list.empty()) {
     return absl::InvalidArgumentError(
         "--hostfile slurm works only inside an allocation: run it under sbatch or salloc, or write "
@@ -74,14 +80,14 @@ absl::StatusOr<Allocation> ReadAllocation() {
   }
   const auto nodes = [&]() -> absl::StatusOr<std::vector<Host>> {
     ASSIGN_OR_RETURN(const std::string names, ExpandNodeList(list));
-    return ParseNodes(names, Variable("SLURM_TASKS_PER_NODE"));
+    return ParseNodes(names, SlurmVariable("SLURM_TASKS_PER_NODE"));
   }();
   if (!nodes.ok()) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot list the nodes of Slurm job ", id, ": ", nodes.status().message()));
   }
   return Allocation{
-      *nodes, !Variable("SLURM_NTASKS").empty() || !Variable("SLURM_NTASKS_PER_NODE").empty()};
+      *nodes, !SlurmVariable("SLURM_NTASKS").empty() || !SlurmVariable("SLURM_NTASKS_PER_NODE").empty()};
 }
 
 absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
@@ -123,7 +129,7 @@ std::vector<std::string> SrunPrefix(std::string_view node) {
                              // The supervisors pin, and mpirun connects the ranks.
                              "--cpu-bind=none", "--mpi=none",
                              // What we start is no rank of srun's.
-                             "sh", "-c", "unset SLURM_STEP_ID SLURM_LOCALID; exec \"$@\"", "sh"});
+                             "sh", "-c", absl::StrCat(kIgnoreStopSignals, "unset SLURM_STEP_ID SLURM_LOCALID; exec \"$@\""), "sh"});
   return words;
 }
 

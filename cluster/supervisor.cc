@@ -4,7 +4,10 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
+#include <csignal>
 #include <cstdlib>
+#include <future>
 #include <iostream>
 #include <memory>
 #include <string>
@@ -18,6 +21,7 @@
 #include "cluster/programs.h"
 #include "control/interfaces.h"
 #include "control/member.h"
+#include "control/stop_signals.h"
 #include "control/ticker.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
@@ -105,16 +109,33 @@ void Print(std::string_view lines) {
     std::cerr << absl::StrCat(line, "\n");
 }
 
+void ReportStopSignal(int signal, Member& member) {
+  v1::ToCoordinator message;
+  message.set_stop_signal(signal);
+  member.Send(message);
+}
+
 // Passes on what the user's program prints until it ends, and gives the traceback of its failure.
-std::string Relay(int rank, Process& program, OutputPipe& output) {
+std::string Relay(int rank, Process& program, OutputPipe& output, Member& member,
+                  absl::Duration timeout) {
   OutputRelay relay(rank);
-  std::optional<ProcessExit> exit;
-  while (!exit) {
-    exit = program.WaitFor(absl::ZeroDuration());
-    Print(relay.Feed(output.Read(exit ? absl::ZeroDuration() : absl::Milliseconds(100)), Now()));
+  const auto pass_on = [&](int milliseconds) {
+    Print(relay.Feed(output.Read(absl::Milliseconds(milliseconds)), Now()));
+  };
+  while (!program.HasEnded()) pass_on(100);
+  // The program may be a shell whose script has caught the same signal, and is yet to save.
+  if (IsStopSignal(program.FatalSignal())) {
+    ReportStopSignal(program.FatalSignal(), member);
+    output.CloseWriteEnd();
+    std::future<absl::Status> end = std::async(std::launch::async, &Member::WaitForEnd, &member);
+    while (end.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready) pass_on(0);
+    const absl::Time deadline = Now() + timeout;
+    while (member.health().ok() && output.HasWriters() && Now() < deadline) pass_on(100);
   }
-  if (exit->signal != 0) relay.DropTracebacks();
-  std::string traceback = exit->code != 0 ? relay.TakeTraceback() : "";
+  const ProcessExit exit = program.Wait();
+  pass_on(0);
+  if (exit.signal != 0) relay.DropTracebacks();
+  std::string traceback = exit.code != 0 ? relay.TakeTraceback() : "";
   Print(relay.Finish());
   return traceback;
 }
@@ -123,6 +144,11 @@ std::string Relay(int rank, Process& program, OutputPipe& output) {
 
 absl::StatusOr<ProcessExit> Supervise(v1::Launch launch) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // Our child inherits this, whatever mpirun, ssh or srun made of the launcher's setting.
+  std::signal(SIGHUP, launch.ignores_sighup() ? SIG_IGN : SIG_DFL);
+  // SIGTERM from mpirun means that the job has failed, and not that someone wants it stopped.
+  ExitOnSigtermFrom(getppid(), EXIT_FAILURE);
+  CancelJobsOnSignal();
   if (!launch.has_index()) RETURN_IF_ERROR(TakePlaceFromMpirun(launch));
   ASSIGN_OR_RETURN(const Address coordinator, ParseAddress(launch.coordinator()));
   for (const auto& [name, value] : launch.environment()) setenv(name.c_str(), value.c_str(), 1);
@@ -162,8 +188,10 @@ absl::StatusOr<ProcessExit> Supervise(v1::Launch launch) {
         absl::DeadlineExceededError("has been stopped for " + absl::FormatDuration(timeout)));
   });
   v1::ToCoordinator message;
-  if (output) message.mutable_exit()->set_traceback(Relay(launch.index(), *child, *output));
+  if (output)
+    message.mutable_exit()->set_traceback(Relay(launch.index(), *child, *output, *member, timeout));
   const ProcessExit exit = child->Wait();
+  if (IsStopSignal(exit.signal)) ReportStopSignal(exit.signal, *member);
   message.mutable_exit()->set_code(exit.code);
   message.mutable_exit()->set_signal(exit.signal);
   message.mutable_exit()->set_peak_rss_bytes(exit.peak_rss_bytes);

@@ -31,6 +31,7 @@ class GrpcCoordinator final : public Coordinator,
     ticker_.reset();
     progress_ticker_.reset();
     if (on_report_) ForwardProgress();
+    PrintWarning();
     ShutDown(*server_);
   }
 
@@ -55,8 +56,10 @@ class GrpcCoordinator final : public Coordinator,
     Change([&](JobState& state) { state.Fail(status); });
   }
 
-  void RequestStop() override {
-    Change([](JobState& state) { state.RequestStop(); });
+  bool Stop(const absl::Status& cause) override {
+    bool stopping = false;
+    Change([&](JobState& state) { stopping = state.Stop(cause); });
+    return stopping;
   }
 
   std::optional<absl::Status> WaitForEnd(absl::Duration timeout) override {

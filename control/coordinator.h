@@ -35,8 +35,8 @@ class Coordinator {
   // Ends the job with this error, unless it has ended.
   virtual void Fail(const absl::Status& status) = 0;
 
-  // Asks the workers, who must have joined, to end their training early.
-  virtual void RequestStop() = 0;
+  // See JobState.
+  virtual bool Stop(const absl::Status& cause) = 0;
 
   // How the job ended; nothing if it still runs after `timeout`.
   virtual std::optional<absl::Status> WaitForEnd(absl::Duration timeout) = 0;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "control/stall.h"
+#include "control/stop_signals.h"
 #include "core/version.h"
 
 namespace gradsync {
@@ -50,6 +51,7 @@ bool JobState::Receive(Connection from, const v1::ToCoordinator& message) {
   }
   const int index = peer->second.member;
   Member& member = members_[index];
+  if (message.has_stop_signal()) NoteStopSignal(index, message.stop_signal());
   if (peer->second.supervisor) {
     member.supervisor_silence = absl::ZeroDuration();
     if (message.has_trouble() && !member.joined) {
@@ -80,6 +82,11 @@ bool JobState::Receive(Connection from, const v1::ToCoordinator& message) {
     SendRosters();
   } else if (message.has_leave() && worker) {
     Leave(index, message.leave().operations());
+  } else if (message.has_can_stop() && worker) {
+    can_stop_ = !shape_.measures;
+  } else if (message.report().result().stopped()) {
+    // A script catches signals itself, and its ranks agree on the stop among themselves.
+    stopping_ = true;
   } else if (message.has_quiet()) {
     member.quiet = message.quiet();
   } else if (message.has_active()) {
@@ -145,16 +152,30 @@ void JobState::Advance(absl::Duration elapsed) {
   WatchForStall(elapsed);
 }
 
-void JobState::RequestStop() {
-  v1::FromCoordinator request;
-  request.set_stop(true);
-  SendToWorkers(request);
+bool JobState::Stop(const absl::Status& cause) {
+  if (!can_stop_) {
+    End(cause);
+    return false;
+  }
+  // A program that finished its steps and has left the job polls no more.
+  if (outcome_ && outcome_->ok()) return stopping_;
+  if (!std::exchange(stopping_, true)) {
+    v1::FromCoordinator request;
+    request.set_stop(true);
+    SendToWorkers(request);
+  }
+  return true;
 }
 
 std::optional<absl::Status> JobState::WorkerExits() const {
   std::optional<absl::Status> status = absl::OkStatus();
   for (int rank = 0; rank < shape_.workers; ++rank) {
     const std::optional<v1::Exit>& exit = members_[rank].exit;
+    if (exit && IsStopSignal(exit->signal())) {
+      // The signal that stopped a script may also have killed the shell that started it.
+      if (stopping_) continue;
+      return absl::CancelledError(DeathOf(rank).message());
+    }
     if (exit ? exit->code() != 0 || exit->signal() != 0 : members_[rank].supervisor_lost)
       return DeathOf(rank);
     if (!exit) status.reset();
@@ -270,6 +291,13 @@ void JobState::Leave(int rank, int64_t operations) {
   news.mutable_peer_left()->set_operations(operations);
   SendToWorkers(news);
   SettleClaims();
+}
+
+void JobState::NoteStopSignal(int member, int signal) {
+  if (outcome_ || stopping_) return;
+  const std::string cause = absl::StrCat(NameOf(member), " got ", StopSignalName(signal));
+  output_.Warn(absl::StrCat(cause, ", which stops the job"));
+  Stop(absl::CancelledError(cause));
 }
 
 void JobState::NoteDeath(int member) {

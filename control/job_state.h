@@ -21,6 +21,7 @@ struct JobShape {
   bool supervised = false;     // Every member has a supervisor.
   // The workers are the user's program, which may do anything before it joins and after it leaves.
   bool programs = false;
+  bool measures = false;  // The job has nothing to save, so a stop ends it at once.
 };
 
 v1::WireStatus ToProto(const absl::Status& status);
@@ -55,8 +56,9 @@ class JobState {
   // Ends the job with this error, unless it has ended.
   void Fail(const absl::Status& status) { End(status); }
 
-  // Asks the workers, who must have joined, to end their training early.
-  void RequestStop();
+  // Asks workers that poll for it to save and stop; otherwise ends the job with `cause`. Returns
+  // true if the workers are stopping by themselves, and so must be given time.
+  bool Stop(const absl::Status& cause);
 
   // How the job ended, once it has.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
@@ -95,6 +97,7 @@ class JobState {
   absl::Status CompareClaims(int rank) const;
   void SendRosters();
   void Leave(int rank, int64_t operations);
+  void NoteStopSignal(int member, int signal);
   void NoteDeath(int member);
   void BlameSoon(absl::Duration grace);
   absl::Status DeathOf(int member) const;
@@ -114,6 +117,8 @@ class JobState {
   absl::Duration all_quiet_for_;
   bool stall_explained_ = false;
   bool lateness_told_ = false;
+  bool can_stop_ = false;  // The workers poll for a request to stop.
+  bool stopping_ = false;
 
   // A death shows in several ways, in any order: a closed stream, a supervisor's report, the
   // errors of peers, the deaths of peers. The verdict waits a moment for the best evidence.

@@ -11,6 +11,7 @@
 #include "control/interfaces.h"
 #include "control/link_watch.h"
 #include "control/quiet_watch.h"
+#include "control/stop_signals.h"
 #include "control/ticker.h"
 #include "core/clock.h"
 #include "core/mutex.h"
@@ -135,8 +136,13 @@ class GrpcMember final : public Member,
     pulse_source_ = std::move(source);
   }
 
-  bool stop_requested() const override {
+  bool PollStop() override {
     MutexLock lock(mutex_);
+    if (!std::exchange(polls_stop_, true)) {
+      v1::ToCoordinator message;
+      message.set_can_stop(true);
+      Write(message);
+    }
     return stop_requested_;
   }
 
@@ -199,6 +205,13 @@ class GrpcMember final : public Member,
     }
   }
 
+  void ReportStopSignal() {
+    if (CaughtStopSignal() == 0 || std::exchange(signal_reported_, true)) return;
+    v1::ToCoordinator message;
+    message.set_stop_signal(CaughtStopSignal());
+    Send(message);
+  }
+
   void Tick(absl::Duration elapsed) {
     bool beat = false;
     absl::Duration timeout;
@@ -219,6 +232,7 @@ class GrpcMember final : public Member,
     }
     if (beat) Beat();
     if (!silent.ok()) return End(silent);
+    ReportStopSignal();
     WatchForQuiet(elapsed, timeout);
     WatchLinks(elapsed, timeout);
   }
@@ -319,6 +333,7 @@ class GrpcMember final : public Member,
   // Of the ticker's thread.
   QuietWatch quiet_;
   LinkWatch links_;
+  bool signal_reported_ = false;
 
   Mutex pulse_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   std::function<v1::Pulse()> pulse_source_ ABSL_GUARDED_BY(pulse_mutex_);
@@ -334,6 +349,7 @@ class GrpcMember final : public Member,
   absl::Duration since_heartbeat_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::Welcome> welcome_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::FromCoordinator> answer_ ABSL_GUARDED_BY(mutex_);
+  bool polls_stop_ ABSL_GUARDED_BY(mutex_) = false;
   bool stop_requested_ ABSL_GUARDED_BY(mutex_) = false;
   bool ending_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);  // Set once listeners have heard.

@@ -37,7 +37,8 @@ struct MemberOptions {
 };
 
 // One process's end of the control plane. It sends heartbeats from a thread of its own, and takes
-// a lost or silent coordinator for the job's failure. Thread-safe.
+// a lost or silent coordinator for the job's failure. It reports a stop signal that this process
+// has caught. Thread-safe.
 class Member : public JobLink {
  public:
   // Blocks until the coordinator has admitted this process.
@@ -58,8 +59,9 @@ class Member : public JobLink {
   // source, if any, is sent once more, and not called after this returns. May be null.
   virtual void SetPulse(std::function<v1::Pulse()> source) = 0;
 
-  // Whether the coordinator has asked for the training to end early.
-  virtual bool stop_requested() const = 0;
+  // Whether the coordinator has asked for the training to end early. The first call tells the
+  // coordinator that the workers poll; until then, a stop signal ends the job at once.
+  virtual bool PollStop() = 0;
 
   // OK until the job has failed.
   virtual absl::Status health() const = 0;

@@ -36,7 +36,7 @@ absl::StatusOr<ProgramJob> JoinLauncher(const Options& options, JoinExtras extra
   extras.may_spin = MaySpin(assignment.job());
   ASSIGN_OR_RETURN(Joined joined, JoinJob(Directed(options, assignment.job()), std::move(extras)));
   auto reporter = std::make_unique<StepReporter>(std::move(assignment), joined);
-  ProgramJob job{std::move(joined.store), reporter.get()};
+  ProgramJob job{std::move(joined.store), joined.member.get(), reporter.get()};
   job.store->Observe(std::move(reporter));
   return job;
 }
@@ -55,7 +55,7 @@ absl::StatusOr<ProgramJob> JoinAsProgram(const Options& options, JoinExtras extr
   if (!joined.warning.empty() && placement.value_or(Placement{}).local_rank.value_or(0) == 0) {
     std::cerr << absl::StrCat("gradsync: warning: ", joined.warning, "\n");
   }
-  return ProgramJob{std::move(joined.store)};
+  return ProgramJob{std::move(joined.store), joined.member.get()};
 }
 
 absl::StatusOr<std::unique_ptr<KVStore>> KVStore::Create(const Options& options) {

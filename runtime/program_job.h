@@ -17,6 +17,7 @@ inline constexpr char kAssignmentVariable[] = "GRADSYNC_ASSIGNMENT";
 // The user's program as a worker.
 struct ProgramJob {
   std::unique_ptr<Engine> store;
+  Member* member = nullptr;  // Unless a tracker brought the ranks together. It is the store's.
   StepReporter* reporter = nullptr;  // If the gradsync command started it. It is the store's.
 };
 

@@ -25,6 +25,7 @@ absl::Status RunServer(const ServerOptions& options) {
                                  .timeout = options.timeout,
                                  .server = true,
                                  .index = options.index}));
+  if (options.on_join) options.on_join();
   v1::Ready ready;
   const absl::StatusOr<std::unique_ptr<ShardServer>> shard =
       StartShard(member->welcome().workers(), place, access, *ready.mutable_shard());

@@ -14,7 +14,6 @@ namespace gradsync {
 StepReporter::StepReporter(v1::Assignment assignment, const Joined& joined)
     : assignment_(std::move(assignment)),
       store_(*joined.store),
-      member_(joined.member),
       machine_cpus_(joined.machine_cpus),
       reporter_(joined),
       stepped_at_(Now()) {}
@@ -34,12 +33,6 @@ void StepReporter::ForgetSteps() {
 void StepReporter::Describe(const v1::RankResult& facts) {
   MutexLock lock(mutex_);
   result_.MergeFrom(facts);
-}
-
-bool StepReporter::StopRequested() {
-  MutexLock lock(mutex_);
-  can_stop_ = true;
-  return member_->stop_requested();
 }
 
 absl::Status StepReporter::OnStepEnd() {
@@ -74,14 +67,19 @@ int64_t StepReporter::RecordStep() {
       std::min(seconds, absl::ToDoubleSeconds(blocked - std::exchange(blocked_, blocked)));
   // The least of any step, so that no bound is too high.
   const int64_t bytes = summed - std::exchange(summed_bytes_, summed);
-  if (result_.step_seconds().empty() || bytes < result_.gradient_bytes())
+  const int64_t summed_wire = store_.summed_wire_bytes();
+  const int64_t wire_bytes = summed_wire - std::exchange(summed_wire_bytes_, summed_wire);
+  if (result_.step_seconds().empty() || bytes < result_.gradient_bytes()) {
     result_.set_gradient_bytes(bytes);
+    result_.set_compressed_gradient_bytes(wire_bytes);
+  }
   result_.add_step_seconds(seconds);
   result_.add_exposed_comm_seconds(exposed_seconds);
   reporter_.pulse().Note([&](v1::RankResult& news) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     news.add_step_seconds(seconds);
     news.add_exposed_comm_seconds(exposed_seconds);
     news.set_gradient_bytes(result_.gradient_bytes());
+    news.set_compressed_gradient_bytes(result_.compressed_gradient_bytes());
     if (watch_) *news.mutable_cpu() = watch_->Cpu();
   });
 
@@ -89,7 +87,6 @@ int64_t StepReporter::RecordStep() {
   progress.set_phase(v1::Progress::PHASE_TRAINING);
   progress.set_done(result_.step_seconds_size());
   progress.set_total(assignment_.job().steps());
-  progress.set_cannot_stop(!can_stop_);
   if (watch_) {
     progress.set_done_before(1);
     progress.set_seconds(SecondsSince(counted_since_));

@@ -34,9 +34,6 @@ class StepReporter final : public StepListener {
   // Merges into the result what only the program knows.
   void Describe(const v1::RankResult& facts);
 
-  // Whether the launcher asks this program to stop. Until the first call, it kills it instead.
-  bool StopRequested();
-
   absl::Status OnStepEnd() override;
   void OnLeave() override;
 
@@ -49,19 +46,18 @@ class StepReporter final : public StepListener {
 
   const v1::Assignment assignment_;
   Engine& store_;
-  const std::shared_ptr<Member> member_;
   const std::vector<int> machine_cpus_;
 
   mutable Mutex mutex_;
   RankReporter reporter_ ABSL_GUARDED_BY(mutex_);
   v1::RankResult result_ ABSL_GUARDED_BY(mutex_);
-  bool can_stop_ ABSL_GUARDED_BY(mutex_) = false;
   bool left_ ABSL_GUARDED_BY(mutex_) = false;
 
   // As of the last step's end.
   absl::Time stepped_at_ ABSL_GUARDED_BY(mutex_);
   absl::Duration blocked_ ABSL_GUARDED_BY(mutex_);
   int64_t summed_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t summed_wire_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 
   // The first step includes the program's start, so these count from its end.
   absl::Time counted_since_ ABSL_GUARDED_BY(mutex_);

@@ -21,7 +21,7 @@ absl::StatusOr<v1::RankResult> Work(const v1::Assignment& assignment,
   PulseLog& pulse = reporter.pulse();
   const ProgressSink send_progress = std::bind_front(&RankReporter::SendProgress, &reporter);
   const auto wants_to_stop = [&] {
-    return (hooks.wants_to_stop && hooks.wants_to_stop()) || joined.member->stop_requested();
+    return (hooks.wants_to_stop && hooks.wants_to_stop()) || joined.member->PollStop();
   };
   const TaskContext context{assignment,    *joined.store, joined.machine_cpus,
                             send_progress, pulse,         wants_to_stop};

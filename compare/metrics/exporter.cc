@@ -11,7 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "cluster/running_job.h"
+#include "control/stop_signals.h"
 #include "core/clock.h"
 
 namespace gradsync {

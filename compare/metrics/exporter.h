@@ -22,8 +22,8 @@ class Exporter {
   // With the port that it really has.
   virtual const Address& address() const = 0;
 
-  // Returns once a scrape has seen the metrics as they are now; or after `timeout`, SIGINT or
-  // SIGTERM.
+  // Returns once a scrape has seen the metrics as they are now; or after `timeout` or a stop
+  // signal.
   virtual void AwaitScrape(absl::Duration timeout) = 0;
 };
 

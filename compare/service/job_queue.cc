@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "cluster/running_job.h"
 #include "compare/figures.h"
 #include "compare/result_file.h"
+#include "control/stop_signals.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
 

@@ -96,8 +96,8 @@ void Job::Describe(const std::string& facts) {
 }
 
 bool Job::StopRequested() {
-  StepReporter* reporter = Shared()->reporter;
-  return reporter != nullptr && reporter->StopRequested();
+  Member* member = Shared()->member;
+  return member != nullptr && member->PollStop();
 }
 
 void Job::Fail(const std::string& message) { Shared()->store->Fail(absl::AbortedError(message)); }

@@ -47,6 +47,8 @@ class Job {
   void EndStep();
   void ForgetSteps();
   void Describe(const std::string& facts);
+
+  // See Member::PollStop.
   bool StopRequested();
 
   void Fail(const std::string& message);

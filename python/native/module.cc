@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "control/stop_signals.h"
 #include "core/freed_memory.h"
 #include "core/version.h"
 #include "python/native/job.h"
@@ -121,6 +122,10 @@ NB_MODULE(_native, module) {
   error.attr("__doc__") = "The job has failed, or the library has refused a call.";
   module.attr("version") = std::string(gradsync::Version());
   module.def("keep_freed_memory", gradsync::KeepFreedMemory);
+  module.def("leave_stop_signals_to", [](pid_t parent) {
+    gradsync::ExitOnSigtermFrom(parent, /*exit_status=*/0);
+    gradsync::CancelJobsOnSignal();
+  });
   BindOptions(module);
   BindTensors(module);
   BindJob(module);

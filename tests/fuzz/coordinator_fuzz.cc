@@ -92,7 +92,7 @@ class CheckedJob final : private JobState::Output {
     if (kind == kSay || kind == kHello) state_.Receive(streams_[stream], message);
     if (kind == kPause) state_.Advance(kTimeout / 16 * (1 + stream));
     if (kind == kClose) Close(streams_[stream]);
-    if (kind == kStop) state_.RequestStop();
+    if (kind == kStop) state_.Stop(absl::CancelledError("stopped"));
 
     Require(state_.members_connected() <= shape_.workers + shape_.servers);
     Require(std::ssize(state_.ServerExits()) <= shape_.servers);
