@@ -70,6 +70,14 @@ TEST_F(InAllocation, OnlyOtherNodesTakeSrun) {
   EXPECT_THAT(OnHost({Route::kSrun}, "n2", {"true"}), Contains("--nodelist=n2"));
 }
 
+TEST(SrunPrefix, AStepOnOneNodeDoesNotAskForTheWholeJobsGpus) {
+  for (const char* name : {"SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GRES", "SLURM_GPU_BIND"}) {
+    setenv(name, "8", /*replace=*/1);
+    EXPECT_THAT(SrunPrefix("n2"), Contains(name));
+    unsetenv(name);
+  }
+}
+
 }  // namespace
 
 }  // namespace gradsync

@@ -101,6 +101,44 @@ TEST_F(Job, EndsWellOnceAllWorkersLeave) {
   EXPECT_TRUE(last[2].has_end());
 }
 
+TEST_F(Job, AStopSignalEndsAJobWhoseWorkersDoNotPoll) {
+  JoinAll();
+  Say(11, "stop_signal: 15");
+  EXPECT_TRUE(absl::IsCancelled(Outcome()));
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) got SIGTERM"));
+}
+
+TEST_F(Job, AStopSignalAsksWorkersThatPollAndGivesThemTime) {
+  JoinAll();
+  Say(0, "can_stop: true");
+  Say(2, "stop_signal: 1");
+  Say(1, "stop_signal: 1");
+  EXPECT_TRUE(last[0].stop() && last[1].stop());
+  EXPECT_THAT(warnings, testing::ElementsAre(testing::HasSubstr("server 0 on h2")));
+  Pass(100, {0, 1, 2});
+  EXPECT_THAT(Outcome(), FailsWith("still running"));
+  Say(0, "leave {}");
+  Say(1, "leave {}");
+  EXPECT_OK(Outcome());
+  EXPECT_TRUE(state.Stop(absl::CancelledError("again"))) << "a script may still be saving";
+}
+
+TEST_F(Job, AFailureWhileStoppingIsStillAFailure) {
+  JoinAll();
+  Say(0, "can_stop: true");
+  EXPECT_TRUE(state.Stop(absl::CancelledError("stopped")));
+  Say(0, "trouble { status { code: 8 message: 'the disk is full' } }");
+  EXPECT_TRUE(absl::IsResourceExhausted(Outcome()));
+}
+
+TEST_F(Job, ProgramsThatLeftWithoutStoppingAreNotWaitedFor) {
+  JoinAll();
+  Say(0, "can_stop: true");
+  Say(0, "leave {}");
+  Say(1, "leave {}");
+  EXPECT_FALSE(state.Stop(absl::CancelledError("stopped")));
+}
+
 TEST_F(Job, RosterSaysWhoHasACpuToItself) {
   JoinAll();
   Say(0, "ready {}");

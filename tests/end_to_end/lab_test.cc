@@ -148,6 +148,20 @@ TEST(Lab, NeedsNoRootAndLeavesNothingAfterSigkill) {
   }
 }
 
+TEST(Lab, ASignalToEveryProcessStopsAtAStep) {
+  const TempFolder folder;
+  for (const char* mode : {"ps", "allreduce"}) {
+    Program job(absl::StrCat("gradsync train --link 1gbit --workers 2 --steps 100000 --json ",
+                             SmallReplay(folder, absl::Milliseconds(20)), " --mode ", mode));
+    ASSERT_TRUE(job.AwaitMessage("samples/s")) << job.err();
+    for (const auto& [pid, line] : job.Descendants()) kill(pid, SIGTERM);
+    const v1::Result result = job.Result(/*status=*/75);
+    ASSERT_THAT(result.runs(), SizeIs(1));
+    EXPECT_GT(result.runs(0).samples_per_second(), 0);
+    EXPECT_THAT(job.Leftovers(absl::Seconds(20)), IsEmpty());
+  }
+}
+
 // mpirun needs a real network for other hosts, so a lab stands in for the cluster and for ssh.
 TEST(Hostfile, BothModesRunAcrossHosts) {
   Program lab("sh -c 'exec \"$@\" >&2' - gradsync internal lab 3 100000000");

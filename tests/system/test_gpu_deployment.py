@@ -26,6 +26,6 @@ def test_the_slurm_script_follows_the_request_for_gpus(tmp_path, variables, prog
     (tmp_path / program).parent.mkdir(parents=True)
     (tmp_path / program).write_text('#!/bin/sh\necho "$@"\n')
     (tmp_path / program).chmod(0o755)
-    environment = {"PATH": os.defpath, "SLURM_JOB_ID": "7", **variables}
-    words = run("sh", ROOT / "deploy/compare.sbatch", cwd=tmp_path, env=environment)
+    environment = {"PATH": os.defpath, "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1"}
+    words = run("sh", ROOT / "deploy/compare.sbatch", cwd=tmp_path, env=environment | variables)
     assert f"--device {device} " in words

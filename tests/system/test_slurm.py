@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 from hosts import COMPARE, ENDLESS, hosts_by_run, hosts_in
-from support import GRADSYNC, ROOT, eventually
+from support import GRADSYNC, ROOT, eventually, run
 
 # Slurm's names for the nodes are not their host names, and resolve nowhere.
 CONFIGURATION = """
@@ -24,7 +25,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 SlurmdParameters=config_overrides
-NodeName=n[1-2] NodeHostname=node[1-2] CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1
+NodeName=n[1-2] NodeHostname=node[1-2] CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:1
+GresTypes=gpu
 PartitionName=all Nodes=ALL Default=YES
 """
 # However large the machine, a node has these two.
@@ -40,6 +42,8 @@ def cluster(tmp_path_factory):
         (folder / "slurm.conf").write_text(CONFIGURATION)
         # slurmd wants a plugin even where nothing uses one. The hosts mount no control groups.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        # Slurm counts any device as a GPU.
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\n")
         (folder / "ssh").write_text(f"#!/bin/sh\ntouch {folder}/ssh-was-used\nexit 255\n")
         (folder / "ssh").chmod(0o755)
         hosts.login.run("mungekey", f"--keyfile={folder}/munge.key")
@@ -92,14 +96,71 @@ def exit_status(hosts, job):
     return int(eventually(ended, timeout=300)[1])
 
 
-def test_the_shipped_script_compares_both_modes(hosts):
+def requeue(hosts, job):
+    """Returns once the job has ended and is held."""
+    hosts.login.run("scontrol", "requeuehold", job)
+    eventually(
+        lambda: hosts.login.run("squeue", "--noheader", "-j", job, "-o", "%T") == "PENDING\n"
+    )
+    hosts.assert_nothing_left()
+
+
+def release(hosts, job):
+    # Slurm would wait for two minutes.
+    hosts.login.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
+    hosts.login.run("scontrol", "release", job)
+
+
+def test_the_shipped_script_compares_both_modes_across_a_requeue(hosts):
     script = ROOT / "deploy" / "compare.sbatch"
     flags = [*COMPARE, "--servers", "colocated,1"]
     job = submit(hosts, f"--export=ALL,GRADSYNC={GRADSYNC}", script, *flags)
-    assert exit_status(hosts, job) == 0, hosts.read(f"gradsync-{job}.log")
+    journal, log = f"results-{job}/launches.json", f"gradsync-{job}.log"
+    eventually(lambda: hosts.read(journal), timeout=120)
+    requeue(hosts, job)
+    said, finished = hosts.read(log), json.loads(hosts.read(journal))["launches"]
+    assert json.loads(hosts.read(f"results-{job}/result.json"))["status"] == "stopped"
+    release(hosts, job)
+    assert exit_status(hosts, job) == 0, hosts.read(log)
+    assert hosts.read(log).startswith(said)
+    assert json.loads(hosts.read(journal))["launches"][: len(finished)] == finished
     result = hosts.read(f"results-{job}/result.json")
+    assert {each["config"]["threads"] for each in json.loads(result)["runs"]} == {2}
     assert hosts_by_run(result) == {"ps-2w": (2, 2), "ps-2w-1s": (2, 2), "allreduce-2w": (2, 2)}
     assert [verdict["workers"] for verdict in json.loads(result)["verdicts"]] == [2]
+
+
+@pytest.mark.parametrize(
+    ("cpus", "tasks", "cores", "per_task", "threads"),
+    [
+        ("128(x2)", "1(x2)", "2 32", "", 64),  # With hyperthreads.
+        ("64(x3),48", "4(x4)", "2 32", "", 12),
+        ("4,4", "2,1", "2 32", "", 2),  # A part of each node.
+        ("4", "4", "1 2", "", 1),
+        ("128(x2)", "1(x2)", "2 32", "16", 16),
+    ],
+)
+def test_the_shipped_script_shares_out_the_cores(tmp_path, cpus, tasks, cores, per_task, threads):
+    (tmp_path / "sinfo").write_text(f"#!/bin/sh\necho {cores}\n")
+    (tmp_path / "sinfo").chmod(0o755)
+    environment = {
+        "PATH": f"{tmp_path}:{os.defpath}",
+        "GRADSYNC": "echo",
+        "SLURM_JOB_CPUS_PER_NODE": cpus,
+        "SLURM_TASKS_PER_NODE": tasks,
+        "SLURM_CPUS_PER_TASK": per_task,
+    }
+    words = run("sh", ROOT / "deploy/compare.sbatch", env=environment)
+    assert f"--threads {threads} " in words
+    assert "--resume" not in words
+
+
+@pytest.mark.parametrize("request_", ["--gpus=2", "--gpus-per-node=1", "--gpus-per-task=1"])
+def test_each_step_gets_its_nodes_gpus(hosts, request_):
+    code = "import os, gradsync; gradsync.init(); assert os.environ['SLURM_GPUS_ON_NODE'] == '1'"
+    train = [GRADSYNC, "train", "--mode", "ps", "--json", "--", sys.executable, "-c", code]
+    result = hosts.login.run("salloc", *TWO_NODES, "--ntasks=2", request_, *train, timeout=120)
+    assert json.loads(result)["runs"][0]["hosts"] == 2
 
 
 def test_from_the_login_host_every_core_gets_a_worker(hosts):
@@ -130,26 +191,30 @@ def test_a_killed_worker_is_named_with_its_node(hosts, mode):
 
 
 @pytest.mark.parametrize("mode", ["ps", "allreduce"])
-def test_a_requeued_job_goes_on_from_its_checkpoint(hosts, mode):
+def test_a_requeue_and_scancel_lose_no_step(hosts, mode):
     out = f"requeued-{mode}"
-    flags = f"--out {out} --checkpoint-every 50 --resume"
+
+    def steps_before_and_after_the_run():
+        result = json.loads(hosts.read(f"{out}/result.json"))
+        assert result["status"] == "stopped", hosts.read(log)
+        [only] = result["runs"]
+        saved = max((hosts.folder / out).glob("checkpoints/step-*")).name
+        assert int(saved.removeprefix("step-")) == len(only["losses"])
+        return only.get("resumed_steps", 0), len(only["losses"])
+
+    flags = f"--out {out} --resume"
     job, log = start_training(hosts, mode, *TWO_NODES, "--open-mode=append", flags=flags)
-    eventually(lambda: list((hosts.folder / out).glob("checkpoints/step-*")))
-    hosts.login.run("scontrol", "requeue", job)
-    eventually(
-        lambda: hosts.login.run("squeue", "--noheader", "-j", job, "-o", "%T") == "PENDING\n"
-    )
-    hosts.assert_nothing_left()
-    saved = max((hosts.folder / out).glob("checkpoints/step-*")).name
+    requeue(hosts, job)
+    _, requeued_at = steps_before_and_after_the_run()
     said = len(hosts.read(log))
 
-    # Slurm would hold it for two minutes.
-    hosts.login.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
+    release(hosts, job)
     eventually(lambda: "samples/s" in hosts.read(log)[said:], timeout=120)
-    hosts.login.run("scancel", "--batch", "--signal=TERM", job)
-    assert exit_status(hosts, job) == 75, hosts.read(log)
-    [run] = json.loads(hosts.read(f"{out}/result.json"))["runs"]
-    assert 0 < int(saved.removeprefix("step-")) == run["resumed_steps"] < len(run["losses"])
+    hosts.login.run("scancel", job)
+    eventually(lambda: hosts.login.run("squeue", "--noheader") == "")
+    resumed_at, cancelled_at = steps_before_and_after_the_run()
+    assert 0 < requeued_at == resumed_at < cancelled_at
+    assert exit_status(hosts, job) == 75
 
 
 @pytest.mark.parametrize(("tasks", "mode"), [(1, "allreduce"), (2, "ps")])

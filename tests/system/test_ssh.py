@@ -1,7 +1,10 @@
 """--hostfile, through OpenSSH's own client and servers."""
 
+import contextlib
+import os
 import re
 import shutil
+import signal
 
 import pytest
 from hosts import COMPARE, ENDLESS, hosts_by_run, hosts_in
@@ -45,6 +48,23 @@ def test_a_killed_worker_is_named_with_its_host(hosts, mode):
     hosts.nodes[1].kill("internal", "worker", "1")
     assert job.wait(60) == 1
     assert re.search(r"worker 1 on node2 \(pid \d+\) was killed by signal 9", hosts.read(log))
+    hosts.assert_nothing_left()
+
+
+@pytest.mark.parametrize("mode", ["ps", "allreduce"])
+def test_a_signal_to_the_jobs_processes_on_every_host_saves(hosts, mode):
+    out, log = f"stopped-{mode}", f"stopped-{mode}.log"
+    others = {pid for host in hosts.all for pid in host.processes()}
+    flags = ["--mode", mode, "--hostfile", "two", "--out", out]
+    job = hosts.login.start(GRADSYNC, *ENDLESS, *flags, log=log)
+    hosts.await_training(log)
+    for host in hosts.all:
+        for pid, words in host.processes().items():
+            if pid not in others and not words[0].startswith(("sshd", "nsenter")):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+    assert job.wait(60) == 75, hosts.read(log)
+    assert list((hosts.folder / out).glob("checkpoints/step-*"))
     hosts.assert_nothing_left()
 
 
