@@ -1,4 +1,5 @@
-// A graph's folder. The input is its four files, each after its length in a byte.
+// A graph's folder. The input is its files, each after its length in a byte. Those after the
+// first four are left out if they are empty.
 
 #include <algorithm>
 #include <cmath>
@@ -14,10 +15,14 @@ void Fuzz(Input input) {
        {"raw/node-feat.csv", "raw/node-label.csv", "split/a/train.csv", "raw/edge.csv"}) {
     folder.Write(name, input.Take(input.Number(1)));
   }
+  for (const char* name : {"split/a/test.csv", "raw/num-node-list.csv", "raw/num-edge-list.csv"}) {
+    if (const auto text = input.Take(input.Number(1)); !text.empty()) folder.Write(name, text);
+  }
   const absl::StatusOr<Graph> graph = ReadOgb(FindOgbFiles(folder.path()).value());
   if (!Accepted(graph.status(), folder.path().string())) return;
   const int32_t nodes = graph->neighbours.rows();
   Require(std::ssize(graph->inputs) == int64_t{nodes} * graph->features);
+  Require(graph->features > 0 && !graph->neighbours.columns.empty());
   for (const float value : graph->inputs) Require(std::isfinite(value));
   for (int32_t node = 0; node < nodes; ++node) {
     Require(graph->labels[node] < graph->classes);

@@ -3,6 +3,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cmath>
 #include <system_error>
@@ -15,6 +16,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -27,62 +29,131 @@ namespace {
 constexpr size_t kBlockBytes = 1 << 20;
 constexpr size_t kMostLineBytes = 64 << 20;
 
-// A comma beside either of the others is a decimal one.
+// What a spreadsheet writes in place of a number. Any other line that starts with # is a comment.
+constexpr auto kCellErrors = std::to_array<std::string_view>(
+    {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"});
+
+// These are in lower case, and without what is neither a letter nor a digit.
+constexpr auto kValueWords =
+    std::to_array<std::string_view>({"na", "null", "none", "nil", "true", "false"});
+constexpr auto kIdNames =
+    std::to_array<std::string_view>({"id", "ids", "idx", "index", "nid", "node", "nodes", "nodeid",
+                                     "nodeids", "nodeidx", "nodeindex", "vertex", "vertexid"});
+
+bool IsAmong(std::span<const std::string_view> words, std::string_view field) {
+  std::string word = absl::AsciiStrToLower(field);
+  std::erase_if(word, [](unsigned char c) { return absl::ascii_ispunct(c) || c == ' '; });
+  return std::ranges::count(words, word) > 0;
+}
+
+// pandas writes an index without a name, and calls it this once it has read it back.
+bool IsIndexName(std::string_view name) { return name.empty() || name == "Unnamed: 0"; }
+
+bool IsComment(std::string_view line) {
+  const auto starts_line = [&](std::string_view error) { return line.starts_with(error); };
+  return line.starts_with('#') && std::ranges::none_of(kCellErrors, starts_line);
+}
+
+// A comma beside a semicolon or a tab is a decimal one.
 char SeparatorOf(std::string_view line) {
-  if (absl::StrContains(line, ';')) return ';';
-  return absl::StrContains(absl::StripAsciiWhitespace(line), '\t') ? '\t' : ',';
+  for (const char separator : {';', '\t', ',', ' '}) {
+    if (absl::StrContains(line, separator)) return separator;
+  }
+  return ',';
+}
+
+// A line with even one number, or with no name, is a row, so that a slip in it is not passed over.
+bool IsHeader(Fields fields) {
+  if (fields.size() > 1 && (IsIndexName(fields[0]) || IsAmong(kIdNames, fields[0])) &&
+      NumbersItsColumns(fields.subspan(1))) {
+    return true;
+  }
+  const auto is_value = [](std::string_view field) {
+    return ParseNumber(field).has_value() || std::ranges::count(kCellErrors, field) > 0;
+  };
+  const auto is_name = [](std::string_view field) {
+    return !field.empty() && !absl::StrContains("0123456789+-.[(?", field.front()) &&
+           !IsAmong(kValueWords, field);
+  };
+  return std::ranges::none_of(fields, is_value) && std::ranges::any_of(fields, is_name);
 }
 
 // Turns lines into rows.
 class Table {
  public:
-  Table(const std::string& path, RowVisitor visit) : path_(path), visit_(visit) {}
+  Table(const std::string& path, const CsvOptions& options, RowVisitor visit)
+      : path_(path), options_(options), visit_(visit) {}
+
+  const CsvHeader& header() const { return header_; }
+  bool is_full() const { return rows_ == options_.most_rows; }
 
   absl::Status AddLine(std::string_view line) {
     if (++line_number_ == 1) absl::ConsumePrefix(&line, "\xEF\xBB\xBF");
-    if (absl::StripAsciiWhitespace(line).empty()) return absl::OkStatus();
-    if (columns_ == 0) separator_ = SeparatorOf(line);
+    const std::string_view stripped = absl::StripAsciiWhitespace(line);
+    if (is_full() || stripped.empty() || IsComment(stripped)) return absl::OkStatus();
+    if (columns_ == 0) separator_ = SeparatorOf(stripped);
     Split(line);
     // A spreadsheet's empty row.
     if (fields_.size() > 1 && std::ranges::all_of(fields_, &std::string_view::empty))
       return absl::OkStatus();
-    if (std::exchange(may_be_header_, false) && IsHeader()) return AddHeader();
-    if (columns_ == 0) columns_ = fields_.size();
-    if (fields_.size() != columns_) {
-      return AtLine(absl::StrFormat("has %d field%s, but the lines before it have %d",
-                                    fields_.size(), fields_.size() == 1 ? "" : "s", columns_));
+    if (!std::exchange(may_be_header_, false)) return AddRow();
+    if (!options_.has_numbered_header) {
+      if (!IsHeader(fields_)) return AddRow();
+      header_ = {.names = {fields_.begin(), fields_.end()}, .line = line_number_};
     }
-    const absl::Status status = visit_(fields_);
-    return status.ok() ? status : AtLine(status.message());
+    // One field, or words with spaces, may be a title, which says nothing of the columns.
+    if (fields_.size() > 1 && separator_ != ' ') columns_ = fields_.size();
+    return absl::OkStatus();
   }
 
  private:
+  struct IdColumn {
+    size_t place = 0;
+    std::string name;
+  };
+
   void Split(std::string_view line) {
     fields_.clear();
     for (std::string_view field : absl::StrSplit(line, separator_)) {
       field = absl::StripAsciiWhitespace(field);
+      if (field.empty() && separator_ == ' ') continue;
       if (field.size() >= 2 && field.front() == '"' && field.back() == '"')
         field = field.substr(1, field.size() - 2);
       fields_.push_back(field);
     }
   }
 
-  // A line with even one number, or with no name, is a row, so that a slip in it is not passed
-  // over.
-  bool IsHeader() const {
-    const auto is_number = [](std::string_view field) { return ParseNumber(field).has_value(); };
-    const auto is_name = [](std::string_view field) {
-      return !field.empty() && !absl::StrContains("0123456789+-.[(", field.front());
-    };
-    return std::ranges::none_of(fields_, is_number) && std::ranges::any_of(fields_, is_name);
+  absl::Status AddRow() {
+    if (columns_ == 0) columns_ = fields_.size();
+    if (fields_.size() != columns_) {
+      return AtLine(absl::StrFormat("has %d field%s, but the lines before it have %d",
+                                    fields_.size(), fields_.size() == 1 ? "" : "s", columns_));
+    }
+    if (rows_ == 0) FindIdColumns();
+    for (const auto& [place, name] : id_columns_) {
+      if (ParseWholeNumber(fields_[place]) != rows_) {
+        return AtLine(absl::StrFormat(
+            "%s should be %d here, as ids count the rows from 0; sort and number the rows so, or "
+            "remove that column",
+            name.empty() ? "the index in the first column" : "the column " + name, rows_));
+      }
+      fields_.erase(fields_.begin() + static_cast<ptrdiff_t>(place));
+    }
+    ++rows_;
+    const absl::Status status = visit_(fields_);
+    return status.ok() ? status : AtLine(status.message());
   }
 
-  absl::Status AddHeader() {
-    if (fields_[0].empty())
-      return AtLine("the first column has no name, as an index has; save the table without it");
-    // One field may be a title, which says nothing of the columns.
-    if (fields_.size() > 1) columns_ = fields_.size();
-    return absl::OkStatus();
+  // Moves them out of the header, the last one first. At least one column stays.
+  void FindIdColumns() {
+    std::vector<std::string>& names = header_.names;
+    if (names.size() > 1 && names.size() != columns_) names = {absl::StrJoin(names, " ")};
+    for (size_t place = names.size(); place-- > 0 && names.size() > 1;) {
+      const bool is_index = IsIndexName(names[place]) && (place == 0 || !names[place].empty());
+      if (!is_index && !(options_.rows_are_nodes && IsAmong(kIdNames, names[place]))) continue;
+      id_columns_.push_back({place, names[place]});
+      names.erase(names.begin() + static_cast<ptrdiff_t>(place));
+    }
   }
 
   absl::Status AtLine(std::string_view cause) const {
@@ -90,11 +161,15 @@ class Table {
   }
 
   const std::string& path_;
+  const CsvOptions options_;
   const RowVisitor visit_;
   int64_t line_number_ = 0;
+  int64_t rows_ = 0;
   bool may_be_header_ = true;
   char separator_ = ',';
   size_t columns_ = 0;  // 0 until a line has told.
+  CsvHeader header_;
+  std::vector<IdColumn> id_columns_;
   std::vector<std::string_view> fields_;
 };
 
@@ -115,13 +190,14 @@ absl::Status TakeLines(std::string& text, bool is_last, Table& table) {
 
 }  // namespace
 
-absl::Status ReadCsv(const std::string& path, RowVisitor visit) {
+absl::StatusOr<CsvHeader> ReadCsv(const std::string& path, const CsvOptions& options,
+                                  RowVisitor visit) {
   gzFile file = gzopen(path.c_str(), "rbe");
   if (file == nullptr) return BadData(path, std::generic_category().message(errno));
   const absl::Cleanup close = [file] { gzclose(file); };
-  Table table(path, visit);
+  Table table(path, options, visit);
   std::string text;
-  for (bool is_last = false; !is_last;) {
+  for (bool is_last = false; !is_last && !table.is_full();) {
     const size_t kept = text.size();
     if (kept > kMostLineBytes) return BadData(path, "has a line of over 64 MiB");
     text.resize(kept + kBlockBytes);
@@ -135,7 +211,14 @@ absl::Status ReadCsv(const std::string& path, RowVisitor visit) {
     is_last = text.size() < kept + kBlockBytes;
     RETURN_IF_ERROR(TakeLines(text, is_last, table));
   }
-  return absl::OkStatus();
+  return table.header();
+}
+
+bool NumbersItsColumns(Fields fields) {
+  for (int column = 0; const std::string_view field : fields) {
+    if (field != absl::StrCat(column++)) return false;
+  }
+  return true;
 }
 
 std::optional<double> ParseNumber(std::string_view field) {

@@ -2,23 +2,45 @@
 #define GRADSYNC_WORKER_GRAPH_CSV_H_
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace gradsync {
 
+using Fields = std::span<const std::string_view>;
+
 // An error says what is wrong with the row, which the reader then names.
-using RowVisitor = absl::FunctionRef<absl::Status(std::span<const std::string_view> fields)>;
+using RowVisitor = absl::FunctionRef<absl::Status(Fields fields)>;
+
+struct CsvOptions {
+  // Each row is a node, so a column such as node_id only repeats the row's number.
+  bool rows_are_nodes = false;
+  // The first line is a header although it has only numbers.
+  bool has_numbered_header = false;
+  int64_t most_rows = std::numeric_limits<int64_t>::max();
+};
+
+struct CsvHeader {
+  // One for each field that the visitor got, or just one for a title. Empty if no line has names.
+  std::vector<std::string> names;
+  int64_t line = 0;
+};
 
 // Gives `visit` each row of a table of numbers, gzipped or not, without holding more than a block
-// of it. All rows have as many fields as the header, or else the first. docs/graphs.md lists the
-// dialects.
-absl::Status ReadCsv(const std::string& path, RowVisitor visit);
+// of it. All rows have as many fields as the header, or else the first. A column that the header
+// names as an index must count the rows from 0, and is left out. docs/graphs.md lists the dialects.
+absl::StatusOr<CsvHeader> ReadCsv(const std::string& path, const CsvOptions& options,
+                                  RowVisitor visit);
+
+// Whether the fields are "0", "1" and so on, as the header of a pandas table without names is.
+bool NumbersItsColumns(Fields fields);
 
 // Also with a decimal comma. May be infinite or NaN.
 std::optional<double> ParseNumber(std::string_view field);

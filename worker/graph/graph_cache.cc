@@ -31,7 +31,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // It must change with what the reader, the generator or a cut make of the same input.
-constexpr char kGraphsFolder[] = "graphs-1";
+constexpr char kGraphsFolder[] = "graphs-2";
 constexpr char kAdvice[] = "; GRADSYNC_CACHE names the folder for graphs' partitions";
 constexpr auto kKeptUnused = std::chrono::days(30);
 

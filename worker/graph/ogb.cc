@@ -1,28 +1,51 @@
 #include "worker/graph/ogb.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <filesystem>
 #include <limits>
 #include <optional>
+#include <set>
 #include <system_error>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "core/status_macros.h"
 #include "worker/data/files.h"
 #include "worker/graph/csv.h"
+#include "worker/graph/numbered_headers.h"
 
 namespace gradsync {
 namespace {
 
-using Fields = std::span<const std::string_view>;
-
 constexpr int64_t kMostClasses = 100'000;
+
+// A split's header has one of these words. Nothing else would show that a mistyped id had been
+// taken for a header.
+constexpr auto kSplitWords = std::to_array<std::string_view>(
+    {"id",    "ids",    "idx",        "index",  "indices", "nid",    "node",
+     "nodes", "nodeid", "nodeidx",    "vertex", "split",   "train",  "training",
+     "val",   "valid",  "validation", "test",   "col",     "column", "value"});
+
+// A graph's files, and which of them have a header of numbers.
+struct OgbTables : OgbFiles {
+  std::set<std::string> with_numbered_header;
+
+  absl::StatusOr<CsvHeader> Read(const std::string& path, RowVisitor visit) const {
+    return ReadCsv(path,
+                   {.rows_are_nodes = path == features || path == labels,
+                    .has_numbered_header = with_numbered_header.contains(path)},
+                   visit);
+  }
+};
 
 // Empty if there is none.
 absl::StatusOr<std::string> FindTable(const Folder& folder, std::string_view stem, bool needed) {
@@ -71,8 +94,14 @@ absl::StatusOr<int32_t> ParseNode(std::string_view field, const Graph& graph) {
                                                     *node, std::ssize(graph.labels) - 1));
 }
 
+// For a header that may be a mistyped first row.
+absl::Status RefuseHeader(const std::string& path, const CsvHeader& header, std::string_view why) {
+  return BadData(path,
+                 absl::StrCat("line ", header.line, ": ", Refuse(header.names[0], why).message()));
+}
+
 // Nothing if there is no such file.
-absl::StatusOr<std::optional<int64_t>> ReadCount(const std::string& path) {
+absl::StatusOr<std::optional<int64_t>> ReadCount(const OgbTables& files, const std::string& path) {
   std::optional<int64_t> count;
   if (path.empty()) return count;
   const auto take = [&](Fields fields) {
@@ -81,29 +110,48 @@ absl::StatusOr<std::optional<int64_t>> ReadCount(const std::string& path) {
     count = ParseWholeNumber(fields[0]);
     return count >= 0 ? absl::OkStatus() : Refuse(fields[0], "is not a count");
   };
-  RETURN_IF_ERROR(ReadCsv(path, take));
+  ASSIGN_OR_RETURN(const CsvHeader header, files.Read(path, take));
+  if (!count && !header.names.empty()) return RefuseHeader(path, header, "is not a count");
   return count;
 }
 
-// "0,1" is too likely a pair of features to count.
-bool NumbersItsColumns(Fields fields) {
-  for (int column = 0; const std::string_view field : fields) {
-    if (field != absl::StrCat(column++)) return false;
+// Whether the column's values are whole numbers of which no two are equal, and either leave no gap
+// or, if `may_have_gaps`, are too many for chance.
+bool LooksLikeIds(const Graph& graph, int64_t nodes, int column, bool may_have_gaps) {
+  constexpr int64_t kFewestWithoutGaps = 4;
+  constexpr int64_t kFewestWithGaps = 100;
+  // That many are proof enough, and a float holds each of them exactly.
+  const int64_t rows = std::min<int64_t>(nodes, 1 << 20);
+  absl::flat_hash_set<float> seen;
+  for (int64_t row = 0; row < rows; ++row) {
+    const float value = graph.inputs[row * graph.features + column];
+    if (value != std::trunc(value) || !seen.insert(value).second) return false;
   }
-  return fields.size() > 2;
+  if (may_have_gaps && nodes >= kFewestWithGaps) return true;
+  const auto [lowest, highest] = std::ranges::minmax(seen);
+  return nodes >= kFewestWithoutGaps && highest - lowest < static_cast<float>(nodes);
+}
+
+absl::Status CheckNoIds(const OgbTables& files, const CsvHeader& header, int64_t nodes,
+                        const Graph& graph) {
+  const bool has_names = std::ssize(header.names) == graph.features;
+  for (int column = 0; column < graph.features; ++column) {
+    const bool may_have_gaps =
+        has_names ? absl::EndsWithIgnoreCase(header.names[column], "id") : column == 0;
+    if (!LooksLikeIds(graph, nodes, column, may_have_gaps)) continue;
+    return BadData(files.features,
+                   absl::StrFormat("column %d looks like the nodes' ids, as each row has another "
+                                   "whole number there; remove it, or scale it if it is a feature",
+                                   column + 1));
+  }
+  return absl::OkStatus();
 }
 
 // Gives the number of nodes.
-absl::StatusOr<int64_t> ReadFeatures(const OgbFiles& files, Graph& graph) {
+absl::StatusOr<int64_t> ReadFeatures(const OgbTables& files, Graph& graph) {
   int64_t nodes = 0;
   const auto take = [&](Fields fields) {
     if (++nodes > kMostNodes) return absl::InvalidArgumentError("is a node too many");
-    if (nodes == 1 && files.node_count.empty() && NumbersItsColumns(fields)) {
-      return absl::InvalidArgumentError(
-          "may be a node, or a header that numbers the columns, as pandas' does; remove such "
-          "headers "
-          "from all files, or give the number of nodes in num-node-list.csv");
-    }
     graph.features = static_cast<int>(fields.size());
     for (const std::string_view field : fields) {
       const double value = ParseNumber(field).value_or(NAN);
@@ -113,17 +161,16 @@ absl::StatusOr<int64_t> ReadFeatures(const OgbFiles& files, Graph& graph) {
     }
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(ReadCsv(files.features, take));
+  ASSIGN_OR_RETURN(const CsvHeader header, files.Read(files.features, take));
   if (nodes == 0) return BadData(files.features, "has no rows");
-  ASSIGN_OR_RETURN(const std::optional<int64_t> count, ReadCount(files.node_count));
+  RETURN_IF_ERROR(CheckNoIds(files, header, nodes, graph));
+  ASSIGN_OR_RETURN(const std::optional<int64_t> count, ReadCount(files, files.node_count));
   if (count.value_or(nodes) == nodes) return nodes;
-  return BadData(
-      files.features,
-      absl::StrFormat("has %d rows, but %s says %d%s", nodes, files.node_count, *count,
-                      nodes == *count + 1 ? "; a header of numbers counts as a row" : ""));
+  return BadData(files.features,
+                 absl::StrFormat("has %d rows, but %s says %d", nodes, files.node_count, *count));
 }
 
-absl::Status ReadLabels(const OgbFiles& files, int64_t nodes, Graph& graph) {
+absl::Status ReadLabels(const OgbTables& files, int64_t nodes, Graph& graph) {
   const auto take = [&](Fields fields) {
     RETURN_IF_ERROR(CheckColumns(fields, 1, "a node has one class"));
     const bool is_missing = fields[0].empty() || absl::EqualsIgnoreCase(fields[0], "nan");
@@ -133,12 +180,19 @@ absl::Status ReadLabels(const OgbFiles& files, int64_t nodes, Graph& graph) {
     graph.labels.push_back(static_cast<int32_t>(std::max<int64_t>(-1, *label)));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(ReadCsv(files.labels, take));
-  if (std::ssize(graph.labels) != nodes) {
+  ASSIGN_OR_RETURN(const CsvHeader header, files.Read(files.labels, take));
+  const int64_t rows = std::ssize(graph.labels);
+  if (rows + 1 == nodes && !header.names.empty()) {
+    return RefuseHeader(files.labels, header,
+                        absl::StrCat("is not a class, and as a header it leaves ", rows,
+                                     " rows for ", nodes, " nodes"));
+  }
+  if (rows != nodes) {
     return BadData(files.labels,
-                   absl::StrFormat("has %d rows, but %s has %d; a node without a label needs -1 or "
-                                   "nan, as blank lines do not count",
-                                   graph.labels.size(), files.features, nodes));
+                   absl::StrFormat("has %d rows, but %s has %d; %s", rows, files.features, nodes,
+                                   rows > nodes ? "a header of numbers may count as a row"
+                                                : "a node without a label needs -1 or nan, as "
+                                                  "blank lines do not count"));
   }
   graph.classes = 1 + std::ranges::max(graph.labels);
   const auto is_another = [&](int32_t label) { return label >= 0 && label + 1 < graph.classes; };
@@ -146,30 +200,41 @@ absl::Status ReadLabels(const OgbFiles& files, int64_t nodes, Graph& graph) {
   return BadData(files.labels, "has fewer than two classes");
 }
 
-absl::Status ReadEdges(const OgbFiles& files, Graph& graph) {
+absl::Status ReadEdges(const OgbTables& files, Graph& graph) {
   std::vector<Edge> edges;
   const auto take = [&](Fields fields) -> absl::Status {
+    // NetworkX ends each line with the edge's attributes.
+    if (fields.back() == "{}") fields = fields.first(fields.size() - 1);
     RETURN_IF_ERROR(CheckColumns(fields, 2, "an edge is two ids"));
     ASSIGN_OR_RETURN(const int32_t from, ParseNode(fields[0], graph));
     ASSIGN_OR_RETURN(const int32_t to, ParseNode(fields[1], graph));
     edges.emplace_back(from, to);
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(ReadCsv(files.edges, take));
+  RETURN_IF_ERROR(files.Read(files.edges, take).status());
   // More rows are harmless: the count may be from before each edge was listed both ways.
-  ASSIGN_OR_RETURN(const std::optional<int64_t> count, ReadCount(files.edge_count));
+  ASSIGN_OR_RETURN(const std::optional<int64_t> count, ReadCount(files, files.edge_count));
   if (count > std::ssize(edges)) {
     return BadData(files.edges, absl::StrFormat("has %d rows, but %s says %d", edges.size(),
                                                 files.edge_count, *count));
   }
   Simplify(edges);
+  if (edges.empty()) return BadData(files.edges, "has no edge between two nodes");
   if (std::ssize(edges) > kMostEdges)
     return BadData(files.edges, absl::StrCat("is over the limit of ", kMostEdges, " edges"));
   graph.neighbours = AdjacencyOf(edges, static_cast<int32_t>(graph.labels.size()));
   return absl::OkStatus();
 }
 
-absl::Status ReadSplit(const OgbFiles& files, Graph& graph) {
+bool NamesASplit(std::string_view name) {
+  std::string letters = absl::AsciiStrToLower(name);
+  std::ranges::replace_if(letters, [](unsigned char c) { return !absl::ascii_isalpha(c); }, ' ');
+  const std::vector<std::string_view> words = absl::StrSplit(letters, ' ');
+  // Beside an index, pandas' header is known for what it is.
+  return name == "0" || std::ranges::find_first_of(words, kSplitWords) != words.end();
+}
+
+absl::Status ReadSplit(const OgbTables& files, Graph& graph) {
   graph.roles.resize(graph.labels.size());
   for (const auto& [path, role] : {std::pair(files.training, kTraining),
                                    {files.validation, kValidation},
@@ -185,8 +250,14 @@ absl::Status ReadSplit(const OgbFiles& files, Graph& graph) {
       if (graph.labels[node] >= 0) graph.roles[node] |= role;
       return absl::OkStatus();
     };
-    RETURN_IF_ERROR(ReadCsv(path, take));
-    if (rows == std::ssize(graph.labels) && rows > 2 && highest <= 1)
+    ASSIGN_OR_RETURN(const CsvHeader header, files.Read(path, take));
+    if (!header.names.empty() && !NamesASplit(header.names[0]))
+      return RefuseHeader(path, header, "is neither a node's id nor a header such as node_id");
+    if (rows == 0 && role != kTraining)
+      return BadData(path, "lists no node; remove the file if there is no such set");
+    // A mask's first 0 may have been taken for a header.
+    if (files.with_numbered_header.contains(path)) ++rows;
+    if (rows >= std::ssize(graph.labels) && rows > 2 && highest <= 1)
       return BadData(path, "is a mask of 0 and 1; a split lists the ids of its nodes");
   }
   if (std::ranges::any_of(graph.roles, [](int32_t roles) { return (roles & kTraining) != 0; }))
@@ -223,11 +294,13 @@ absl::StatusOr<OgbFiles> FindOgbFiles(const std::string& data) {
 }
 
 absl::StatusOr<Graph> ReadOgb(const OgbFiles& files) {
+  OgbTables tables = {files};
+  ASSIGN_OR_RETURN(tables.with_numbered_header, FindNumberedHeaders(files));
   Graph graph;
-  ASSIGN_OR_RETURN(const int64_t nodes, ReadFeatures(files, graph));
-  RETURN_IF_ERROR(ReadLabels(files, nodes, graph));
-  RETURN_IF_ERROR(ReadSplit(files, graph));
-  RETURN_IF_ERROR(ReadEdges(files, graph));
+  ASSIGN_OR_RETURN(const int64_t nodes, ReadFeatures(tables, graph));
+  RETURN_IF_ERROR(ReadLabels(tables, nodes, graph));
+  RETURN_IF_ERROR(ReadSplit(tables, graph));
+  RETURN_IF_ERROR(ReadEdges(tables, graph));
   return graph;
 }
 
