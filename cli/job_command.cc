@@ -236,14 +236,19 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metric
   const bool has_epilogue = epilogue.has_value() && result.status() == "ok";
   absl::Status delivered = has_epilogue ? epilogue->extend(result) : absl::OkStatus();
   const bool formats = has_epilogue && delivered.ok() && !request.json;
-  delivered.Update(reporter.Save(result));
+  const absl::Status saved = reporter.Save(result);
+  delivered.Update(saved);
   delivered.Update(formats ? Deliver(epilogue->format(result), system.out)
                            : PrintResult(result, request.json, system.out));
   delivered.Update(SuggestPrediction(request, result, system.out));
   delivered.Update(reporter.SaveTraces(request.job.trace()));
   if (!folder.empty() && HasWeights(request))
     reporter.SayWhereWeightsAre(request.job, result.runs(0));
-  if (!delivered.ok()) return Complain(delivered, system.err);
+  if (!delivered.ok()) {
+    const ExitStatus status = Complain(delivered, system.err);
+    // The signal that stopped the job may have closed its terminal, or ended a pipe's reader.
+    if (result.status() != "stopped" || !saved.ok()) return status;
+  }
   if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
   if (result.status() == "stopped") {
     return Complain(absl::CancelledError("stopped by a signal"), system.err);

@@ -5,8 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "tests/end_to_end/program.h"
+#include "tests/worker/data/encoders.h"
 #include "worker/checkpoint/checkpoint_folder.h"
 
 namespace gradsync {
@@ -171,6 +173,39 @@ TEST_F(Resume, GoesOnInTheOtherModeWithAnotherWorkerCountPastADamagedCheckpoint)
     EXPECT_EQ(refused.Wait(), 2);
     EXPECT_THAT(refused.err(), HasSubstr(message));
   }
+}
+
+TEST_F(Resume, WeightsOfRealDataAreKeptWithoutAFolderAndResumeOnlyOnThatData) {
+  fs::create_directory(folder / "data");
+  folder.Write("data/train-images-idx3-ubyte", Idx({2, 1, 1}, "ab"));
+  folder.Write("data/train-labels-idx1-ubyte", Idx({2}, {0, 1}));
+  const std::string job =
+      "gradsync train --model mlp --workers 1 --batch-size 2 --data " + folder / "data";
+  Program first(job + " --steps 2");
+  ASSERT_EQ(first.Wait(), 0) << first.err();
+  const std::vector<std::string> said = absl::StrSplit(first.err(), "the weights are in ");
+  ASSERT_EQ(said.size(), 2) << first.err();
+  const fs::path weights = said[1].substr(0, said[1].find('\n'));
+  EXPECT_TRUE(fs::exists(weights));
+
+  const std::string resume = absl::StrCat(
+      job, " --resume --out ", weights.parent_path().parent_path().parent_path().string());
+  Program same(resume + " --steps 2");
+  EXPECT_EQ(same.Wait(), 0) << same.err();
+  folder.Write("data/train-images-idx3-ubyte", Idx({2, 1, 1}, "ac"));
+  Program changed(resume + " --steps 4");
+  EXPECT_EQ(changed.Wait(), 2);
+  EXPECT_THAT(changed.err(), HasSubstr("data before its content changed"));
+}
+
+TEST_F(Resume, AFinalCheckpointThatCannotBeWrittenFailsTheJob) {
+  // The limit leaves room for the result, but not for the weights.
+  const std::string limited =
+      folder.Write("limited", "#!/bin/sh\ntrap '' XFSZ\nulimit -f 1024\nexec \"$@\"\n");
+  Program job(limited + " gradsync train --model mlp --workers 1 --steps 1 --json" + Out());
+  const v1::Result result = job.Result(/*status=*/1);
+  EXPECT_EQ(result.status(), "failed");
+  EXPECT_THAT(job.err(), HasSubstr("model.safetensors"));
 }
 
 TEST_F(Resume, ASignalToOneRankStartedByHandStopsThemAll) {
