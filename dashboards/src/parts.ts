@@ -34,11 +34,14 @@ export function board(
   const others = new dashboard.DashboardLinkBuilder("Dashboards")
     .type(dashboard.DashboardLinkType.Dashboards)
     .tags([TAG])
-    .includeVars(true);
+    .includeVars(true)
+    .build();
+  // The SDK fills in "inControlsMenu", which takes the link off the toolbar.
+  delete others.placement;
   const builder = new dashboard.DashboardBuilder(title)
     .tags([TAG])
     .variables([source, ...FILTERS.map(filter)])
-    .link(others);
+    .link({ build: () => others });
   for (const [index, panel] of panels.entries()) {
     builder.withPanel({
       build: () => ({ id: index + 1, ...panel.build(), datasource: DATASOURCE }),
