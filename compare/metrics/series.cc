@@ -3,12 +3,17 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <iterator>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "compare/plan.h"
+#include "google/protobuf/text_format.h"
 #include "runtime/job_options.h"
 
 namespace gradsync {
@@ -21,6 +26,92 @@ auto& FamilyOf(Builder builder, const MetricName& metric, const prometheus::Labe
       .Help(metric.help)
       .Labels(labels)
       .Register(registry);
+}
+
+// The fields that LabelsOf and SetupOf name in their own way.
+constexpr auto kLabelledFields =
+    std::to_array<std::string_view>({"mode",           "workers",
+                                     "servers",        "algorithm",
+                                     "overlap",        "link",
+                                     "model",          "data",
+                                     "profile",        "command",
+                                     "directory",      "hostfile",
+                                     "step_time",      "nodes",
+                                     "layers",         "hidden",
+                                     "partition",      "pipeline",
+                                     "batch_size",     "global_batch_size",
+                                     "accumulate",     "device",
+                                     "precision",      "compression",
+                                     "staleness",      "workers_per_host",
+                                     "hosts_per_rack", "uplink",
+                                     "straggler",      "jitter",
+                                     "threads",        "deterministic",
+                                     "transport"});
+
+// These say how long, at what scale and against what a configuration is measured, and where its
+// ranks meet. Several follow from the worker count, and would cut a curve into single points.
+constexpr auto kFieldsOfMeasuring =
+    std::to_array<std::string_view>({"steps", "epochs", "repeats", "target_accuracy", "eval_every",
+                                     "shrink", "baseline", "timeout", "coordinator"});
+
+bool IsUsual(std::string_view word, const v1::Job& job) {
+  constexpr auto kUsual = std::to_array<std::string_view>(
+      {"lr-0.01", "momentum-0.9", "lr-schedule-constant", "dropout-0.5", "smoothing-0"});
+  return std::ranges::count(kUsual, word) > 0 ||
+         word == (IsGraph(job) ? "optimizer-adam" : "optimizer-sgd") ||
+         word == (IsGraph(job) ? "weight-decay-0.0005" : "weight-decay-0");
+}
+
+// Adds a word such as "edges-4000" for each remaining field, so that a new field of the job tells
+// runs apart without a change here.
+void AddOtherFields(v1::Job job, std::vector<std::string>& words) {
+  ClearOutputs(job);
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  v1::Job::GetReflection()->ListFields(job, &fields);
+  for (const google::protobuf::FieldDescriptor* field : fields) {
+    if (std::ranges::count(kLabelledFields, field->name()) > 0 ||
+        std::ranges::count(kFieldsOfMeasuring, field->name()) > 0) {
+      continue;
+    }
+    std::string word = absl::StrReplaceAll(field->name(), {{"_", "-"}});
+    const int count = field->is_repeated() ? v1::Job::GetReflection()->FieldSize(job, field) : 1;
+    for (int i = 0; i < count; ++i) {
+      std::string value;
+      google::protobuf::TextFormat::PrintFieldValueToString(job, field,
+                                                            field->is_repeated() ? i : -1, &value);
+      absl::StrAppend(&word, "-", absl::StrReplaceAll(value, {{"\"", ""}, {"\n", ""}, {" ", ""}}));
+    }
+    if (!IsUsual(word, job)) words.push_back(std::move(word));
+  }
+}
+
+std::string ShortDigest(std::string_view text) {
+  return absl::StrFormat("%06x", XXH3_64bits(text.data(), text.size()) & 0xffffff);
+}
+
+// The same for "/data/cats", "/data/./cats" and "/data/cats/".
+std::filesystem::path NormalPath(const std::string& text) {
+  const std::filesystem::path path = std::filesystem::path(text).lexically_normal();
+  return path.has_filename() ? path : path.parent_path();
+}
+
+// Anyone may read the metrics, so they tell paths apart by a digest.
+void AddInputs(const v1::Job& job, std::vector<std::string>& words) {
+  const auto digest = [](const std::string& path) {
+    return ShortDigest(NormalPath(path).native());
+  };
+  if (!job.data().empty() && job.data() != "synthetic") {
+    words.push_back(
+        absl::StrCat("data-", NormalPath(job.data()).filename().native(), "-", digest(job.data())));
+  }
+  if (job.profile().starts_with('/')) words.push_back("profile-" + digest(job.profile()));
+  if (job.hostfile().starts_with('/')) words.push_back("hostfile-" + digest(job.hostfile()));
+  // The four digits of `model` are too few for the hundreds of runs of one script that are kept.
+  if (RunsProgram(job)) {
+    words.push_back("program-" +
+                    ShortDigest(absl::StrCat(NormalPath(job.directory()).native(), "\n",
+                                             absl::StrJoin(job.command(), "\n"))));
+  }
 }
 
 // What else keeps two runs' figures from being compared, in words that leave out the usual.
@@ -55,6 +146,8 @@ std::string SetupOf(const v1::Job& job) {
   if (job.deterministic()) words.emplace_back("deterministic");
   if (!job.hostfile().empty()) words.emplace_back("hosts");
   if (job.transport() == "tcp" && job.link().empty()) words.emplace_back("tcp");
+  AddOtherFields(job, words);
+  AddInputs(job, words);
   return absl::StrJoin(words, " ");
 }
 

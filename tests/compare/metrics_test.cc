@@ -107,7 +107,7 @@ TEST_F(MetricsTest, ALaterRunReplacesFiguresAndWarnings) {
 
 TEST_F(MetricsTest, UnlikeJobsDoNotShareFiguresAndAFailedBaselineErasesNone) {
   Compare("");
-  Compare("batch_size: 64 threads: 2 hostfile: '/h'");
+  Compare("batch_size: 64 threads: 2 hostfile: 'slurm'");
   script.amend = [](const v1::Job& job, int, Outcome&) {
     return job.workers() == 1 ? absl::AbortedError("died") : absl::OkStatus();
   };
@@ -115,6 +115,51 @@ TEST_F(MetricsTest, UnlikeJobsDoNotShareFiguresAndAFailedBaselineErasesNone) {
   for (const char* setup : {"batch-10 tcp", "batch-64 threads-2 hosts"}) {
     EXPECT_EQ(Values(metrics, "scaling_efficiency_ratio", {{"setup", setup}}).size(), 1) << setup;
   }
+}
+
+TEST_F(MetricsTest, RunsThatDifferInAnySettingKeepTheirOwnFigures) {
+  const std::string graph = "model: 'graphsage' nodes: 100 layers: 2 hidden: 4 pipeline: 'on' ";
+  const std::string program = "command: ['python', 'train.py'] ";
+  const std::string variants[] = {"",
+                                  "data: '/a/images'",
+                                  "data: '/b/images'",
+                                  "hostfile: '/a/hosts'",
+                                  "hostfile: '/b/hosts'",
+                                  "interface: 'eth1'",
+                                  "optimizer: 'adam'",
+                                  "lr: 0.1",
+                                  "momentum: 0",
+                                  "weight_decay: 0.1",
+                                  "lr_schedule: 'cosine'",
+                                  "warmup_steps: 2",
+                                  "seed: 1",
+                                  "clip_norm: 1",
+                                  "clip_norm: 2",
+                                  graph + "edges: 200",
+                                  graph + "edges: 300",
+                                  graph + "edges: 300 dropout: 0",
+                                  graph + "edges: 300 smoothing: 0.5",
+                                  "profile: '/a/profile.json'",
+                                  "profile: '/b/profile.json'",
+                                  program + "directory: '/a'",
+                                  program + "directory: '/b'"};
+  v1::Result result = Parse<v1::Result>("command: 'compare' runs { status: 'ok' efficiency: 1 }");
+  for (size_t count = 1; const std::string& fields : variants) {
+    *result.mutable_runs(0)->mutable_config() = JobWith(fields);
+    metrics.AddFigures(result);
+    ASSERT_EQ(Values(metrics, "scaling_efficiency_ratio").size(), count++) << fields;
+  }
+}
+
+TEST_F(MetricsTest, DefaultsAndTheWayOfMeasuringDoNotRenameAConfiguration) {
+  const std::string usual =
+      "data: 'synthetic' optimizer: 'sgd' lr: 0.01 momentum: 0.9 weight_decay: 0 lr_schedule: "
+      "'constant' ";
+  EXPECT_EQ(LabelsOf(JobWith(usual + "steps: 50 repeats: 3 shrink: 8 out: '/o' resume: true")),
+            LabelsOf(JobWith("")));
+  EXPECT_EQ(LabelsOf(JobWith("data: '/a/./images/'")), LabelsOf(JobWith("data: '/a/images'")));
+  EXPECT_THAT(LabelsOf(JobWith("data: '/a/images' lr: 0.1")).at("setup"),
+              testing::MatchesRegex("batch-10 lr-0.1 data-images-[0-9a-f]{6}"));
 }
 
 TEST_F(MetricsTest, AThousandDifferentJobsLeaveABoundedNumberOfSeries) {
