@@ -14,6 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
 #include "cluster/rate.h"
@@ -25,6 +27,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using Parsed = absl::StatusOr<std::string>;
+
+constexpr absl::Duration kLongestTime = absl::Hours(1000);
 
 template <typename... Parts>
 absl::Status Refuse(const Parts&... parts) {
@@ -68,45 +72,102 @@ Parsed ParsePath(std::string_view text, const fs::path& base) {
   return path;
 }
 
+struct Quantity {
+  std::string_view number;
+  std::string unit;  // In lower case.
+};
+
+// Takes a number, and the unit up to the next number, off the front of `text`.
+Quantity TakeQuantity(std::string_view& text) {
+  constexpr std::string_view kDigits = "0123456789.";
+  const std::string_view number = text.substr(0, text.find_first_not_of(kDigits));
+  text.remove_prefix(number.size());
+  const std::string_view unit = text.substr(0, text.find_first_of(kDigits));
+  text.remove_prefix(unit.size());
+  const std::string spaced = absl::StrReplaceAll(unit, {{"\u00A0", " "}, {"\u202F", " "}});
+  return {number, absl::AsciiStrToLower(absl::StripAsciiWhitespace(spaced))};
+}
+
+// The names of a unit, with spaces between them, and its value.
+template <typename Value>
+using Unit = std::pair<std::string_view, Value>;
+
+// A name of more than two letters has a plural too.
+template <typename Value>
+std::optional<Value> FindUnit(std::span<const Unit<Value>> units, std::string_view word) {
+  for (const auto& [names, value] : units) {
+    for (const std::string_view name : absl::StrSplit(names, ' ')) {
+      if (word == name || (name.size() > 2 && word == absl::StrCat(name, "s"))) return value;
+    }
+  }
+  return std::nullopt;
+}
+
 Parsed ParseSize(std::string_view text, const fs::path& /*base*/) {
-  constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>({{"", 1},
-                                                                              {"b", 1},
-                                                                              {"kib", 0x1p10},
-                                                                              {"mib", 0x1p20},
-                                                                              {"gib", 0x1p30},
-                                                                              {"k", 0x1p10},
-                                                                              {"m", 0x1p20},
-                                                                              {"g", 0x1p30},
-                                                                              {"kb", 1e3},
-                                                                              {"mb", 1e6},
-                                                                              {"gb", 1e9}});
+  constexpr auto kUnits = std::to_array<Unit<double>>({
+      {" b byte", 1},
+      {"k ki kib kibibyte", 0x1p10},
+      {"m mi mib mebibyte", 0x1p20},
+      {"g gi gib gibibyte", 0x1p30},
+      {"t ti tib tebibyte", 0x1p40},
+      {"kb kbyte kilobyte", 1e3},
+      {"mb mbyte megabyte", 1e6},
+      {"gb gbyte gigabyte", 1e9},
+      {"tb tbyte terabyte", 1e12},
+  });
   RETURN_IF_ERROR(CheckNoLeadingZero(text));
-  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-  const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(digits)));
-  const auto unit = std::ranges::find(kUnits, name, [](const auto& row) { return row.first; });
+  std::string_view rest = text;
+  const Quantity size = TakeQuantity(rest);
+  const std::optional<double> unit = FindUnit<double>(kUnits, size.unit);
   double number = 0;
-  if (unit == kUnits.end() || !absl::SimpleAtod(text.substr(0, digits), &number)) {
+  if (!unit || !rest.empty() || !absl::SimpleAtod(size.number, &number)) {
     return Refuse("is not a size; write it like 4096, 64KiB or 256MiB");
   }
-  if (number * unit->second > 0x1p40) return Refuse("is too large; the most is 1024GiB");
-  const int64_t bytes = std::llround(number * unit->second);
+  if (number * *unit > 0x1p40) return Refuse("is too large; the most is 1024GiB");
+  const int64_t bytes = std::llround(number * *unit);
   if (bytes == 0 || bytes % 4 != 0) {
     return Refuse("is not a positive multiple of a float32's 4 bytes; try ", bytes / 4 * 4 + 4);
   }
   return absl::StrCat(bytes);
 }
 
+// Reads "500ms", "15min", "30 s" or "1 hour 30 minutes".
+std::optional<absl::Duration> ReadTime(std::string_view text) {
+  // Each in the words of absl::ParseDuration, which does not round, and how many of those it is.
+  using Multiple = std::pair<std::string_view, int>;
+  constexpr auto kUnits = std::to_array<Unit<Multiple>>({
+      {"ns nsec nanosecond", {"ns", 1}},
+      {"us \u00B5s \u03BCs usec microsecond", {"us", 1}},
+      {"ms msec millisecond", {"ms", 1}},
+      {"s sec second", {"s", 1}},
+      {"m min minute", {"m", 1}},
+      {"h hr hrs hour", {"h", 1}},
+      {"d day", {"h", 24}},
+  });
+  absl::ConsumePrefix(&text, "+");
+  absl::Duration sum;
+  if (text == "0") return sum;
+  do {
+    const Quantity part = TakeQuantity(text);
+    const std::optional<Multiple> unit = FindUnit<Multiple>(kUnits, part.unit);
+    absl::Duration time;
+    if (!unit || !absl::ParseDuration(absl::StrCat(part.number, unit->first), &time))
+      return std::nullopt;
+    sum += time * unit->second;
+  } while (!text.empty());
+  return sum;
+}
+
 Parsed ParseDuration(std::string_view text, absl::Duration least) {
   if (double number = 0; absl::SimpleAtod(text, &number) && number > 0 && std::isfinite(number)) {
     return Refuse("has no unit; did you mean ", text, "s?");
   }
-  absl::Duration duration;
-  if (!absl::ParseDuration(absl::AsciiStrToLower(text), &duration) || duration < least ||
-      duration > absl::Hours(1000)) {
-    return Refuse("is not a time from ", absl::FormatDuration(least),
-                  " to 1000h; write it like 500ms, 10s or 2m");
+  const std::optional<absl::Duration> duration = ReadTime(text);
+  if (!duration || *duration < least || *duration > kLongestTime) {
+    return Refuse("is not a time from ", absl::FormatDuration(least), " to ",
+                  absl::FormatDuration(kLongestTime), "; write it like 500ms, 10s or 2m");
   }
-  const timespec parts = absl::ToTimespec(duration);
+  const timespec parts = absl::ToTimespec(*duration);
   return absl::StrCat("{seconds: ", parts.tv_sec, " nanos: ", parts.tv_nsec, "}");
 }
 
@@ -176,31 +237,35 @@ ValueType Positive() {
 }
 
 ValueType Duration(absl::Duration least) {
-  return {"TIME",
-          [=](std::string_view text, const fs::path&) { return ParseDuration(text, least); }};
+  return {
+      .placeholder = "TIME",
+      .parse = [=](std::string_view text, const fs::path&) { return ParseDuration(text, least); },
+      .has_unit = true};
 }
 
 ValueType CountOrDuration(uint64_t most) {
-  return {"N|TIME", [=](std::string_view text, const fs::path& base) -> Parsed {
+  return {.placeholder = "N|TIME",
+          .parse = [=](std::string_view text, const fs::path& base) -> Parsed {
             if (Parsed count = Count(1, most).parse(text, base); count.ok()) return count;
-            absl::Duration time;
-            if (absl::ParseDuration(absl::AsciiStrToLower(text), &time) &&
-                time > absl::ZeroDuration()) {
-              return absl::FormatDuration(time);
-            }
+            const std::optional<absl::Duration> time = ReadTime(text);
+            if (time && *time > absl::ZeroDuration() && *time < absl::InfiniteDuration())
+              return absl::FormatDuration(*time);
             return Refuse("is neither a number of steps from 1 to ", most,
                           " nor a time such as 15m");
-          }};
+          },
+          .has_unit = true};
 }
 
 ValueType Rate() {
-  return {"RATE", [](std::string_view text, const fs::path&) -> Parsed {
+  return {.placeholder = "RATE",
+          .parse = [](std::string_view text, const fs::path&) -> Parsed {
             const absl::StatusOr<double> rate = ParseRate(text);
             return rate.ok() ? Parsed(FormatRate(*rate)) : rate.status();
-          }};
+          },
+          .has_unit = true};
 }
 
-ValueType TensorSize() { return {"SIZE", ParseSize}; }
+ValueType TensorSize() { return {.placeholder = "SIZE", .parse = ParseSize, .has_unit = true}; }
 
 ValueType HostAndPort(int least_port) {
   return {"HOST:PORT", [=](std::string_view text, const fs::path&) -> Parsed {

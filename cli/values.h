@@ -26,6 +26,7 @@ struct ValueType {
   std::string placeholder;  // For help; empty for a switch.
   Parser parse;
   std::string_view implied;  // If set, the flag may go without a value, and then has this one.
+  bool has_unit = false;     // A space may come before it.
 };
 
 ValueType Switch();

@@ -18,7 +18,8 @@ absl::StatusOr<double> ParseRate(std::string_view text) {
   const auto malformed = [] {
     return absl::InvalidArgumentError("is not a rate; write it like 10gbit, 2.5Gb/s or 100MB/s");
   };
-  const std::string compact = absl::StrReplaceAll(text, {{" ", ""}});
+  const std::string compact =
+      absl::StrReplaceAll(text, {{" ", ""}, {"\u00A0", ""}, {"\u202F", ""}});
   const std::string digits = compact.substr(0, compact.find_first_not_of("0123456789."));
   std::string_view unit = std::string_view(compact).substr(digits.size());
   double rate = 0;
@@ -28,18 +29,22 @@ absl::StatusOr<double> ParseRate(std::string_view text) {
         absl::StrFormat("has no unit; did you mean %sgbit or %smbit?", digits, digits));
   }
 
-  if (const size_t prefix = std::string_view("kmgt").find(absl::ascii_tolower(unit.front()));
-      prefix != std::string_view::npos) {
-    const bool binary = absl::StartsWithIgnoreCase(unit.substr(1), "ib");
-    rate *= std::pow(binary ? 1024 : 1000, prefix + 1);
-    unit.remove_prefix(binary ? 2 : 1);
+  constexpr auto kPrefixes = std::to_array<std::string_view>({"kilo", "mega", "giga", "tera"});
+  for (int power = 1; const std::string_view prefix : kPrefixes) {
+    if (absl::ascii_tolower(unit.front()) == prefix.front()) {
+      const bool binary = absl::StartsWithIgnoreCase(unit.substr(1), "ib");
+      rate *= std::pow(binary ? 1024 : 1000, power);
+      unit.remove_prefix(absl::StartsWithIgnoreCase(unit, prefix) ? prefix.size() : binary ? 2 : 1);
+      break;
+    }
+    ++power;
   }
   if (unit == "BPS") {
     return absl::InvalidArgumentError("could be bits or bytes; write Gbit/s or GB/s");
   }
   const std::string lower = absl::AsciiStrToLower(unit);
   std::string_view word = lower;
-  for (const std::string_view per_second : {"/sec", "/s", "ps"}) {
+  for (const std::string_view per_second : {"/second", "/sec", "/s", "persecond", "persec", "ps"}) {
     if (absl::ConsumeSuffix(&word, per_second)) break;
   }
   constexpr auto kBitWords = std::to_array<std::string_view>({"", "b", "bit", "bits", "be", "ige"});

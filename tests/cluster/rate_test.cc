@@ -8,12 +8,23 @@ namespace gradsync {
 namespace {
 
 TEST(Rate, IsReadAsPeopleWriteIt) {
-  const std::map<std::string, std::string> spellings = {
-      {"10gbit", "10gbit"},     {"10G", "10gbit"},      {"10GBIT", "10gbit"},
-      {"10GbE", "10gbit"},      {"1GigE", "1gbit"},     {"2.5 Gb/s", "2.5gbit"},
-      {"25 Gbps", "25gbit"},    {"100MB/s", "800mbit"}, {"100mb/s", "100mbit"},
-      {"1.25 GBps", "10gbit"},  {"1000mbit", "1gbit"},  {"1 MiB/s", "8.388608mbit"},
-      {"1 gbyte/sec", "8gbit"}, {"1Tbit/s", "1000gbit"}};
+  const std::map<std::string, std::string> spellings = {{"10gbit", "10gbit"},
+                                                        {"10G", "10gbit"},
+                                                        {"10GBIT", "10gbit"},
+                                                        {"10GbE", "10gbit"},
+                                                        {"1GigE", "1gbit"},
+                                                        {"2.5 Gb/s", "2.5gbit"},
+                                                        {"25 Gbps", "25gbit"},
+                                                        {"100MB/s", "800mbit"},
+                                                        {"100mb/s", "100mbit"},
+                                                        {"1.25 GBps", "10gbit"},
+                                                        {"1000mbit", "1gbit"},
+                                                        {"1 MiB/s", "8.388608mbit"},
+                                                        {"1 gbyte/sec", "8gbit"},
+                                                        {"1Tbit/s", "1000gbit"},
+                                                        {"10 gigabit", "10gbit"},
+                                                        {"100 Megabytes per second", "800mbit"},
+                                                        {"25\u00A0Gbit/second", "25gbit"}};
   for (const auto& [written, canonical] : spellings) {
     const absl::StatusOr<double> rate = ParseRate(written);
     ASSERT_OK(rate.status()) << written;
