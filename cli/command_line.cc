@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/config_file.h"
+#include "cli/idle_settings.h"
 #include "cli/make_request.h"
 #include "cli/text.h"
 #include "core/status_macros.h"
@@ -72,10 +73,28 @@ absl::Status RefuseArgument(std::string_view argument, const CommandInfo& comman
   const std::string_view spelled = argument.substr(0, argument.find('='));
   const std::string_view name = spelled.substr(dashes);
   if (name == kCommandFlag) return absl::InvalidArgumentError("a program to run follows a bare --");
+  if (const auto why = WhyCommandCannotTake(command, name)) return absl::InvalidArgumentError(*why);
   return absl::InvalidArgumentError(absl::StrCat(spelled, " is not a flag of ", command.name, "; ",
                                                  FindFlag(name, command.command) != nullptr
                                                      ? absl::StrCat("did you mean --", name, "?")
                                                      : ExplainUnknownFlag(name, command, "--")));
+}
+
+// A shell makes two words of "--timeout 30 s".
+std::vector<std::string> JoinUnits(const CommandInfo& command,
+                                   std::span<const std::string> arguments) {
+  std::vector<std::string> joined;
+  for (const std::string& word : arguments) {
+    const std::string_view name = joined.size() < 2 ? std::string_view() : *(joined.end() - 2);
+    const Flag* flag = name.starts_with("--") ? FindFlag(name.substr(2), command.command) : nullptr;
+    if (flag != nullptr && flag->type.has_unit && !word.empty() && absl::ascii_isalpha(word[0]) &&
+        flag->type.parse(absl::StrCat(joined.back(), " ", word), {}).ok()) {
+      absl::StrAppend(&joined.back(), " ", word);
+    } else {
+      joined.push_back(word);
+    }
+  }
+  return joined;
 }
 
 // CLI11 only splits the arguments into flags and their text: the flag table gives them meaning,
@@ -149,7 +168,7 @@ absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> argume
   const std::span flags(arguments.begin() + 1, divide);
   if (std::ranges::any_of(flags, AsksForHelp)) return CommandHelp(*command);
 
-  ASSIGN_OR_RETURN(std::vector<Setting> given, ReadFlags(*command, flags));
+  ASSIGN_OR_RETURN(std::vector<Setting> given, ReadFlags(*command, JoinUnits(*command, flags)));
   if (divide != arguments.end()) {
     ASSIGN_OR_RETURN(given.emplace_back(), ReadProgram(*command, {divide + 1, arguments.end()}));
   }

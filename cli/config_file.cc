@@ -27,6 +27,9 @@ constexpr size_t kMostBytes = 64 << 10;
 constexpr int kMostDepth = 16;
 constexpr int kMostValues = 1000;
 
+// A run's `config` has these even where they are empty. No command takes them all together.
+constexpr std::array kKeysOfEveryRecord = {"coordinator", "sizes", "profile", "max-restarts"};
+
 template <typename... Parts>
 absl::Status RefuseFile(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
@@ -112,7 +115,7 @@ absl::Status FindPastedText(const Lines& lines, const std::string& path) {
 int64_t CountIn(std::string_view comma_list) { return std::ranges::count(comma_list, ',') + 1; }
 
 absl::StatusOr<std::vector<std::string>> ScalarsOf(const YAML::Node& node,
-                                                  const std::string& origin) {
+                                                   const std::string& origin) {
   std::vector<std::string> values;
   if (node.IsMap()) return RefuseFile(origin, " takes a value, not a mapping");
   if (node.IsScalar() && !node.Scalar().empty()) values.push_back(node.Scalar());
@@ -123,7 +126,8 @@ absl::StatusOr<std::vector<std::string>> ScalarsOf(const YAML::Node& node,
     if (count > kMostValues) break;
     values.push_back(item.Scalar());
   }
-  if (count > kMostValues) return RefuseFile(origin, " is over the limit of ", kMostValues, " values");
+  if (count > kMostValues)
+    return RefuseFile(origin, " is over the limit of ", kMostValues, " values");
   return values;
 }
 
@@ -132,7 +136,7 @@ absl::StatusOr<std::vector<Setting>> SettingsOf(const YAML::Node& root, const Li
                                                 const CommandInfo& command) {
   if (!root.IsMap() && !root.IsNull()) {
     return RefuseFile(path, ":", root.Mark().line + 1,
-                  ": expected flag names with values, such as 'workers: 2'");
+                      ": expected flag names with values, such as 'workers: 2'");
   }
   std::vector<Setting> settings;
   std::set<std::string> seen;
@@ -156,10 +160,13 @@ absl::StatusOr<std::vector<Setting>> SettingsOf(const YAML::Node& root, const Li
     const Flag* flag = FindFlag(name, command.command);
     // A result document writes the epochs that were not given as 0.
     const bool is_unset = values.empty() || (name == "epochs" && values[0] == "0");
-    if (flag == nullptr || is_unset) continue;
-    settings.push_back(
-        {flag, std::move(values), origin, std::filesystem::path(path).parent_path()});
+    if (is_unset) continue;
+    settings.push_back({flag != nullptr ? flag : FindFlag(name, ~0U), std::move(values), origin,
+                        std::filesystem::path(path).parent_path()});
   }
+  const bool is_record =
+      std::ranges::all_of(kKeysOfEveryRecord, [&](const char* key) { return seen.contains(key); });
+  for (Setting& setting : settings) setting.is_recorded = is_record;
   return settings;
 }
 

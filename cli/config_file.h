@@ -10,8 +10,8 @@
 
 namespace gradsync {
 
-// Reads a YAML or JSON mapping of flag names to values. Keys without a value, and keys that only
-// other commands take, are passed over, so that a result's `config` loads under any command.
+// Reads a YAML or JSON mapping of flag names to values. Keys without a value are passed over. The
+// settings include those that only other commands take, and say if the file is a run's `config`.
 // Errors are InvalidArgument, and name the file and the line.
 absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::string& path,
                                                     const CommandInfo& command);

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "compare/plan.h"
 #include "control/access.h"
@@ -42,6 +43,12 @@ constexpr uint64_t kMostProcesses = 4096;
 constexpr uint64_t kMostSteps = 1'000'000'000;
 constexpr uint64_t kMillion = 1'000'000;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+// Help leaves out a choice that the command refuses, with a reason, once it has read it.
+ValueType Unlisted(std::string_view choice, ValueType type) {
+  absl::StrReplaceAll({{absl::StrCat("|", choice), ""}}, &type.placeholder);
+  return type;
+}
 
 ValueType ModelName() {
   std::vector<std::string_view> names(kModels.size());
@@ -146,6 +153,7 @@ void StoreLinger(const std::string& value, Request& request) {
 std::vector<Flag> MakeFlags() {
   const ValueType mode = OneOf({"ps", "allreduce"});
   const ValueType device = OneOf({"auto", "cpu", "cuda"});
+  const ValueType precision = OneOf({"fp32", "tf32", "bf16", "fp16"});
   const ValueType processes = Count(1, kMostProcesses);
   const ValueType job_id = Count(1, uint64_t{1} << 53);
   return {
@@ -162,7 +170,7 @@ std::vector<Flag> MakeFlags() {
        "ps: dedicated shards, or one inside each worker"},
       {"algorithm", kAnyJob, OneOf({"auto", "ring", "multiring", "tree", "mpi", "nccl"}), "auto",
        "allreduce: auto is nccl on GPUs, and else goes by size and layout"},
-      {"staleness", kTraining, Staleness(), "",
+      {"staleness", kLearning, Staleness(), "",
        "ps: update on the servers, with no worker more than this many steps ahead of the slowest "
        "(default: none; the workers update)"},
       {"compression", kAnyJob, OneOf({"none", "fp16", "bf16"}), "none",
@@ -170,17 +178,23 @@ std::vector<Flag> MakeFlags() {
       {"device", kPredict, device, "auto", "Where gradients lie; auto is where the profile's did"},
       {"device", (kComputing | kBench) & ~kPredict, device, "auto",
        "Where tensors live; auto is cuda if every worker gets a GPU of its own"},
-      {"precision", kComputing, OneOf({"fp32", "tf32", "bf16", "fp16"}), "fp32",
+      {.name = "precision",
+       .commands = kPredict,
+       .type = Unlisted("fp16", precision),
+       .default_value = "fp32",
+       .help = "What the model computes in while its profile is recorded",
+       .is_single = true},
+      {"precision", kLearning | kProfile, precision, "fp32",
        "What convolutions and linear layers compute in; weights stay fp32"},
       {"overlap", kTraining, OneOf({"none", "backward", "full"}), "full",
        "Send after backward, during it, or into the next forward too; a profile may have its own "
        "default"},
-      {"transport", kAnyJob, OneOf({"auto", "tcp"}), "",
+      {"transport", kRunning, OneOf({"auto", "tcp"}), "",
        "Each mode's fastest path within a host, or TCP for both (default: tcp for a compare on one "
        "machine's CPUs, else auto)"},
-      {"timeout", kAnyJob | kServer, Duration(kShortestTimeout), "60s",
+      {"timeout", kRunning | kServer, Duration(kShortestTimeout), "60s",
        "How long a peer may stay silent"},
-      {"deterministic", kAnyJob, Switch(), "",
+      {"deterministic", kRunning, Switch(), "",
        "Add in a fixed order, so that a run repeats bit for bit"},
       {"hostfile", kLaunching, PathOr("FILE", {"slurm"}), "",
        "Hosts to run on (default: slurm inside an allocation, else this machine)"},
@@ -191,7 +205,8 @@ std::vector<Flag> MakeFlags() {
       {"interface", kLaunching | kServer | kServe, InterfaceChoice(), "",
        "The network that both modes use (default: the one that leads to the coordinator)"},
       {"token-file", kConnecting & ~kCompare, Path("FILE"), "",
-       "The secret of the service, or of ranks started by hand (default: GRADSYNC_TOKEN)",
+       "The secret of the service, or of ranks started by hand (default: GRADSYNC_TOKEN; else a "
+       "service on loopback makes one, which its user's clients find)",
        StoreVariable<kTokenFileVariable>},
       {"tls-cert", kConnecting, Path("FILE"), "", "Use TLS, with this certificate in PEM",
        StoreVariable<kCertificateVariable>},
@@ -274,7 +289,9 @@ std::vector<Flag> MakeFlags() {
        "Run this as each worker, instead of a built-in model; it chooses the overlap and the "
        "compression unless they are given"},
       {"directory", kComputing, Path("DIR"), "", "Where that program runs (default: here)"},
-      {"model", kComputing, ModelName(), "vgg16-cifar", "What to train"},
+      {"model", kLearning, ModelName(), "vgg16-cifar", "What to train"},
+      {"model", kProfile | kPredict, Unlisted(kGraphModel, ModelName()), "vgg16-cifar",
+       "What to record a profile of"},
       {"data", kComputing, PathOr("DIR", {"synthetic"}), "synthetic",
        "A folder of IDX files, CIFAR binaries, images in class subfolders, or a graph in OGB's raw "
        "layout"},
@@ -296,9 +313,9 @@ std::vector<Flag> MakeFlags() {
        "value, 0.95"},
       {"batch-size", kComputing, Count(1, kMillion), "32",
        "Samples per worker and step; a program has no default, and is only described by it"},
-      {"global-batch-size", kTraining, Count(1, kMillion), "",
+      {"global-batch-size", kLearning, Count(1, kMillion), "",
        "Samples per step in all, instead of --batch-size: strong scaling"},
-      {"accumulate", kTraining, Count(1, 1024), "1",
+      {"accumulate", kLearning, Count(1, 1024), "1",
        "Batches whose gradients a worker adds up for each step"},
       {"steps", kProfile, Count(1, 100), "7",
        "Steps in all, with the 2 or fewer that timing leaves out"},
@@ -308,7 +325,7 @@ std::vector<Flag> MakeFlags() {
        "Steps of each launch, with the 2 or fewer that timing leaves out"},
       {"steps", kPredict, Count(2, 1000), "8", "Steps to simulate; only --jitter gains from more"},
       {"steps", kBench, Count(0, kMostSteps), "0", "Timed push-pulls per size; 0 chooses by size"},
-      {"epochs", kTraining, Count(1, kMillion), "",
+      {"epochs", kLearning, Count(1, kMillion), "",
        "Passes over the training set, instead of --steps"},
       {"target-accuracy", kComparing, Share("an accuracy"), "",
        "Train until the test set has this, and rank by the time that it took; --steps is then the "
@@ -318,7 +335,6 @@ std::vector<Flag> MakeFlags() {
        "comparison's --target-accuracy (default: a 50th of --steps)"},
       {"repeats", kComparing, Count(1, 1000), "",
        "Launches of each configuration (default: 4; in replay, 1)"},
-      {"repeats", kPredict, Count(1, 1000), "", "Changes nothing, as a prediction repeats exactly"},
       {"repeats", kBench, Count(1, 1000), "1", "Launches of each configuration"},
       {"seed", kTraining, Count(0, std::numeric_limits<uint64_t>::max()), "0",
        "Decides the first weights, the order of samples and the jitter"},
@@ -327,13 +343,13 @@ std::vector<Flag> MakeFlags() {
       {"sizes", kPredict, TensorSize(), "", "Predict a bench of these sizes, instead of training"},
 
       {"optimizer", kComputing, OneOf({"sgd", "adam"}), "sgd", "How weights are updated"},
-      {"lr", kTraining, Real(kUnbounded), "0.01", "Learning rate, never scaled by workers"},
-      {"momentum", kTraining, Real(1), "0.9", "SGD's momentum"},
-      {"weight-decay", kTraining, Real(kUnbounded), "0", "L2 penalty"},
-      {"clip-norm", kTraining, Positive(), "", "Scale the mean gradient down to this L2 norm"},
-      {"lr-schedule", kTraining, OneOf({"constant", "step", "cosine"}), "constant",
+      {"lr", kLearning, Real(kUnbounded), "0.01", "Learning rate, never scaled by workers"},
+      {"momentum", kLearning, Real(1), "0.9", "SGD's momentum"},
+      {"weight-decay", kLearning, Real(kUnbounded), "0", "L2 penalty"},
+      {"clip-norm", kLearning, Positive(), "", "Scale the mean gradient down to this L2 norm"},
+      {"lr-schedule", kLearning, OneOf({"constant", "step", "cosine"}), "constant",
        "How the learning rate falls"},
-      {"warmup-steps", kTraining, Count(0, kMostSteps), "0",
+      {"warmup-steps", kLearning, Count(0, kMostSteps), "0",
        "Steps over which the learning rate rises"},
 
       {"baseline", kTrain, Positive(), "",
@@ -343,7 +359,8 @@ std::vector<Flag> MakeFlags() {
       {"metrics-linger", kExporting, Duration(absl::ZeroDuration()), "1m",
        "At the end, wait at most this long for one more scrape", StoreLinger},
       {"out", kAnyJob | kJobs, Path("DIR"), "",
-       "Write result.json, result.csv and a comparison's report.html under this folder"},
+       "Write result.json, result.csv and a comparison's report.html under this folder. train adds "
+       "its checkpoints, and with --data makes a folder if none is named"},
       {"out", kServe, Path("DIR"), "", "Keep jobs and results under this folder (required)"},
       {"out", kProfile, Path("DIR"), ".", "Write profile.json under this folder"},
       {"checkpoint-every", kTrain, CountOrDuration(kMostSteps), "",
@@ -366,11 +383,6 @@ std::vector<Flag> MakeFlags() {
 }
 
 }  // namespace
-
-bool DescribesCluster(std::string_view name, const CommandInfo& command) {
-  constexpr std::array kNames = {"threads", "device", "seed", "straggler", "jitter"};
-  return command.command == kPredict && std::ranges::count(kNames, name) > 0;
-}
 
 std::span<const Flag> Flags() {
   static const auto& flags = *new std::vector<Flag>(MakeFlags());

@@ -63,6 +63,7 @@ struct Request {
   const CommandInfo* command = nullptr;
   v1::Job job;  // With every default that does not depend on the machine or the data.
   std::vector<std::string_view> given_flags;  // The names of those on the command line.
+  std::vector<std::string> notes;             // To tell the user before the command starts.
   std::string listen;
   bool json = false;
   bool dry_run = false;
@@ -91,30 +92,15 @@ struct Flag {
   std::string_view help;
   // Stores a flag that is not a field of the job.
   void (*store)(const std::string& value, Request& request) = nullptr;
-  bool is_list = false;  // Of such a flag; `store` then gets each value.
+  bool is_list = false;    // Of such a flag; `store` then gets each value.
+  bool is_single = false;  // It takes one value, although the command sweeps.
 };
 
-// The flags that a replay, which computes nothing, has no use for.
-inline constexpr auto kUnusedInReplay = std::to_array<std::string_view>(
-    {"threads", "batch-size", "target-accuracy", "eval-every", "optimizer", "lr", "momentum",
-     "weight-decay", "lr-schedule", "warmup-steps", "device", "precision", "clip-norm",
-     "accumulate"});
-
-// Those that the user's program settles for itself, or that need gradsync's own step loop.
-inline constexpr auto kUnusedInProgram = std::to_array<std::string_view>(
-    {"global-batch-size", "target-accuracy", "eval-every",  "optimizer",    "lr",
-     "momentum",          "weight-decay",    "lr-schedule", "warmup-steps", "device",
-     "precision",         "clip-norm",       "accumulate",  "epochs",       "seed",
-     "staleness",         "straggler",       "jitter",      "trace",        "checkpoint-every"});
-
-// Those that only a graph model has, and those that it lacks.
-inline constexpr auto kGraphFlags = std::to_array<std::string_view>(
-    {"layers", "hidden", "dropout", "partition", "pipeline", "smoothing", "nodes", "edges"});
-inline constexpr auto kUnusedInGraph =
-    std::to_array<std::string_view>({"batch-size", "global-batch-size", "accumulate"});
-
-// Some of the first two lists still have a meaning for `predict`.
-bool DescribesCluster(std::string_view name, const CommandInfo& command);
+// Whether the job's hosts are those of the lab, or a prediction's.
+inline bool IsInLab(const Request& request) {
+  return request.command->command == kPredict || !request.job.link().empty() ||
+         !request.job.sweep().link().empty();
+}
 
 // The flag of the words after "--". Only a file gives it by name.
 inline constexpr std::string_view kCommandFlag = "command";

@@ -1,10 +1,6 @@
 #ifndef GRADSYNC_CLI_GRAPH_SETTINGS_H_
 #define GRADSYNC_CLI_GRAPH_SETTINGS_H_
 
-#include <map>
-#include <span>
-#include <string_view>
-
 #include "absl/status/status.h"
 #include "cli/flags.h"
 #include "cli/make_request.h"
@@ -13,12 +9,10 @@ namespace gradsync {
 
 // What a graph model changes about a command's flags.
 
-// Leaves only the settings that have a meaning for the model, whether it is a graph's or not, and
-// gives a graph's its own defaults. `given` are those of the command line.
-absl::Status FitToModel(const CommandInfo& command, std::span<const Setting> given,
-                        std::map<std::string_view, Setting>& settings);
+// Replaces the usual defaults with a graph's, if the settings name that model.
+void SetGraphDefaults(Settings& settings);
 
-absl::Status CheckGraphJob(const v1::Job& job);
+absl::Status CheckGraphJob(const v1::Job& job, const CommandInfo& command);
 
 }  // namespace gradsync
 

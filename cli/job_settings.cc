@@ -86,6 +86,21 @@ std::string Quoted(const std::string& word) {
   return plain && !word.empty() ? word : ShellLine({word});
 }
 
+absl::StatusOr<Request> RequestOfService(const v1::Job& job, const std::filesystem::path& base,
+                                         bool is_recorded) {
+  std::vector<Setting> settings;
+  for (const auto& [name, texts] : ValuesOf(job)) {
+    const std::string origin = absl::StrCat("job.", absl::StrReplaceAll(name, {{"-", "_"}}));
+    const Flag* flag = FindFlag(name, kSubmit);
+    if (flag == nullptr || name == "out") {
+      return absl::InvalidArgumentError(
+          absl::StrCat(origin, " is not for the service's clients to set; leave it out"));
+    }
+    settings.push_back({flag, texts, origin, base, is_recorded});
+  }
+  return MakeRequest(*std::ranges::find(kCommands, kCompare, &CommandInfo::command), {}, settings);
+}
+
 }  // namespace
 
 std::string CommandLineOf(const Request& request) {
@@ -96,13 +111,10 @@ std::string CommandLineOf(const Request& request) {
   // A configuration file may have these beside the flags that replace them.
   if (job.epochs() > 0) values.erase("steps");
   if (job.has_global_batch_size()) values.erase("batch-size");
-  for (const std::string_view name : kUnusedInReplay) {
-    if (!job.profile().empty() && !DescribesCluster(name, *request.command))
-      values.erase(std::string(name));
-  }
   Values defaults = DefaultsBeside(job, *request.command);
   if (job.has_target_accuracy()) defaults.erase("steps");
-  std::string line = absl::StrCat("gradsync ", request.command->name);
+  const std::string bare = absl::StrCat("gradsync ", request.command->name);
+  std::string line = bare;
   for (const Flag& flag : Flags()) {
     const auto given = values.find(std::string(flag.name));
     if ((flag.commands & request.command->command) == 0 || given == values.end() ||
@@ -115,6 +127,9 @@ std::string CommandLineOf(const Request& request) {
   }
   if (RunsProgram(job)) line += " --";
   for (const std::string& word : job.command()) absl::StrAppend(&line, " ", Quoted(word));
+  // Without any flag, compare gives its first answer instead.
+  if (line == bare && request.command->command == kCompare)
+    absl::StrAppend(&line, " --repeats ", job.repeats());
   return line;
 }
 
@@ -122,23 +137,25 @@ absl::StatusOr<Request> Recast(v1::Job job, Command command) {
   ClearOutputs(job);
   std::vector<Setting> settings;
   for (const auto& [name, texts] : ValuesOf(job)) {
-    if (const Flag* flag = FindFlag(name, command)) settings.push_back({flag, texts, "--" + name});
+    const Flag* own = FindFlag(name, command);
+    settings.push_back({.flag = own != nullptr ? own : FindFlag(name, ~0U),
+                        .values = texts,
+                        .origin = "--" + name,
+                        .is_recorded = true});
   }
   return MakeRequest(*std::ranges::find(kCommands, command, &CommandInfo::command), {}, settings);
 }
 
 absl::StatusOr<Request> CompareRequestFor(const v1::Job& job, const std::filesystem::path& base) {
-  std::vector<Setting> settings;
-  for (const auto& [name, texts] : ValuesOf(job)) {
-    const std::string origin = absl::StrCat("job.", absl::StrReplaceAll(name, {{"-", "_"}}));
-    const Flag* flag = FindFlag(name, kSubmit);
-    if (flag == nullptr || name == "out") {
-      return absl::InvalidArgumentError(
-          absl::StrCat(origin, " is not for the service's clients to set; leave it out"));
-    }
-    settings.push_back({flag, texts, origin, base});
-  }
-  return MakeRequest(*std::ranges::find(kCommands, kCompare, &CommandInfo::command), {}, settings);
+  // `submit` sends its job with every default filled in, idle ones too, and so does a client that
+  // sends back a stored job. Such a job comes out as it went in.
+  absl::StatusOr<Request> whole = StoredRequestFor(job, base);
+  if (whole.ok() && whole->job.SerializeAsString() == job.SerializeAsString()) return whole;
+  return RequestOfService(job, base, /*is_recorded=*/false);
+}
+
+absl::StatusOr<Request> StoredRequestFor(const v1::Job& job, const std::filesystem::path& base) {
+  return RequestOfService(job, base, /*is_recorded=*/true);
 }
 
 }  // namespace gradsync

@@ -23,6 +23,9 @@ absl::StatusOr<Request> Recast(v1::Job job, Command command);
 // defaults of `compare`. Relative paths start from `base`. Errors are InvalidArgument.
 absl::StatusOr<Request> CompareRequestFor(const v1::Job& job, const std::filesystem::path& base);
 
+// Likewise for a job that the service has admitted before, whose idle settings are passed over.
+absl::StatusOr<Request> StoredRequestFor(const v1::Job& job, const std::filesystem::path& base);
+
 }  // namespace gradsync
 
 #endif  // GRADSYNC_CLI_JOB_SETTINGS_H_

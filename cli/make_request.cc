@@ -12,8 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/graph_settings.h"
-#include "compare/axes.h"
-#include "compare/plan.h"
+#include "cli/idle_settings.h"
 #include "compare/predict/hardware.h"
 #include "core/status_macros.h"
 #include "google/protobuf/text_format.h"
@@ -116,38 +115,20 @@ void ForgetDefault(std::string_view name, Settings& settings) {
   if (settings.contains(name) && settings.at(name).origin.empty()) settings.erase(name);
 }
 
-// A recorded job has a value for these, so only the command line is held to this.
-absl::Status CheckGivenWithReplay(const CommandInfo& command, std::span<const Setting> given) {
-  for (const Setting& setting : given) {
-    for (const std::string_view name : kUnusedInReplay) {
-      if (setting.flag->name != name || DescribesCluster(name, command)) continue;
-      return absl::InvalidArgumentError(absl::StrCat(
-          setting.origin, " has no meaning with --profile, which computes nothing; leave it out"));
-    }
-  }
-  return absl::OkStatus();
+bool Names(std::span<const Setting> settings, std::string_view name) {
+  return std::ranges::any_of(settings, [&](const Setting& s) { return s.flag->name == name; });
 }
 
-// Leaves only the settings that have a meaning for the user's program.
-absl::Status FitToProgram(const CommandInfo& command, std::span<const Setting> given,
-                          Settings& settings) {
-  std::vector<std::string_view> unused(kUnusedInProgram.begin(), kUnusedInProgram.end());
-  if (command.command == kTrain) unused.insert(unused.end(), {"steps", "resume"});
-  std::erase_if(unused, [&](std::string_view name) { return DescribesCluster(name, command); });
-  for (const Setting& setting : given) {
-    if (std::ranges::count(unused, setting.flag->name) == 0) continue;
-    return absl::InvalidArgumentError(absl::StrCat(
-        setting.origin, " has no meaning for a program, which has a training loop of its own; ",
-        "leave it out, or put it after the program's name"));
-  }
-  for (const std::string_view name : unused) settings.erase(name);
-  for (const std::string_view name : {"batch-size", "compression", "overlap"})
-    ForgetDefault(name, settings);
-  const Setting here{
-      FindFlag("directory", command.command), {"."}, "", settings.at(kCommandFlag).base};
-  settings.try_emplace("directory", here);
-  return absl::OkStatus();
-}
+// The value of the first flag was chosen for that of the second, and goes when that is replaced.
+constexpr auto kChosenFor = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"shrink", "model"},
+    {"shrink", "data"},
+    {"shrink", "profile"},
+    {"shrink", kCommandFlag},
+    {"shrink", "link"},
+    {"shrink", "hostfile"},
+    {"edges", "nodes"},
+});
 
 using Rule = std::pair<bool, std::string_view>;  // Whether it is broken, and what to say then.
 
@@ -162,72 +143,45 @@ absl::Status CheckPredictable(const v1::Job& job) {
     return std::ranges::count(choices, one) > 0;
   };
   const bool nccl = has(sweep.algorithm(), "nccl");
-  const bool bench = !job.sizes().empty();
   return CheckRules(std::to_array<Rule>({
-      {sweep.staleness_size() > has(sweep.staleness(), "none"),
-       "predict cannot model --staleness, where the servers update; compare runs it in the lab"},
-      {job.has_global_batch_size(),
-       "predict cannot model --global-batch-size, as a profile has the times of one batch size"},
-      {job.accumulate() > 1,
-       "predict cannot model --accumulate; give a --profile of a script that accumulates"},
-      {job.has_clip_norm() || has(sweep.precision(), "fp16"),
-       "predict cannot model --clip-norm or --precision fp16, which hold every update back; "
-       "--overlap backward comes closest"},
-      {sweep.precision_size() > 1, "predict takes one --precision, that of its profile"},
-      {job.epochs() > 0, "predict has no data to take --epochs over; leave it out"},
-      {job.deterministic(), "predict cannot model --deterministic; leave it out"},
+      {has(sweep.precision(), "fp16"),
+       "predict cannot model --precision fp16, which holds every update back; --overlap backward "
+       "comes closest"},
       {nccl && job.device() == "cpu", "--algorithm nccl needs --device cuda"},
       {job.has_shrink() && (nccl || job.device() == "cuda" || job.has_pcie()),
        "--shrink predicts a run in the lab, which has no GPUs; leave it out"},
       {FromProto(job.latency()) > absl::Seconds(predict::kMostLatencySeconds),
        "--latency is over the limit of 10s"},
-      {job.has_server_price() && !job.has_worker_price(), "--server-price needs --worker-price"},
-      {bench && (!job.profile().empty() || RunsProgram(job)),
+      {!job.sizes().empty() && (!job.profile().empty() || RunsProgram(job)),
        "--sizes predicts a bench, which has neither a --profile nor a program"},
-      {bench && (job.has_target_efficiency() || job.has_worker_price() || job.has_measured() ||
-                 job.has_straggler() || job.jitter() > 0 || sweep.overlap_size() > 1),
-       "--sizes predicts a bench, to which --target-efficiency, prices, --measured, --straggler, "
-       "--jitter and --overlap do not apply"},
   }));
 }
 
-absl::Status CheckCombinations(const v1::Job& job, const CommandInfo& command) {
+absl::Status CheckCombinations(const Request& request) {
+  const v1::Job& job = request.job;
+  const CommandInfo& command = *request.command;
   const bool checkpoints = !job.checkpoint_every().empty() || job.max_restarts() > 0;
   const bool replays = !job.profile().empty();
-  const bool predicts = command.command == kPredict;
-  if (predicts) RETURN_IF_ERROR(CheckPredictable(job));
-  if (IsGraph(job)) RETURN_IF_ERROR(CheckGraphJob(job));
-  const bool in_lab = predicts || !job.link().empty() || !job.sweep().link().empty();
+  if (IsGraph(job)) RETURN_IF_ERROR(CheckGraphJob(job, command));
+  if (command.command == kPredict) RETURN_IF_ERROR(CheckPredictable(job));
   return CheckRules(std::to_array<Rule>({
-      {in_lab && !job.hostfile().empty(), "give either --link or --hostfile, not both"},
-      {in_lab && !job.interface().empty(),
-       "the lab's hosts have one interface; leave --interface out"},
-      {job.has_directory() && !RunsProgram(job), "--directory is that of a program after --"},
+      {IsInLab(request) && !job.hostfile().empty(), "give either --link or --hostfile, not both"},
+      {RunsProgram(job) && !(job.model() + job.data() + job.profile()).empty(),
+       "a command replaces model, data and profile"},
       {job.has_baseline() && RunsProgram(job) && !job.has_batch_size(),
        "--baseline counts samples, so a program needs --batch-size too"},
       {job.out().empty() && ((checkpoints && !RunsProgram(job)) || job.resume()),
        "--checkpoint-every, --resume and --max-restarts need --out DIR"},
       {replays && command.command == kTrain && (checkpoints || job.resume()),
        "a replay has no weights for --checkpoint-every, --resume or --max-restarts"},
-      {job.has_step_time() && !replays, "--step-time stretches a profile; give --profile too"},
       {replays && !(job.model() + job.data()).empty(), "--profile replaces --model and --data"},
       {replays && job.epochs() > 0, "a profile has no data to take --epochs over; give --steps"},
       {replays && job.has_global_batch_size(),
        "--global-batch-size needs real compute, as a profile has the times of one batch size"},
-      {!in_lab && (job.has_workers_per_host() || job.has_hosts_per_rack() || job.has_uplink()),
-       "--workers-per-host, --hosts-per-rack and --uplink lay out the lab; give --link too. For "
-       "real hosts, a hostfile has slots=N and rack=NAME"},
-      {job.has_uplink() && !job.has_hosts_per_rack(),
-       "--uplink is that of a rack; give --hosts-per-rack too"},
-      {job.has_eval_every() && !job.has_target_accuracy() && !IsGraph(job),
-       "--eval-every needs --target-accuracy, or --model graphsage"},
       {job.has_eval_every() && job.eval_every() == 0 && job.has_target_accuracy(),
        "--eval-every 0 would never look at --target-accuracy"},
-      {replays && job.has_target_accuracy(),
-       "a replay learns nothing, so has no --target-accuracy"},
       {job.data() == "synthetic" && job.has_target_accuracy() && !IsGraph(job),
        "--target-accuracy needs a test set, which synthetic data lacks; give --data"},
-      {job.shrink() > 1 && !in_lab, "--shrink divides the rate of --link; give that too"},
       {job.shrink() > 1 && !replays && job.sizes().empty(),
        "--shrink must be 1 with real compute, whose tensors cannot be divided; give --profile"},
   }));
@@ -245,106 +199,106 @@ Settings Defaults(const CommandInfo& command) {
   return defaults;
 }
 
-bool UsesMode(const v1::Job& job, std::string_view mode) {
-  return mode.empty() || mode == job.mode() || std::ranges::count(job.sweep().mode(), mode) > 0;
-}
-
-// So that the job passes CheckModes when it is read again.
-void DropOtherModesChoices(v1::Job& job) {
-  if (!UsesMode(job, "ps")) job.clear_servers();
-  if (!UsesMode(job, "ps")) job.clear_staleness();
-  if (!UsesMode(job, "allreduce")) job.clear_algorithm();
-  if (!job.has_sweep()) return;
-  if (!UsesMode(job, "ps")) job.mutable_sweep()->clear_servers();
-  if (!UsesMode(job, "ps")) job.mutable_sweep()->clear_staleness();
-  if (!UsesMode(job, "allreduce")) job.mutable_sweep()->clear_algorithm();
-}
-
-absl::Status CheckModes(std::span<const Setting> settings, const v1::Job& job) {
-  for (const Setting& setting : settings) {
-    const std::string_view mode = ModeOfField(FieldName(*setting.flag));
-    if (UsesMode(job, mode)) continue;
-    if (setting.flag->name == "staleness") {
-      if (!AsksForStaleness(job)) continue;
-      return absl::InvalidArgumentError(
-          absl::StrCat(setting.origin, ": ", kWhyAllreduceIsNeverStale, "; use --mode ps"));
-    }
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s has no meaning with --mode %s; leave it out, or use --mode %s", setting.origin,
-        job.mode().empty() ? job.sweep().mode(0) : job.mode(), mode));
+// `second` overrides `first`, which overrides the defaults that suit their workload.
+Settings Merge(const CommandInfo& command, std::span<const Setting> first,
+               std::span<const Setting> second) {
+  Settings settings = Defaults(command);
+  AddTo(settings, first);
+  for (const auto& [dependent, name] : kChosenFor) {
+    if (Names(second, name)) settings.erase(dependent);
   }
-  return absl::OkStatus();
+  // Every run's config has one, but without a link it is not the lab's.
+  if (command.command == kPredict && settings.contains("shrink") &&
+      settings.at("shrink").is_recorded && !settings.contains("link")) {
+    settings.erase("shrink");
+  }
+  AddTo(settings, second);
+  if (const auto program = settings.find(kCommandFlag); program != settings.end()) {
+    for (const std::string_view name : {"batch-size", "compression", "overlap"})
+      ForgetDefault(name, settings);
+    const Setting here{FindFlag("directory", kTrain), {"."}, "", program->second.base};
+    settings.try_emplace("directory", here);
+  } else if (settings.contains("profile")) {
+    ForgetDefault("overlap", settings);
+  } else {
+    // `second` may have turned a replay back into training.
+    for (const auto& [name, setting] : Defaults(command)) {
+      if (name == "model" || name == "data") settings.try_emplace(name, setting);
+    }
+  }
+  SetGraphDefaults(settings);
+  // A few steps give a speed, but no accuracy.
+  if (const auto steps = settings.find("steps");
+      settings.contains("target-accuracy") && settings.contains("model") &&
+      steps != settings.end() && steps->second.origin.empty()) {
+    steps->second.values = {"1000"};
+  }
+  return settings;
+}
+
+// Leaves out the settings that cannot be read, as those may yet turn out to be idle.
+Request Draft(Request request, const Settings& settings) {
+  for (const auto& [name, setting] : settings) Apply(setting, request).IgnoreError();
+  return request;
+}
+
+// Returns the file's settings that the command takes. One file may serve several commands, so the
+// others are only noted, unless the command's result would be wrong without them.
+absl::StatusOr<std::vector<Setting>> OwnSettings(std::span<const Setting> from_file,
+                                                 std::span<const Setting> given, Request& request) {
+  const CommandInfo& command = *request.command;
+  std::vector<Setting> own;
+  for (const Setting& setting : from_file) {
+    const std::string_view name = setting.flag->name;
+    if ((setting.flag->commands & command.command) != 0) {
+      own.push_back(setting);
+      continue;
+    }
+    const bool is_replaced = std::ranges::any_of(kAlternatives, [&](const auto& pair) {
+      return pair.second == name && Names(given, pair.first);
+    });
+    if (is_replaced) continue;
+    if (const auto why = WhyCommandCannotTake(command, name, absl::StrJoin(setting.values, ",")))
+      return absl::InvalidArgumentError(absl::StrCat(setting.origin, ": ", *why));
+    if (setting.is_recorded) continue;
+    request.notes.push_back(absl::StrCat(setting.origin, " is passed over by ", command.name, "; ",
+                                         ExplainUnknownFlag(name, command, "")));
+  }
+  return own;
 }
 
 }  // namespace
 
 bool TakesList(const Flag& flag, const CommandInfo& command) {
   const FieldDescriptor* field = FieldOf(flag, command);
-  return field != nullptr ? field->is_repeated() : flag.is_list;
+  return field != nullptr ? field->is_repeated() && !flag.is_single : flag.is_list;
 }
 
 absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const Setting> given,
                                     std::span<const Setting> from_file) {
-  const auto is_given = [&](std::string_view name) {
-    return std::ranges::any_of(given, [&](const Setting& s) { return s.flag->name == name; });
-  };
   for (const auto& [one, other] : kAlternatives) {
-    if (!is_given(one) || !is_given(other)) continue;
+    if (!Names(given, one) || !Names(given, other)) continue;
     return absl::InvalidArgumentError(
         absl::StrFormat("give either %s or --%s, not both",
                         one == kCommandFlag ? "a program" : absl::StrCat("--", one), other));
   }
-  Settings settings = Defaults(command);
-  AddTo(settings, from_file);
-  // These were chosen for the file's link and profile.
-  if (is_given("model") || is_given("data") || is_given(kCommandFlag)) settings.erase("step-time");
-  if (is_given("model") || is_given("data") || is_given("profile")) settings.erase("directory");
-  for (const std::string_view name : {"model", "data", "profile", "command", "link", "hostfile"}) {
-    if (is_given(name)) settings.erase("shrink");
-  }
-  // Every run's config has one, but without a link it is not the lab's.
-  if (command.command == kPredict && !settings.contains("link")) settings.erase("shrink");
-  for (const std::string_view name : {"workers-per-host", "hosts-per-rack", "uplink"}) {
-    if (is_given("hostfile")) settings.erase(name);
-  }
-  AddTo(settings, given);
-  if (settings.contains(kCommandFlag)) {
-    if (settings.contains("model") || settings.contains("data") || settings.contains("profile"))
-      return absl::InvalidArgumentError("a command replaces model, data and profile");
-    RETURN_IF_ERROR(FitToProgram(command, given, settings));
-  } else if (settings.contains("profile")) {
-    RETURN_IF_ERROR(CheckGivenWithReplay(command, given));
-    ForgetDefault("overlap", settings);
-  } else {
-    // The command line may have turned a file's replay back into training.
-    for (const auto& [name, setting] : Defaults(command)) {
-      if (name == "model" || name == "data") settings.try_emplace(name, setting);
-    }
-  }
-
-  RETURN_IF_ERROR(FitToModel(command, given, settings));
-
-  // A few steps give a speed, but no accuracy.
-  if (const auto steps = settings.find("steps"); settings.contains("target-accuracy") &&
-                                                 steps != settings.end() &&
-                                                 steps->second.origin.empty()) {
-    steps->second.values = {"1000"};
-  }
-
   Request request = {.command = &command};
   for (const Setting& setting : given) request.given_flags.push_back(setting.flag->name);
+  ASSIGN_OR_RETURN(const std::vector<Setting> filed, OwnSettings(from_file, given, request));
+  Settings settings = Merge(command, filed, given);
+  const absl::Status idle =
+      DropIdleSettings(Draft(request, settings), Draft(request, Merge(command, given, filed)),
+                       Defaults(command), settings);
+  // A misspelt value may be what made another setting idle, so it is reported first.
   for (const auto& [name, setting] : settings) RETURN_IF_ERROR(Apply(setting, request));
+  RETURN_IF_ERROR(idle);
   if (request.job.directory().ends_with("/.") && request.job.directory().size() > 2)
     request.job.mutable_directory()->resize(request.job.directory().size() - 2);
-  RETURN_IF_ERROR(CheckCombinations(request.job, command));
+  RETURN_IF_ERROR(CheckCombinations(request));
   // Real compute drifts from launch to launch, and sleeps do not.
   if ((command.command & kComparing) != 0 && !settings.contains("repeats")) {
     request.job.set_repeats(settings.contains("profile") ? 1 : 4);
   }
-  RETURN_IF_ERROR(CheckModes(given, request.job));
-  // --mode may switch a file that was written for the other mode.
-  if (!is_given("mode")) RETURN_IF_ERROR(CheckModes(from_file, request.job));
-  DropOtherModesChoices(request.job);
   return request;
 }
 

@@ -19,14 +19,17 @@ bool TakesList(const Flag& flag, const CommandInfo& command);
 struct Setting {
   const Flag* flag;
   std::vector<std::string> values;  // Each may be a comma list.
-  std::string origin;               // For messages: "--lr", or "job.yaml:3: lr".
+  std::string origin;               // "--lr" or "job.yaml:3: lr"; empty for a default.
   std::filesystem::path base;       // What a relative path starts from.
+  // It comes from a job that gradsync wrote, which has values that nobody chose.
+  bool is_recorded = false;
 };
 
 // By the name of the flag.
 using Settings = std::map<std::string_view, Setting>;
 
-// `given` overrides `from_file`, which overrides the defaults. Errors are InvalidArgument.
+// `given` overrides `from_file`, which overrides the defaults. `from_file` may have the flags of
+// other commands. Errors are InvalidArgument.
 absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const Setting> given,
                                     std::span<const Setting> from_file);
 

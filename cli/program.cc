@@ -125,6 +125,7 @@ absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> arguments, char
     return kExitDone;
   }
   const Request& request = std::get<Request>(line);
+  for (const std::string& note : request.notes) Say(note, std::cerr);
   RETURN_IF_ERROR(ExportAccess(request));
   const System system = {
       .out = std::cout,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -100,11 +101,6 @@ std::vector<v1::Job> ExpandSweep(const v1::Job& job) {
     return std::pair(std::ranges::find(job.sweep().link(), each.link()), each.workers());
   });
   return jobs;
-}
-
-std::string_view ModeOfField(std::string_view field) {
-  const auto axis = std::ranges::find(kAxes, field, &Axis::field);
-  return axis == kAxes.end() ? "" : axis->mode;
 }
 
 std::string RunId(const v1::Job& job) {

@@ -2,7 +2,6 @@
 #define GRADSYNC_COMPARE_AXES_H_
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -17,9 +16,6 @@ absl::Status CheckSweepSize(const v1::Sweep& sweep);
 
 // One job, without a sweep, for each combination that differs from the others.
 std::vector<v1::Job> ExpandSweep(const v1::Job& job);
-
-// The one mode in which a field of the job has a meaning; empty if it has one in both.
-std::string_view ModeOfField(std::string_view field);
 
 // Names a configuration by its choices, leaving out the default ones: "ps-8w-2s".
 std::string RunId(const v1::Job& job);

@@ -26,7 +26,7 @@ absl::StatusOr<Request> Received(const std::string& fields) {
 
 TEST(JobSettings, AJobSurvivesTheServiceAndItsOwnCommandLine) {
   for (const std::string flags :
-       {"", " --mode ps --workers 2,4 --servers colocated,1",
+       {" --repeats 4", " --mode ps --workers 2,4 --servers colocated,1",
         " --mode allreduce --algorithm ring,mpi",
         " --timeout 1m30s --model mlp --global-batch-size 64 --epochs 2 --lr 0.1 --momentum 0",
         " --link 10gbit,2.5gbit --shrink 32 --profile vgg16 --step-time 800ms --repeats 4",

@@ -17,7 +17,7 @@ void FuzzConfiguration(const std::string& path, const CommandInfo& command) {
   const absl::StatusOr<std::vector<Setting>> settings = ReadConfigFile(path, command);
   if (!Accepted(settings.status(), path)) return;
   for (const Setting& setting : *settings) {
-    Require((setting.flag->commands & command.command) != 0 && !setting.values.empty());
+    Require(setting.flag != nullptr && !setting.values.empty());
   }
   Accepted(MakeRequest(command, {}, *settings).status(), "");
 }
