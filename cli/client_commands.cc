@@ -1,16 +1,19 @@
 #include "cli/client_commands.h"
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
+#include "cli/out_folder.h"
 #include "cli/progress.h"
 #include "cli/tables.h"
 #include "compare/report/result_folder.h"
 #include "compare/result_file.h"
+#include "compare/service/local_token.h"
 #include "compare/service/rpc_client.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
@@ -82,7 +85,11 @@ absl::StatusOr<ExitStatus> Follow(int64_t id, RpcClient& client, const Request& 
 
 absl::StatusOr<std::unique_ptr<RpcClient>> ClientFor(const Request& request) {
   ASSIGN_OR_RETURN(Access access, Access::FromEnvironment());
-  return RpcClient::For(request.service, std::move(access));
+  std::optional<LocalService> local =
+      access.token.empty() ? FindLocalService(request.service) : std::nullopt;
+  if (!local) return RpcClient::For(request.service, std::move(access));
+  access.token = std::move(local->token);
+  return RpcClient::For(local->address, std::move(access), /*name=*/request.service);
 }
 
 absl::Status CheckOut(const Request& request) {
@@ -98,10 +105,7 @@ absl::StatusOr<ExitStatus> AsUsage(absl::StatusOr<ExitStatus> outcome) {
 }
 
 absl::StatusOr<ExitStatus> Submit(const Request& request, const System& system) {
-  if (request.detach && (request.json || !request.job.out().empty())) {
-    return absl::InvalidArgumentError(
-        "--detach waits for no result; give --out or --json to 'gradsync jobs --watch' instead");
-  }
+  ASSIGN_OR_RETURN(const auto folder, OutFolder::Claim(request));
   RETURN_IF_ERROR(CheckOut(request));
   v1::Job job = request.job;
   job.clear_out();
@@ -122,9 +126,7 @@ absl::StatusOr<ExitStatus> Jobs(const Request& request, const System& system) {
   if ((request.job_to_show != 0) + (request.job_to_watch != 0) + (request.job_to_cancel != 0) > 1) {
     return absl::InvalidArgumentError("give only one of --show, --watch and --cancel");
   }
-  if (!request.job.out().empty() && request.job_to_show + request.job_to_watch == 0) {
-    return absl::InvalidArgumentError("--out saves one job's result; give --show or --watch too");
-  }
+  ASSIGN_OR_RETURN(const auto folder, OutFolder::Claim(request));
   RETURN_IF_ERROR(CheckOut(request));
   ASSIGN_OR_RETURN(const std::unique_ptr<RpcClient> client, ClientFor(request));
   if (request.job_to_watch != 0) return Follow(request.job_to_watch, *client, request, system);

@@ -11,12 +11,13 @@
 #include "cli/job_settings.h"
 #include "cli/served_metrics.h"
 #include "cluster/hostfile.h"
-#include "cluster/running_job.h"
 #include "cluster/user_program.h"
 #include "compare/machine.h"
 #include "compare/service/job_queue.h"
+#include "compare/service/local_token.h"
 #include "compare/service/readable_folders.h"
 #include "compare/service/rpc_server.h"
+#include "control/stop_signals.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
 #include "worker/profile.h"
@@ -60,7 +61,7 @@ class Comparer {
 
   absl::StatusOr<v1::Result> Run(const v1::Job& job, const std::stop_token& stop,
                                  SweepObserver& observer) const {
-    ASSIGN_OR_RETURN(Request request, CompareRequestFor(job, readable_.base()));
+    ASSIGN_OR_RETURN(Request request, StoredRequestFor(job, readable_.base()));
     // The service's flags, the folders or the links in them may have changed while it waited.
     RETURN_IF_ERROR(CheckCommand(request.job));
     RETURN_IF_ERROR(readable_.CheckContents(request.job, stop));
@@ -101,8 +102,15 @@ absl::Status RunServeCommand(const Request& request, const System& system) {
   if (job.out().empty())
     return absl::InvalidArgumentError("serve needs --out DIR, the folder of its database");
   if (job.hostfile().starts_with('/')) RETURN_IF_ERROR(ReadHostfile(job.hostfile()).status());
-  ASSIGN_OR_RETURN(const Address listen, ParseAddress(request.listen));
-  ASSIGN_OR_RETURN(const Access access, Access::FromEnvironment());
+  ASSIGN_OR_RETURN(Address listen, ParseAddress(request.listen));
+  ASSIGN_OR_RETURN(Access access, Access::FromEnvironment());
+  // Clients on other machines could not find a token that was made here.
+  const bool makes_token = access.token.empty() && IsLocal(listen);
+  if (makes_token) {
+    access.token = NewToken();
+    // gRPC would start on whichever of the name's addresses are free, and not say which.
+    if (listen.host == "localhost") listen.host = kLoopback;
+  }
   ASSIGN_OR_RETURN(ReadableFolders readable, ReadableFolders::Of(request.allowed_folders));
   const Comparer comparer(request, std::move(readable), system);
   absl::StatusOr<JobStore> store = JobStore::Open(job.out());
@@ -117,6 +125,14 @@ absl::Status RunServeCommand(const Request& request, const System& system) {
   const auto server =
       RpcServer::Start(listen, *queue, std::bind_front(&Comparer::Admit, &comparer), access);
   if (!server.ok()) return Misuse("--listen", server.status());
+  // After the server, so that the token is on offer only while the port is ours.
+  std::unique_ptr<LocalToken> token;
+  if (makes_token) {
+    ASSIGN_OR_RETURN(token, LocalToken::Offer((*server)->address(), access.token));
+    Say(absl::StrCat("its token is in ", token->path().string(),
+                     ", where this user's clients find it"),
+        system.err);
+  }
   Say(absl::StrCat("serving at ", (*server)->address().ToString()), system.err);
   queue->Start();
   while (CheckNoStopSignal().ok()) absl::SleepFor(absl::Milliseconds(100));

@@ -14,8 +14,10 @@ namespace {
 using Stub = v1::Comparisons::Stub;
 
 // Calls have no deadline, since a job may take days. Pings show that the service is alive.
-std::shared_ptr<grpc::Channel> DialService(const std::string& address, const Access& access) {
+std::shared_ptr<grpc::Channel> DialService(const std::string& address, const Access& access,
+                                           const std::string& name) {
   grpc::ChannelArguments arguments;
+  if (!name.empty()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   arguments.SetInt("grpc.http2.ping_timeout_ms", 20'000);
@@ -32,10 +34,10 @@ Request About(int64_t id) {
 
 class GrpcClient final : public RpcClient {
  public:
-  GrpcClient(std::string address, Access access)
+  GrpcClient(std::string address, Access access, const std::string& name)
       : address_(std::move(address)),
         access_(std::move(access)),
-        stub_(v1::Comparisons::NewStub(DialService(address_, access_))) {}
+        stub_(v1::Comparisons::NewStub(DialService(address_, access_, name))) {}
 
   absl::StatusOr<v1::JobRecord> Submit(const v1::Job& job) override {
     v1::SubmitRequest request;
@@ -108,8 +110,9 @@ class GrpcClient final : public RpcClient {
 
 }  // namespace
 
-std::unique_ptr<RpcClient> RpcClient::For(const std::string& address, Access access) {
-  return std::make_unique<GrpcClient>(address, std::move(access));
+std::unique_ptr<RpcClient> RpcClient::For(const std::string& address, Access access,
+                                          const std::string& name) {
+  return std::make_unique<GrpcClient>(address, std::move(access), name);
 }
 
 }  // namespace gradsync

@@ -15,7 +15,9 @@ namespace gradsync {
 // Calls a service. One that is absent, dead or frozen gives Unavailable within a minute.
 class RpcClient {
  public:
-  static std::unique_ptr<RpcClient> For(const std::string& address, Access access = {});
+  // Under TLS, the service's certificate must be for the host of `name`, or else of `address`.
+  static std::unique_ptr<RpcClient> For(const std::string& address, Access access = {},
+                                        const std::string& name = "");
 
   virtual ~RpcClient() = default;
 

@@ -191,6 +191,46 @@ def test_the_service_checks_the_token_in_all_but_health_and_reflection(files, tm
         assert json.loads(run(*jobs, "--token-file", files / "token"))["jobs"] == []
 
 
+def test_a_service_makes_a_token_that_only_its_users_clients_find(tmp_path):
+    with service(tmp_path) as address:
+        for method in METHODS:
+            call = [
+                "grpcurl",
+                "-plaintext",
+                "-d",
+                "{}",
+                address,
+                f"gradsync.v1.Comparisons/{method}",
+            ]
+            assert "a token is needed" in attempt(*call)[1]
+        jobs = [GRADSYNC, "jobs", "--json", "--service"]
+        for name in [address, address.replace("127.0.0.1", "localhost")]:
+            assert json.loads(run(*jobs, name))["jobs"] == []
+        elsewhere = os.environ | {"XDG_STATE_HOME": str(tmp_path / "other")}
+        assert "a token is needed" in attempt(*jobs, address, env=elsewhere)[1]
+        file = Path(said(tmp_path / "log", r"token is in (.+), "))
+        assert file.stat().st_mode & 0o777 == 0o600
+        assert file.read_text().strip() not in (tmp_path / "log").read_text()
+        run(*jobs, address, "--token-file", file, env=elsewhere)
+
+
+def test_a_services_token_goes_to_no_other_server(files, tmp_path):
+    # A server with another token says whether a client has shown one.
+    def answer_at(address):
+        with service(
+            tmp_path / "other", "--listen", address, "--token-file", files / "token"
+        ) as at:
+            return attempt(GRADSYNC, "jobs", "--service", at)[1]
+
+    (tmp_path / "other").mkdir()
+    with service(tmp_path) as address:
+        file = Path(said(tmp_path / "log", r"token is in (.+), "))
+        assert "a token is needed" in answer_at("127.0.0.1:0")
+        assert "a token is needed" in answer_at(address.replace("127.0.0.1", "127.0.0.2"))
+    assert file.exists(), "the service was killed"
+    assert "a token is needed" in answer_at(address)
+
+
 def test_the_service_and_its_jobs_run_under_tls(files, tmp_path):
     with service(tmp_path, "--allow", files, *mutual_tls(files)) as address:
         job = ["--profile", files / "tiny.json", "--workers", 2, "--steps", 4]

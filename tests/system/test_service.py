@@ -24,13 +24,19 @@ class Service:
     process: subprocess.Popen
     address: str
     metrics: str
+    token_file: Path
+
+    @property
+    def grpcurl(self):
+        token = self.token_file.read_text().strip()
+        return ["grpcurl", "-plaintext", "-H", f"authorization: Bearer {token}"]
 
     def client(self, command, *flags, status=0):
         return run(GRADSYNC, command, "--service", self.address, *flags, status=status)
 
     def call(self, method, **request):
         """The responses that grpcurl prints, knowing only what reflection tells it."""
-        printed = run("grpcurl", "-plaintext", "-d", json.dumps(request), self.address, method)
+        printed = run(*self.grpcurl, "-d", json.dumps(request), self.address, method)
         return [json.loads(text) for text in re.findall(r"^\{.*?^\}|^\{\}", printed, re.M | re.S)]
 
     def job(self, job_id):
@@ -56,7 +62,8 @@ def serve(tmp_path, profile):
             log.open("w") as errors,
             started(*command, *addresses, *flags, stderr=errors) as process,
         ):
-            yield Service(process, said(log, r"serving at (\S+)"), metrics_url(log))
+            address, token_file = said(log, r"serving at (\S+)"), said(log, r"token is in (.+), ")
+            yield Service(process, address, metrics_url(log), Path(token_file))
 
     return start
 
@@ -162,7 +169,7 @@ def test_runs_a_program_only_if_its_operator_allowed_that(serve, tmp_path):
         service.client("submit", *job, status=2)
         request = json.dumps({"job": {"command": ["touch", str(tmp_path / "ran")]}})
         refusal = subprocess.run(
-            ["grpcurl", "-plaintext", "-d", request, service.address, f"{API}/Submit"],
+            [*service.grpcurl, "-d", request, service.address, f"{API}/Submit"],
             capture_output=True,
             text=True,
         )
