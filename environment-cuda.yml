@@ -9,6 +9,8 @@ dependencies:
   - cmake=4.4
   - gxx=15.3
   - ninja=1.13
+  # The oldest glibc that the programs run on. Unpinned, it would follow the building machine.
+  - sysroot_linux-64=2.28
   - cli11=2.7
   - cuda-crt-dev_linux-64=12.9
   - cuda-cudart-dev=12.9

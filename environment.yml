@@ -8,6 +8,8 @@ dependencies:
   - cmake=4.4
   - gxx=15.3
   - ninja=1.13
+  # The oldest glibc that the programs run on. Unpinned, it would follow the building machine.
+  - sysroot_linux-64=2.28
 
   - cli11=2.7
   - gmock=1.17
@@ -35,6 +37,8 @@ dependencies:
   - numpy=2
   - pip=26
   - pytest=9.1
+  - pytest-xdist=3
   - python=3.13
   - pytorch=2.14.1=cpu*
+  - safetensors=0.7
   - scikit-build-core=1.1

@@ -1,20 +1,24 @@
 # What `cmake --install` puts under a prefix, and scikit-build-core into a wheel. Profiles and the
-# report's assets are compiled in. Shared libraries are looked for beside the install first, and
-# then where they were at the build.
+# report's assets are compiled in.
 
 set(programs gradsync)
 if(GRADSYNC_MODELS)
   list(APPEND programs gradsync-torch)
 endif()
-set_target_properties(${programs} gradsync_shared
-  PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
 if(GRADSYNC_PYTHON)
-  # From lib/python3.13/site-packages/gradsync, or lib/gradsync/python/gradsync.
-  set_target_properties(_native
-    PROPERTIES INSTALL_RPATH "$ORIGIN/../../.." INSTALL_RPATH_USE_LINK_PATH ON)
+  set(extension _native)
 endif()
 
+# Shared libraries are looked for where they were at the build. To change an RPATH while installing,
+# CMake would pad it with empty entries, which the loader takes for the current folder.
+set_target_properties(${programs} gradsync_shared ${extension}
+  PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+
 if(SKBUILD)
+  # A wheel also finds those of the environment that it is installed in, from bin and from
+  # lib/python3.13/site-packages/gradsync.
+  set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/../../..")
   install(TARGETS ${programs} DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(TARGETS _native DESTINATION gradsync)
   return()

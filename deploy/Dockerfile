@@ -7,6 +7,8 @@ FROM ${BUILD_IMAGE} AS environment
 USER root
 ARG CACHE=/opt/gradsync
 ENV GRADSYNC_CACHE=${CACHE}
+# Packages are chosen for BASE_IMAGE's glibc, which is older than this image's.
+ENV CONDA_OVERRIDE_GLIBC=2.36
 WORKDIR /src
 ARG CUDA=
 ENV DEV_OPTION=${CUDA:+--cuda}
