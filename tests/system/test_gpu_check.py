@@ -11,15 +11,14 @@ from support import ROOT, run
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Holds the unpacked archive, and the double in `driver`."""
+    """Holds the archive, unpacked too, and the double where the driver and pip would put it."""
     folder = tmp_path_factory.mktemp("gpu-check")
     run(ROOT / "dev", "build", "nccl_double", timeout=None)
     run(ROOT / "dev", "gpu-check", folder / "check.tar.gz", timeout=None)
-    assert (folder / "check.tar.gz").stat().st_size < 60 << 20
     run("tar", "--extract", "--file", "check.tar.gz", cwd=folder)
-    (folder / "driver").mkdir()
-    for library in ("libcuda.so.1", "libnccl.so.2"):
-        shutil.copy(ROOT / "build/tests/gpu/double" / library, folder / "driver")
+    for library, place in ("libcuda.so.1", "driver"), ("libnccl.so.2", "packages/nvidia/nccl/lib"):
+        (folder / place).mkdir(parents=True)
+        shutil.copy(ROOT / "build/tests/gpu/double" / library, folder / place)
     return folder
 
 
@@ -44,7 +43,14 @@ def test_without_a_gpu_it_says_so(folder):
     assert "The GPU check cannot run here" in printed
 
 
-def test_two_ranks_share_a_single_gpu(folder):
-    printed = check(folder, status=0, LD_LIBRARY_PATH=str(folder / "driver"), GPU_DOUBLE_GPUS="1")
+def test_it_fits_in_56_mib_with_the_tracked_files(folder):
+    tracked = [ROOT / name for name in run("git", "-C", ROOT, "ls-files").splitlines()]
+    files = [folder / "check.tar.gz", *filter(Path.exists, tracked)]
+    assert sum(file.stat().st_size for file in files) <= 56 << 20
+
+
+def test_two_ranks_share_a_single_gpu_with_the_nccl_of_pip(folder):
+    paths = {"LD_LIBRARY_PATH": str(folder / "driver"), "PYTHONPATH": str(folder / "packages")}
+    printed = check(folder, status=0, GPU_DOUBLE_GPUS="1", **paths)
     for line in ("With one GPU", "nccl: contract", "bare ncclAllReduce", "The GPU check passed"):
         assert line in printed
