@@ -4,8 +4,10 @@ include(GoogleTest)
 add_custom_target(tests)
 
 if(GRADSYNC_SANITIZER STREQUAL "thread")
-  # gRPC and MPI are not instrumented, and would bury our races in false ones.
-  set(folders contract)
+  add_library(tsan_grpc OBJECT tsan/grpc.cc)
+  target_link_libraries(tsan_grpc PUBLIC absl::synchronization)
+  link_libraries(tsan_grpc)
+  set(folders runtime contract)
 elseif(GRADSYNC_SANITIZER)
   list(APPEND folders contract gpu)
 else()

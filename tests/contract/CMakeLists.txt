@@ -22,9 +22,6 @@ function(add_layout_tests name program backend)
 endfunction()
 add_layout_tests(MultiringOverMemory contract_memory multiring)
 add_layout_tests(TreeOverMemory contract_memory tree)
-if(GRADSYNC_SANITIZER STREQUAL "thread")
-  return()
-endif()
 
 # With this, tests/gpu runs the same programs on CUDA tensors.
 gradsync_library(mirror_store SOURCES ../gpu/mirror_store.cc DEPS gradsync_runtime)
@@ -33,6 +30,18 @@ target_compile_options(gradsync_mirror_store PRIVATE -O0)
 gradsync_test_program(contract_ps SOURCES ps_harness.cc DEPS contract_suite gradsync_mirror_store)
 add_test(NAME Contract.Ps COMMAND contract_ps --gtest_brief=1)
 add_layout_tests(PsSummingInHosts contract_ps ps)
+
+gradsync_test_program(contract_tracker SOURCES tracker_harness.cc
+  DEPS contract_suite gradsync_runtime)
+add_test(NAME Contract.Tracker COMMAND contract_tracker --gtest_brief=1)
+
+gradsync_test_program(contract_tcp SOURCES tcp_harness.cc DEPS contract_suite gradsync_runtime)
+add_layout_tests(AutoOverTcp contract_tcp auto)
+
+# ThreadSanitizer cannot see how Open MPI synchronises.
+if(GRADSYNC_SANITIZER STREQUAL "thread")
+  return()
+endif()
 
 add_library(mpi_harness OBJECT mpi_harness.cc)
 target_compile_options(mpi_harness PRIVATE -O0)
@@ -77,10 +86,3 @@ foreach(failure IN LISTS failures)
       Failure.${failure} --prtemca prte_allowed_exit_without_sync 1)
   endforeach()
 endforeach()
-
-gradsync_test_program(contract_tracker SOURCES tracker_harness.cc
-  DEPS contract_suite gradsync_runtime)
-add_test(NAME Contract.Tracker COMMAND contract_tracker --gtest_brief=1)
-
-gradsync_test_program(contract_tcp SOURCES tcp_harness.cc DEPS contract_suite gradsync_runtime)
-add_layout_tests(AutoOverTcp contract_tcp auto)
