@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(gradsync VERSION 0.1.0 LANGUAGES CXX)
 
-set(GRADSYNC_SANITIZER "" CACHE STRING "address or thread: build only the library, instrumented")
+set(GRADSYNC_SANITIZER "" CACHE STRING "For -fsanitize. Only the library and worker/ are built")
 
 option(GRADSYNC_MODELS "Build the built-in models, which need LibTorch" ON)
 option(GRADSYNC_PYTHON "Build the Python package" ON)
@@ -12,6 +12,11 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Most of a file's compile time goes into the headers of Abseil and Protocol Buffers, so a target's
+# files are compiled eight at a time. Relative paths let ccache serve every checkout.
+option(CMAKE_UNITY_BUILD "Compile several files as one" ON)
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
@@ -25,7 +30,8 @@ add_link_options(LINKER:--as-needed)
 if(GRADSYNC_SANITIZER)
   # Keeps Abseil's hash tables laid out as in the uninstrumented library.
   add_compile_definitions(NDEBUG_SANITIZER)
-  add_compile_options(-fsanitize=${GRADSYNC_SANITIZER} -fno-omit-frame-pointer)
+  add_compile_options(-fsanitize=${GRADSYNC_SANITIZER} -fno-sanitize-recover=all
+    -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GRADSYNC_SANITIZER})
 endif()
 
@@ -47,9 +53,9 @@ endif()
 include(cmake/targets.cmake)
 
 # A folder depends only on those before it.
-set(folders proto core control transport ps allreduce runtime)
+set(folders proto core control transport ps allreduce runtime worker)
 if(NOT GRADSYNC_SANITIZER)
-  list(APPEND folders worker models cluster compare cli python bench examples)
+  list(APPEND folders models cluster compare cli python bench examples)
 endif()
 if(NOT GRADSYNC_MODELS)
   list(REMOVE_ITEM folders models)

@@ -13,3 +13,4 @@ dependencies:
   - python=3.13
   - ruff=0.16
   - shellcheck=0.11
+  - universal-ctags=6

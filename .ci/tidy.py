@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every source file, passing over those that passed with the same inputs."""
+"""Runs clang-tidy on each unit of the build, except those that passed with the same inputs."""
 
 import argparse
 import hashlib
@@ -53,11 +53,12 @@ def main() -> int:
         entry
         for entry in json.loads((BUILD / "compile_commands.json").read_text())
         if Path(entry["file"]).is_relative_to(ROOT)
-        and not Path(entry["file"]).is_relative_to(BUILD)
+        and not Path(entry["output"]).is_relative_to(BUILD / "proto")
+        and "nanobind" not in entry["output"]
     ]
     with ThreadPoolExecutor(os.process_cpu_count()) as pool:
         passed = list(pool.map(lambda e: check(e, arguments.clang_tidy, arguments.cache), entries))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} units are clean")
     return 0 if all(passed) else 1
 
 

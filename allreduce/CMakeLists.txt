@@ -1,4 +1,1 @@
-gradsync_library(allreduce
-  SOURCES allreduce_backend.cc mpi_collective.cc nccl_collective.cc relay.cc routes.cc
-          sequencer.cc
-  DEPS gradsync_transport)
+gradsync_library(allreduce SOURCES *.cc DEPS gradsync_transport)

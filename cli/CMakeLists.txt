@@ -1,20 +1,17 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 
+set(shell client_commands.cc own_rank.cc program.cc serve_command.cc server_command.cc
+  tracker_command.cc)
+
 # The decisions, which tests drive without starting a process.
-gradsync_library(cli
-  SOURCES command_line.cc config_file.cc flags.cc graph_settings.cc job_command.cc job_settings.cc
-          make_request.cc out_folder.cc predict_command.cc profile_command.cc progress.cc
-          served_metrics.cc system.cc tables.cc text.cc values.cc
+gradsync_library(cli SOURCES *.cc EXCEPT ${shell} *main.cc
   DEPS gradsync_metrics gradsync_predict gradsync_report CLI11::CLI11 yaml-cpp::yaml-cpp)
 # Nothing here is hot, and CLI11 takes several times as long to compile when optimised.
 target_compile_options(gradsync_cli PRIVATE -O0)
 
 # The shell that joins them to real processes and data.
-gradsync_library(program
-  SOURCES client_commands.cc own_rank.cc program.cc serve_command.cc server_command.cc
-          tracker_command.cc
-  DEPS gradsync_cli gradsync_service)
+gradsync_library(program SOURCES ${shell} DEPS gradsync_cli gradsync_service)
 target_compile_options(gradsync_program PRIVATE -O0)
 
 add_executable(gradsync main.cc)

@@ -36,7 +36,7 @@ std::optional<double> GroupQuotaCores(const std::string& folder, bool version2) 
   return static_cast<double>(quota_us) / period_us;
 }
 
-std::vector<int> CpusOf(const std::vector<Core>& cores, int first, int end) {
+std::vector<int> CpusOfCores(const std::vector<Core>& cores, int first, int end) {
   std::vector<int> cpus;
   for (int i = first; i < end; ++i) cpus.insert(cpus.end(), cores[i].begin(), cores[i].end());
   return cpus;
@@ -101,12 +101,12 @@ std::vector<int> CpusFor(const std::vector<Core>& cores, int workers, int thread
   if (int64_t{workers} * threads > count) return {};
   const int spare = count - workers * threads - servers;
   const int per_worker = threads + std::max(0, spare) / (workers + servers);
-  if (index < workers) return CpusOf(cores, index * per_worker, (index + 1) * per_worker);
+  if (index < workers) return CpusOfCores(cores, index * per_worker, (index + 1) * per_worker);
 
   const int first = workers * per_worker;
-  if (spare < 0) return CpusOf(cores, first, count);
+  if (spare < 0) return CpusOfCores(cores, first, count);
   const auto start_of = [&](int server) { return first + (count - first) * server / servers; };
-  return CpusOf(cores, start_of(index - workers), start_of(index - workers + 1));
+  return CpusOfCores(cores, start_of(index - workers), start_of(index - workers + 1));
 }
 
 }  // namespace gradsync

@@ -19,7 +19,7 @@ namespace gradsync {
 namespace {
 
 // Followed by a status's code, as one character, and its message.
-constexpr std::string_view kMarker = "gradsync-status:";
+constexpr std::string_view kStatusMarker = "gradsync-status:";
 
 }  // namespace
 
@@ -37,8 +37,8 @@ absl::Status PartitionInChild(bool speaks, const v1::Job& job) {
                               " the graph, once for all later runs\n");
   }
   while (!exit) exit = output->ReadUntilExit(*child, absl::InfiniteFuture(), text);
-  if (const size_t marker = text.rfind(kMarker); exit->ok() && marker != std::string::npos) {
-    const std::string_view rest = std::string_view(text).substr(marker + kMarker.size());
+  if (const size_t marker = text.rfind(kStatusMarker); exit->ok() && marker != std::string::npos) {
+    const std::string_view rest = std::string_view(text).substr(marker + kStatusMarker.size());
     return {static_cast<absl::StatusCode>(rest.at(0) - 'A'), rest.substr(1)};
   }
   return absl::InternalError(
@@ -50,7 +50,7 @@ absl::Status PartitionInChild(bool speaks, const v1::Job& job) {
 void RunPartitioner(const v1::Job& job) {
   const absl::StatusOr<GraphCache> cache = GraphCache::Open(job);
   const absl::Status status = cache.ok() ? cache->Fill() : cache.status();
-  std::cout << kMarker << static_cast<char>('A' + status.raw_code()) << status.message();
+  std::cout << kStatusMarker << static_cast<char>('A' + status.raw_code()) << status.message();
 }
 
 }  // namespace gradsync

@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kChunkPayload = "gradsync/chunk";
 
 // Its size is given only where the other's differs.
-std::string Describe(const ChunkHeader& header, const ChunkHeader& other) {
+std::string DescribeChunk(const ChunkHeader& header, const ChunkHeader& other) {
   const std::string op = header.op == Op::kBitOr
                              ? absl::StrCat("a broadcast from rank ", header.signature)
                              : (header.op == Op::kMean ? "a mean" : "a sum");
@@ -41,10 +41,10 @@ absl::Status Validate(const ChunkHeader& header) {
 absl::Status CheckSame(const ChunkHeader& a, int rank_a, const ChunkHeader& b, int rank_b) {
   if (a == b) return absl::OkStatus();
   const std::string message =
-      Describe(a, b) == Describe(b, a)
+      DescribeChunk(a, b) == DescribeChunk(b, a)
           ? absl::StrFormat("rank %d and rank %d disagree on sum or mean", rank_a, rank_b)
-          : absl::StrFormat("rank %d asked for %s, but rank %d for %s", rank_a, Describe(a, b),
-                            rank_b, Describe(b, a));
+          : absl::StrFormat("rank %d asked for %s, but rank %d for %s", rank_a, DescribeChunk(a, b),
+                            rank_b, DescribeChunk(b, a));
   return WithChunk(absl::InvalidArgumentError(message), a.id);
 }
 

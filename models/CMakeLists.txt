@@ -17,10 +17,7 @@ else()
   find_package(Torch CONFIG REQUIRED)
 endif()
 
-gradsync_library(models
-  SOURCES architecture.cc boundary_channel.cc graph_workload.cc mlp.cc network.cc optimizer.cc
-          parameters.cc precision.cc resnet.cc sage.cc torch_support.cc torch_workload.cc vgg.cc
-  DEPS gradsync_worker)
+gradsync_library(models SOURCES *.cc DEPS gradsync_worker)
 # An imported target's headers are system headers.
 target_link_libraries(gradsync_models PRIVATE torch)
 # Keeps LibTorch's own headers from declaring every operator, which is most of their compile time.

@@ -1,8 +1,4 @@
-gradsync_library(runtime
-  SOURCES gpu_host_sum.cc grpc_peers.cc job_options.cc join.cc layout_exchange.cc
-          machine_watch.cc option_checks.cc placement.cc program_job.cc pulse.cc rank_reporter.cc
-          server.cc shard_address.cc step_reporter.cc tcp_peers.cc tracker_join.cc
-  DEPS gradsync_allreduce gradsync_grpc_messenger gradsync_ps)
+gradsync_library(runtime SOURCES *.cc DEPS gradsync_allreduce gradsync_grpc_messenger gradsync_ps)
 
 # What a program links to use the public headers. Shared, so that its users need only Abseil's.
 add_library(gradsync_shared SHARED $<TARGET_OBJECTS:gradsync_runtime>)

@@ -1,6 +1,4 @@
-gradsync_library(transport
-  SOURCES frame_reader.cc memory_network.cc mpi_messenger.cc mpi_world.cc polled_exchange.cc
-          progress_thread.cc swaps.cc tcp_mesh.cc tcp_messenger.cc
+gradsync_library(transport SOURCES *.cc EXCEPT grpc_messenger.cc
   DEPS gradsync_core gradsync_socket MPI::MPI_CXX)
 gradsync_library(grpc_messenger SOURCES grpc_messenger.cc DEPS gradsync_control gradsync_transport)
 set_source_files_properties(mpi_world.cc

@@ -13,8 +13,5 @@ endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/worker/shipped_profiles.inc
   CONTENT "@rows@" @ONLY)
 
-gradsync_library(worker
-  SOURCES baseline.cc bench.cc checkpointer.cc collectives.cc free_run.cc host_copy.cc
-          lr_schedule.cc profile.cc rank.cc replay.cc slowdown.cc stale_collector.cc
-          step_clock.cc step_loop.cc test_pattern.cc trace_recorder.cc train.cc updater.cc
+gradsync_library(worker SOURCES *.cc
   DEPS gradsync_checkpoint gradsync_data gradsync_graph gradsync_runtime)

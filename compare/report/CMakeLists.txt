@@ -10,10 +10,7 @@ constexpr std::string_view kPageHtml = R"file(@html@)file";
 constexpr std::string_view kPageCss = R"file(@css@)file";
 ]] @ONLY)
 
-gradsync_library(report
-  SOURCES bar_chart.cc chart_parts.cc csv.cc graph_wording.cc line_chart.cc page.cc result_charts.cc
-          result_folder.cc result_table.cc result_view.cc winner_map.cc wording.cc
-  DEPS gradsync_compare)
+gradsync_library(report SOURCES *.cc DEPS gradsync_compare)
 target_link_libraries(gradsync_report PRIVATE pantor::inja)
 # Nothing here is hot, and inja takes several times as long to compile when optimised.
 target_compile_options(gradsync_report PRIVATE -O0)

@@ -25,7 +25,7 @@ std::string Upright(std::string_view css_class, double x, int height) {
 }
 
 // An end that the chart cuts off gets no cap.
-std::string Whisker(double low, double high) {
+std::string BarWhisker(double low, double high) {
   return absl::StrFormat(R"(<line class="interval" x1="%.2f%%" y1="%d" x2="%.2f%%" y2="%d"/>%s%s)",
                          100 * low, kMiddle, 100 * std::min(high, 1.0), kMiddle,
                          Upright("interval", low, 8),
@@ -67,7 +67,7 @@ std::string DrawEstimateBars(const std::vector<EstimateBar>& bars, double ideal)
       bounds = true;
     }
     if (estimate.low != estimate.high) {
-      svg += Whisker(estimate.low / full, estimate.high / full);
+      svg += BarWhisker(estimate.low / full, estimate.high / full);
       intervals = true;
     }
     rows += Row(words, svg + Upright("ideal", ideal / full, kRowHeight));

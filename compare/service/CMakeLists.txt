@@ -1,7 +1,6 @@
 find_library(SQLITE_LIBRARY sqlite3 REQUIRED)
 
-gradsync_library(service
-  SOURCES database.cc job_queue.cc job_store.cc readable_folders.cc rpc_client.cc rpc_server.cc
+gradsync_library(service SOURCES *.cc
   DEPS gradsync_metrics gradsync_service_proto gRPC::grpc++_reflection ${SQLITE_LIBRARY})
 # Nothing here is hot.
 target_compile_options(gradsync_service PRIVATE -O0)

@@ -13,7 +13,7 @@
 namespace gradsync {
 namespace {
 
-constexpr absl::Duration kRetryPeriod = absl::Milliseconds(200);
+constexpr absl::Duration kRedialPeriod = absl::Milliseconds(200);
 
 class Conversation {
  public:
@@ -47,13 +47,13 @@ class Conversation {
   // The tracker may be started after its clients.
   absl::Status Connect(uint32_t own_ip) {
     ASSIGN_OR_RETURN(const Endpoint endpoint, Resolve(tracker_.host, tracker_.port));
-    for (;; absl::SleepFor(kRetryPeriod)) {
+    for (;; absl::SleepFor(kRedialPeriod)) {
       absl::StatusOr<Socket> socket = Socket::Connect(endpoint, own_ip, deadline_);
       if (socket.ok()) {
         socket_ = *std::move(socket);
         return absl::OkStatus();
       }
-      if (Now() + kRetryPeriod < deadline_) continue;
+      if (Now() + kRedialPeriod < deadline_) continue;
       return absl::UnavailableError(absl::StrFormat("cannot reach %s within %s: %s", name_,
                                                     absl::FormatDuration(timeout_),
                                                     socket.status().message()));

@@ -13,7 +13,7 @@ namespace {
 
 // A real client sends its claim as soon as it has connected.
 constexpr absl::Duration kTimeToClaim = absl::Seconds(10);
-constexpr int kMostNamed = 8;
+constexpr int kMostNodesNamed = 8;
 
 }  // namespace
 
@@ -156,14 +156,14 @@ std::string TrackerState::Lacking(const Job& job) const {
   const bool gathering = job.parents.empty();
   const int count = job.total - (gathering ? static_cast<int>(job.nodes.size()) : job.ports);
   std::vector<int> named;
-  for (int node = 0; std::ssize(named) < std::min(count, kMostNamed); ++node) {
+  for (int node = 0; std::ssize(named) < std::min(count, kMostNodesNamed); ++node) {
     if (gathering ? !job.nodes.contains(node) : !clients_.at(job.nodes.at(node)).port) {
       named.push_back(node);
     }
   }
-  return absl::StrCat(gathering ? "" : "a port from ", count == 1 ? "node " : "nodes ",
-                      absl::StrJoin(named, ", "),
-                      count > kMostNamed ? absl::StrCat(" and ", count - kMostNamed, " more") : "");
+  return absl::StrCat(
+      gathering ? "" : "a port from ", count == 1 ? "node " : "nodes ", absl::StrJoin(named, ", "),
+      count > kMostNodesNamed ? absl::StrCat(" and ", count - kMostNodesNamed, " more") : "");
 }
 
 void TrackerState::Dismiss(JobKey key, std::string_view news) {

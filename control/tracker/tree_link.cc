@@ -23,7 +23,7 @@
 namespace gradsync {
 namespace {
 
-constexpr absl::Duration kTick = absl::Milliseconds(100);
+constexpr absl::Duration kPollPeriod = absl::Milliseconds(100);
 // Closing a socket that has unread bytes resets it, and may lose the news of the end. So each rank
 // reads on until its neighbours have hung up too, or for this long.
 constexpr absl::Duration kTimeToHangUp = absl::Seconds(1);
@@ -119,7 +119,7 @@ class TreeLink final : public JobLink {
       Await();
       // Time for which this process was itself suspended says nothing about its neighbours.
       const absl::Time now = Now();
-      const absl::Duration elapsed = std::min(now - std::exchange(last, now), 3 * kTick);
+      const absl::Duration elapsed = std::min(now - std::exchange(last, now), 3 * kPollPeriod);
       const std::optional<absl::Status> outcome = Exchange(elapsed);
       if (!outcome) {
         WatchForQuiet(elapsed);
@@ -142,7 +142,7 @@ class TreeLink final : public JobLink {
         if (!state_.outbox(neighbour).empty()) polled.back().events |= POLLOUT;
       }
     }
-    AwaitAny(polled, kTick);
+    AwaitAny(polled, kPollPeriod);
     std::string rings;
     bell_.Append(rings, /*most_bytes=*/256).IgnoreError();
   }

@@ -1,1 +1,1 @@
-gradsync_test(allreduce_test SOURCES protocols_test.cc DEPS gradsync_allreduce)
+gradsync_test(allreduce_test SOURCES *_test.cc DEPS gradsync_allreduce)

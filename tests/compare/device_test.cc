@@ -25,7 +25,7 @@ absl::StatusOr<Plan> PlanWith(const absl::StatusOr<int>& gpus, const v1::Job& jo
                   {.capacity = 64, .training_samples = 1000, .gpu_capacity = gpus});
 }
 
-std::vector<std::string> Ids(const Plan& plan) {
+std::vector<std::string> RunIds(const Plan& plan) {
   std::vector<std::string> ids(plan.jobs.size());
   for (int i = 0; i < std::ssize(ids); ++i) ids[i] = RunId(plan, i);
   return ids;
@@ -44,7 +44,7 @@ TEST(Device, AutoIsCudaOnlyIfEveryWorkerOfTheSweepHasAGpuOfItsOwn) {
 }
 
 TEST(Device, TheDefaultWorkersAreTheGpus) {
-  EXPECT_THAT(Ids(*PlanWith(8, Sweep({}))),
+  EXPECT_THAT(RunIds(*PlanWith(8, Sweep({}))),
               ElementsAre("baseline", "allreduce-2w", "allreduce-8w"));
 }
 
@@ -67,7 +67,7 @@ TEST(Precision, EachHasABaselineAndFp16TheOverlapInForce) {
   v1::Job job = Sweep({2}, "cpu");
   for (const char* precision : {"fp32", "fp16"}) job.mutable_sweep()->add_precision(precision);
   for (const char* overlap : {"full", "backward"}) job.mutable_sweep()->add_overlap(overlap);
-  EXPECT_THAT(Ids(*PlanWith(0, job)),
+  EXPECT_THAT(RunIds(*PlanWith(0, job)),
               ElementsAre("baseline-fp32", "baseline-fp16", "allreduce-2w",
                           "allreduce-2w-ov-backward-fp16", "allreduce-2w-ov-backward"));
 }

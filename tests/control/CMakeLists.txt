@@ -1,2 +1,1 @@
-gradsync_test(control_test SOURCES job_state_test.cc tracker_state_test.cc tree_state_test.cc
-  DEPS gradsync_control)
+gradsync_test(control_test SOURCES *_test.cc DEPS gradsync_control)

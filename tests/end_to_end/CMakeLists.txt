@@ -11,12 +11,10 @@ add_executable(odd_rank odd_rank.cc)
 target_link_libraries(odd_rank PRIVATE gradsync_runtime)
 add_executable(without_ptrace without_ptrace.cc)
 
-gradsync_test(end_to_end_test
-  SOURCES fault_test.cc graph_test.cc launch_test.cc precision_test.cc ranks_test.cc
-          replay_test.cc resume_test.cc soak_test.cc staleness_test.cc training_test.cc
+set(system container_test.cc lab_test.cc layout_test.cc system_test.cc)
+gradsync_test(end_to_end_test SOURCES *_test.cc EXCEPT ${system} tracker_test.cc
   DEPS gradsync_end_to_end)
-gradsync_test(system_test SOURCES container_test.cc lab_test.cc layout_test.cc system_test.cc
-  DEPS gradsync_end_to_end LABEL system)
+gradsync_test(system_test SOURCES ${system} DEPS gradsync_end_to_end LABEL system)
 
 add_executable(endless_rank endless_rank.cc)
 target_link_libraries(endless_rank PRIVATE gradsync_runtime)

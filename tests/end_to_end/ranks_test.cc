@@ -20,8 +20,8 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Property;
 
-constexpr absl::Duration kTimeToEnd = absl::Seconds(40);
-constexpr char kEndless[] = " --steps 100000000";
+constexpr absl::Duration kTimeForRanks = absl::Seconds(40);
+constexpr char kForEver[] = " --steps 100000000";
 
 class Ranks : public testing::TestWithParam<std::string> {
  protected:
@@ -35,7 +35,7 @@ class Ranks : public testing::TestWithParam<std::string> {
   static void ExpectError(const std::string& fault, const std::string& error,
                           const std::vector<int>& ranks = {0, 1, 2}) {
     Program job(OddJob(fault));
-    EXPECT_EQ(job.Wait(kTimeToEnd), 0) << job.err();
+    EXPECT_EQ(job.Wait(kTimeForRanks), 0) << job.err();
     for (const int rank : ranks) {
       EXPECT_THAT(job.out(), ContainsRegex(absl::StrCat("rank ", rank, ": [^\n]*", error)));
     }
@@ -49,7 +49,7 @@ class Ranks : public testing::TestWithParam<std::string> {
     const pid_t rank = job.AwaitDescendant("train --profile");
     ASSERT_NE(rank, 0);
     kill(rank, SIGTERM);
-    EXPECT_EQ(job.Wait(kTimeToEnd), 75) << job.err();
+    EXPECT_EQ(job.Wait(kTimeForRanks), 75) << job.err();
   }
 
   TempFolder folder;
@@ -80,7 +80,7 @@ TEST_P(Ranks, OneThatRunsOutOfStepsIsNamedWithTheKey) {
 TEST_P(Ranks, OneThatIsGivenFewerStepsIsNamedWithTheKey) {
   const std::string rank = " -n 1 " + Train() + " --timeout 2s --steps ";
   Program job(absl::StrCat("mpirun", rank, "9 :", rank, "5"));
-  EXPECT_EQ(job.Wait(kTimeToEnd), 1);
+  EXPECT_EQ(job.Wait(kTimeForRanks), 1);
   EXPECT_THAT(job.err(), ContainsRegex("worker 1 on [^;]* has not submitted key '"));
 }
 
@@ -97,23 +97,23 @@ TEST(AbsentRank, IsNamed) {
           << job.err();
     }
     kill(job.pid(), SIGTERM);
-    EXPECT_THAT(job.Leftovers(kTimeToEnd), IsEmpty());
+    EXPECT_THAT(job.Leftovers(kTimeForRanks), IsEmpty());
   }
 }
 
 TEST_P(Ranks, WithoutACoordinatorAnAbsentOneEndsTheJobWithAdvice) {
   Program job("mpirun -n 1 " + Train() + " --timeout 1s : -n 1 sleep 100");
-  EXPECT_EQ(job.Wait(kTimeToEnd), 1);
+  EXPECT_EQ(job.Wait(kTimeForRanks), 1);
   EXPECT_THAT(job.err(), ContainsRegex("not every rank reached MPI within 1s.*coordinator"));
-  EXPECT_THAT(job.Leftovers(kTimeToEnd), IsEmpty());
+  EXPECT_THAT(job.Leftovers(kTimeForRanks), IsEmpty());
 }
 
 TEST_P(Ranks, ASecondRankOneIsRefusedAndTheJobGoesOn) {
   const std::string coordinator = " --coordinator " + FreeAddress();
-  Program job("mpirun -n 2 " + Train() + kEndless + coordinator);
+  Program job("mpirun -n 2 " + Train() + kForEver + coordinator);
   ASSERT_TRUE(job.AwaitMessage("samples/s")) << job.err();
   Program second("RANK=1 WORLD_SIZE=2 " + Train() + " --mode ps" + coordinator);
-  EXPECT_EQ(second.Wait(kTimeToEnd), 1);
+  EXPECT_EQ(second.Wait(kTimeForRanks), 1);
   EXPECT_THAT(second.err(), ContainsRegex("refused this process: worker 1 on .* already joined"));
   ExpectItStillRuns(job);
 }
@@ -134,11 +134,11 @@ TEST_P(Ranks, ASlowOneGetsAWarningThatNamesIt) {
 TEST_P(Ranks, ASecondExporterOnAPortIsRefusedAndTheFirstGoesOn) {
   const std::string address = FreeAddress();
   const std::string command =
-      Train() + kEndless + " --workers 2 --baseline 100 --metrics-listen " + address;
+      Train() + kForEver + " --workers 2 --baseline 100 --metrics-listen " + address;
   Program first(command);
   ASSERT_TRUE(first.AwaitMessage("samples/s")) << first.err();
   Program second(command);
-  EXPECT_EQ(second.Wait(kTimeToEnd), 2);
+  EXPECT_EQ(second.Wait(kTimeForRanks), 2);
   EXPECT_THAT(second.err(), HasSubstr("cannot listen on " + address));
   ExpectItStillRuns(first);
 }
@@ -157,7 +157,7 @@ TEST_P(Ranks, ASecondRunInAFolderIsRefusedAndChangesNothing) {
   const auto before = files();
   for (const char* command : {"train --model mlp", "compare --model mlp", "bench"}) {
     Program second(absl::StrCat("gradsync ", command, flags));
-    EXPECT_EQ(second.Wait(kTimeToEnd), 2);
+    EXPECT_EQ(second.Wait(kTimeForRanks), 2);
     EXPECT_THAT(second.err(), HasSubstr(out + " holds another run"));
   }
   EXPECT_EQ(files(), before);
@@ -189,7 +189,7 @@ TEST(Shards, ASecondOneOnAPortFailsTheJobAtItsStart) {
   Program worker("RANK=0 WORLD_SIZE=1 gradsync train --mode ps --servers 2 " +
                  SmallReplay(folder, absl::Milliseconds(20)) + coordinator);
   for (Program* program : {&worker, &first, &second}) {
-    EXPECT_EQ(program->Wait(kTimeToEnd), 1);
+    EXPECT_EQ(program->Wait(kTimeForRanks), 1);
     EXPECT_THAT(program->err(),
                 ContainsRegex("server . on .* failed: cannot listen on " + address));
   }

@@ -15,13 +15,13 @@ using testing::HasSubstr;
 using testing::Pointwise;
 using testing::SizeIs;
 
-const std::string kTrain = "gradsync train --model mlp --mode ps --workers 3 --batch-size 8 ";
+const std::string kTrainPs = "gradsync train --model mlp --mode ps --workers 3 --batch-size 8 ";
 
 class Optimizers : public testing::TestWithParam<std::string> {};
 
 // Each half starts from the other kind's checkpoint, which so must hold the optimizer's state.
 TEST_P(Optimizers, OnTheServersMatchThoseOnTheWorkersAndResumeFromEachOther) {
-  const std::string job = kTrain + GetParam() + " --weight-decay 0.01 ";
+  const std::string job = kTrainPs + GetParam() + " --weight-decay 0.01 ";
   const v1::Run workers = RunOf(job + "--steps 20");
   const v1::Run servers = RunOf(job + "--steps 20 --staleness 0 --servers 2");
   EXPECT_THAT(servers.losses(), Pointwise(DoubleNear(1e-4), workers.losses()));
@@ -44,7 +44,7 @@ class Stale : public testing::TestWithParam<std::string> {};
 TEST_P(Stale, ItLearnsStopsAtOneStepAndResumes) {
   const TempFolder folder;
   const std::string job =
-      absl::StrCat(kTrain, "--staleness ", GetParam(),
+      absl::StrCat(kTrainPs, "--staleness ", GetParam(),
                    " --straggler 1:3 --jitter 0.5 --resume --out ", folder / "out");
   Program endless(job + " --steps 100000000 --checkpoint-every 100ms --json");
   ASSERT_TRUE(endless.AwaitMessage("samples/s")) << endless.err();
@@ -61,7 +61,7 @@ TEST_P(Stale, ItLearnsStopsAtOneStepAndResumes) {
 }
 
 TEST_P(Stale, ADivergenceIsNamed) {
-  Program job(kTrain + "--lr 1e6 --steps 100000000 --staleness " + GetParam());
+  Program job(kTrainPs + "--lr 1e6 --steps 100000000 --staleness " + GetParam());
   EXPECT_EQ(job.Wait(), 1);
   EXPECT_THAT(job.err(), testing::ContainsRegex("the loss is (NaN|infinite) at step [0-9]"));
 }

@@ -19,7 +19,7 @@ using testing::ContainsRegex;
 using testing::HasSubstr;
 
 // Generous, since a loaded machine must not fail a test.
-constexpr absl::Duration kTimeToEnd = absl::Seconds(20);
+constexpr absl::Duration kTimeForNodes = absl::Seconds(20);
 
 class Tracked : public testing::Test {
  protected:
@@ -41,7 +41,7 @@ class Tracked : public testing::Test {
 
   static void ExpectAverage(std::deque<Program> three) {
     for (Program& rank : three) {
-      EXPECT_EQ(rank.Wait(kTimeToEnd), 0) << rank.err();
+      EXPECT_EQ(rank.Wait(kTimeForNodes), 0) << rank.err();
       EXPECT_EQ(rank.out(), "1 10 100\n");
     }
   }
@@ -58,7 +58,7 @@ class Tracked : public testing::Test {
     kill(pid, signal);
     for (Program& rank : ranks) {
       if (rank.pid() == pid) continue;
-      EXPECT_EQ(rank.Wait(kTimeToEnd), 1);
+      EXPECT_EQ(rank.Wait(kTimeForNodes), 1);
       EXPECT_THAT(rank.err(), ContainsRegex(absl::StrCat("worker ", victim, " on .+ .pid ", pid,
                                                          ". ", report)));
     }
@@ -67,8 +67,9 @@ class Tracked : public testing::Test {
   Socket Call(const std::string& words) const {
     const Address parsed = ParseAddress(address).value();
     Socket socket =
-        Socket::Connect(Resolve(parsed.host, parsed.port).value(), 0, Now() + kTimeToEnd).value();
-    EXPECT_OK(socket.WriteAll(words, Now() + kTimeToEnd));
+        Socket::Connect(Resolve(parsed.host, parsed.port).value(), 0, Now() + kTimeForNodes)
+            .value();
+    EXPECT_OK(socket.WriteAll(words, Now() + kTimeForNodes));
     return socket;
   }
 
@@ -87,16 +88,16 @@ TEST_F(Tracked, ASignalEndsTheTrackerCleanlyAndFreesItsPort) {
   for (const int signal : {SIGINT, SIGTERM}) {
     StartTracker();
     const Socket waiting = Call(NodeClaim{5, 2, 0}.Encode());
-    ASSERT_OK(waiting.ReadAll(4, Now() + kTimeToEnd).status());
+    ASSERT_OK(waiting.ReadAll(4, Now() + kTimeForNodes).status());
     kill(tracker->pid(), signal);
-    EXPECT_EQ(tracker->Wait(kTimeToEnd), 0) << tracker->err();
+    EXPECT_EQ(tracker->Wait(kTimeForNodes), 0) << tracker->err();
   }
 }
 
 TEST_F(Tracked, APortThatIsTakenIsBadUsage) {
   StartTracker();
   Program second("gradsync tracker --listen " + address);
-  EXPECT_EQ(second.Wait(kTimeToEnd), 2);
+  EXPECT_EQ(second.Wait(kTimeForNodes), 2);
   EXPECT_THAT(second.err(), HasSubstr("cannot listen on " + address));
 }
 
@@ -123,11 +124,11 @@ TEST_F(Tracked, MoreIdleConnectionsThanDescriptorsHarmNoJob) {
 TEST_F(Tracked, AHalfFormedJobExpiresAndFreesItsId) {
   StartTracker("--timeout 2s");
   std::deque<Program> alone = StartRanks(GRADSYNC_AVERAGE, 1, 4);
-  EXPECT_EQ(alone[0].Wait(kTimeToEnd), 1);
+  EXPECT_EQ(alone[0].Wait(kTimeForNodes), 1);
   EXPECT_THAT(alone[0].err(), HasSubstr("hung up before job 1 was whole"));
   EXPECT_THAT(tracker->err(), HasSubstr("job 1 expired after 2s without nodes 1, 2, 3"));
   std::deque<Program> whole = StartRanks(GRADSYNC_AVERAGE, 1, 1);
-  EXPECT_EQ(whole[0].Wait(kTimeToEnd), 0) << whole[0].err();
+  EXPECT_EQ(whole[0].Wait(kTimeForNodes), 0) << whole[0].err();
 }
 
 TEST_F(Tracked, AKilledRankIsNamedByAllOthers) {

@@ -3,6 +3,7 @@
 # libfuzzer_main.cc is among these so that it is compiled and linted with all else.
 gradsync_library(fuzz SOURCES fuzz.cc libfuzzer_main.cc replay_main.cc DEPS gradsync_core)
 target_compile_options(gradsync_fuzz PRIVATE -O0)
+set_target_properties(gradsync_fuzz PROPERTIES UNITY_BUILD OFF)
 
 add_custom_target(fuzz_libraries)
 add_dependencies(fuzz_libraries gradsync_cli)

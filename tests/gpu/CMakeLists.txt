@@ -1,8 +1,6 @@
 add_subdirectory(double)
 
-# The clock is compiled again, since a sanitizer's build has no worker.
-gradsync_test_program(gpu_test SOURCES gpu_test.cc ${PROJECT_SOURCE_DIR}/worker/step_clock.cc
-  DEPS gradsync_runtime)
+gradsync_test_program(gpu_test SOURCES gpu_test.cc DEPS gradsync_worker)
 gradsync_test_program(gpu_double_test SOURCES double_test.cc DEPS gradsync_runtime)
 gradsync_test_program(gpu_job SOURCES job_suite.cc DEPS mpi_harness)
 gradsync_test_program(gpu_bench SOURCES bench.cc DEPS gradsync_runtime)

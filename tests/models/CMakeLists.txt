@@ -1,5 +1,4 @@
-gradsync_test(torch_workload_test SOURCES precision_test.cc torch_workload_test.cc
-  DEPS gradsync_models)
+gradsync_test(torch_workload_test SOURCES *_test.cc DEPS gradsync_models)
 
 add_executable(print_logits print_logits.cc)
 target_link_libraries(print_logits PRIVATE gradsync_checkpoint gradsync_models torch)

@@ -1,1 +1,1 @@
-gradsync_test(ps_test SOURCES ps_test.cc DEPS gradsync_ps)
+gradsync_test(ps_test SOURCES *_test.cc DEPS gradsync_ps)

@@ -1,2 +1,1 @@
-gradsync_test(transport_test SOURCES boundary_exchange_test.cc tcp_messenger_test.cc
-  DEPS gradsync_grpc_messenger)
+gradsync_test(transport_test SOURCES *_test.cc DEPS gradsync_grpc_messenger)

@@ -1,5 +1,4 @@
 add_subdirectory(data)
 add_subdirectory(graph)
 
-gradsync_test(worker_test SOURCES checkpoint_test.cc replay_test.cc worker_test.cc
-  DEPS gradsync_worker)
+gradsync_test(worker_test SOURCES *_test.cc DEPS gradsync_worker)

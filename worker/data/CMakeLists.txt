@@ -3,9 +3,7 @@ find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
-gradsync_library(data
-  SOURCES cifar.cc dataset.cc files.cc idx.cc image.cc image_folder.cc in_memory.cc
-          jpeg_decoder.cc loader.cc png_decoder.cc synthetic.cc
+gradsync_library(data SOURCES *.cc
   DEPS gradsync_core absl::cleanup JPEG::JPEG PNG::PNG ZLIB::ZLIB ${XXHASH_LIBRARY})
 
 # -O2 leaves the loops over pixels scalar.

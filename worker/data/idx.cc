@@ -33,8 +33,8 @@ bool Matches(std::string_view name, Split split, std::string_view kind) {
 }
 
 // Of a file and its gzipped copy, the first in order is the unpacked one.
-absl::StatusOr<std::optional<std::string>> Find(const Folder& folder, Split split,
-                                                std::string_view kind) {
+absl::StatusOr<std::optional<std::string>> FindIdxFile(const Folder& folder, Split split,
+                                                       std::string_view kind) {
   const std::string* found = nullptr;
   for (const std::string& name : folder.files) {
     if (!Matches(name, split, kind)) continue;
@@ -86,8 +86,8 @@ absl::StatusOr<Array> ReadArray(const std::string& path, uint8_t dimensions) {
 }
 
 absl::StatusOr<PackedImages> ReadSplit(const Folder& folder, Split split) {
-  ASSIGN_OR_RETURN(const auto images_path, Find(folder, split, kImages));
-  ASSIGN_OR_RETURN(const auto labels_path, Find(folder, split, kLabels));
+  ASSIGN_OR_RETURN(const auto images_path, FindIdxFile(folder, split, kImages));
+  ASSIGN_OR_RETURN(const auto labels_path, FindIdxFile(folder, split, kLabels));
   if (split == Split::kTest && !images_path && !labels_path) return PackedImages();
   if (!images_path || !labels_path) {
     return BadData(folder.path, absl::StrCat("holds IDX files, but no ",

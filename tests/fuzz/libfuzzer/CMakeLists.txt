@@ -36,12 +36,13 @@ endforeach()
 add_compile_definitions(NDEBUG NDEBUG_SANITIZER _GLIBCXX_ASSERTIONS)
 add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fclang-abi-compat=17
   -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--as-needed)
+# The release build's objects hold several files each, and so define the code under test again.
+add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--as-needed,--allow-multiple-definition)
 include_directories(${root} ${root}/include)
 include_directories(SYSTEM ${release}/generated ${environment}/include)
 link_directories(${environment}/lib)
 
-add_library(instrumented STATIC ${under_test} ../fuzz.cc ../libfuzzer_main.cc)
+add_library(instrumented OBJECT ${under_test} ../fuzz.cc ../libfuzzer_main.cc)
 target_link_libraries(instrumented PUBLIC gRPC::grpc++ hwy::hwy protobuf::libprotobuf
   utf8_range::utf8_validity yaml-cpp::yaml-cpp crypto jpeg png xxhash z)
 
@@ -52,5 +53,5 @@ file(GLOB sources CONFIGURE_DEPENDS ../*_fuzz.cc)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM program)
   add_executable(${program} ${source})
-  target_link_libraries(${program} PRIVATE "$<LINK_GROUP:RESCAN,instrumented,${libraries}>")
+  target_link_libraries(${program} PRIVATE instrumented "$<LINK_GROUP:RESCAN,${libraries}>")
 endforeach()
