@@ -32,6 +32,10 @@ std::string Describe(const TensorSpec& spec) {
   return text;
 }
 
+bool IsSlot(ParameterServer::Slot slot) {
+  return slot >= ParameterServer::Slot::kWeights && slot <= ParameterServer::Slot::kSecondMoment;
+}
+
 }  // namespace
 
 Engine::Engine(int rank, int workers, std::unique_ptr<Backend> backend,
@@ -131,13 +135,39 @@ Ticket Engine::Broadcast(std::string_view key, TensorView tensor, int root) {
 }
 
 Ticket Engine::PushPull(std::string_view key, TensorView tensor, Reduce reduce) {
+  if (reduce != Reduce::kSum && reduce != Reduce::kMean) return Refuse(key, "reduction");
   return Submit(
       key, {.tensor = std::move(tensor), .op = reduce == Reduce::kMean ? Op::kMean : Op::kSum});
 }
 
 Ticket Engine::Barrier() {
+  const auto barrier = std::make_shared<Completion>(waits_);
+  bool is_oldest = false;
+  {
+    MutexLock lock(mutex_);
+    is_oldest = barriers_.empty();
+    barriers_.push_back(barrier);
+  }
+  if (is_oldest) StartOldestBarrier();
+  return barrier->ticket();
+}
+
+void Engine::StartOldestBarrier() {
   const auto token = std::make_shared<int32_t>(0);
-  return PushPull(kBarrierKey, ViewOf(std::span(token.get(), 1), token), Reduce::kSum);
+  const Ticket sum = PushPull(kBarrierKey, ViewOf(std::span(token.get(), 1), token), Reduce::kSum);
+  sum.OnDone([this](const absl::Status& status) {
+    std::vector<std::shared_ptr<Completion>> ended;
+    bool has_next = false;
+    {
+      MutexLock lock(mutex_);
+      const auto end = status.ok() ? barriers_.begin() + 1 : barriers_.end();
+      ended.assign(barriers_.begin(), end);
+      barriers_.erase(barriers_.begin(), end);
+      has_next = !barriers_.empty();
+    }
+    for (const std::shared_ptr<Completion>& barrier : ended) barrier->End(status);
+    if (has_next) StartOldestBarrier();
+  });
 }
 
 Ticket Engine::Count(std::string_view key, TensorView tensor) {
@@ -145,6 +175,7 @@ Ticket Engine::Count(std::string_view key, TensorView tensor) {
 }
 
 Ticket Engine::Assign(std::string_view key, TensorView tensor, Slot slot, int64_t updates) {
+  if (!IsSlot(slot)) return Refuse(key, "slot");
   return Submit(
       key,
       {.tensor = std::move(tensor), .op = Op::kAssign, .signature = SignatureOf(slot, updates)});
@@ -155,6 +186,7 @@ Ticket Engine::Push(std::string_view key, TensorView gradient, double learning_r
 }
 
 Ticket Engine::Pull(std::string_view key, TensorView tensor, Slot slot) {
+  if (!IsSlot(slot)) return Refuse(key, "slot");
   return Submit(key, {.tensor = std::move(tensor),
                       .op = Op::kPull,
                       .signature = SignatureOf(slot, 0),
@@ -198,6 +230,7 @@ absl::Status Engine::Drain() {
     for (const auto& [id, group] : groups_) {
       for (Ticket& ticket : group.Tickets()) tickets.push_back(std::move(ticket));
     }
+    if (!barriers_.empty()) tickets.push_back(barriers_.back()->ticket());
   }
   for (const Ticket& ticket : tickets) RETURN_IF_ERROR(ticket.Wait());
   return absl::OkStatus();
@@ -368,6 +401,13 @@ Ticket Engine::Submit(std::string_view key, Operation operation) {
   return operation.completion->ticket();
 }
 
+Ticket Engine::Refuse(std::string_view key, std::string_view argument) {
+  Fail(absl::InvalidArgumentError(
+      absl::StrFormat("key '%s' on rank %d was given an unknown %s", key, rank_, argument)));
+  MutexLock lock(mutex_);
+  return Completion::Ended(failure_);
+}
+
 absl::StatusOr<std::vector<Chunk>> Engine::Admit(std::string_view key, const Operation& operation) {
   absl::StatusOr<std::vector<Chunk>> chunks;
   if (const auto place = keys_.find(key); place != keys_.end()) {
@@ -413,7 +453,8 @@ const TensorSpec* Engine::InFlight() const {
   for (const auto& [id, group] : groups_) {
     if (const TensorSpec* busy = group.InFlight()) return busy;
   }
-  return nullptr;
+  // The next barrier starts a moment after the one before it has ended. Theirs is the first group.
+  return barriers_.empty() || !failure_.ok() ? nullptr : &groups_.at(0).specs().front();
 }
 
 }  // namespace gradsync

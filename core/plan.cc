@@ -87,6 +87,12 @@ absl::Status Validate(std::span<const TensorSpec> specs) {
     if (spec.name.empty()) return error("needs a name");
     if (!names.insert(spec.name).second) return error("is listed twice");
     if (static_cast<size_t>(spec.type) >= kDataTypes.size()) return error("has an unknown type");
+    if (spec.memory < Memory::kHost || spec.memory > Memory::kCuda) {
+      return error("has an unknown memory");
+    }
+    if (spec.compression < Compression::kNone || spec.compression > Compression::kBFloat16) {
+      return error("has an unknown compression");
+    }
     if (spec.memory != specs.front().memory) {
       return error("is in another memory than its group's first; give it a group of its own");
     }

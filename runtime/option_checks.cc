@@ -30,6 +30,10 @@ absl::Status Validate(const ServerOptimizer& optimizer, const Options& options) 
     return absl::InvalidArgumentError(
         "server_optimizer needs PS mode: allreduce has no servers to hold the weights");
   }
+  if (optimizer.rule != ServerOptimizer::Rule::kSgd &&
+      optimizer.rule != ServerOptimizer::Rule::kAdam) {
+    return absl::InvalidArgumentError("server_optimizer has an unknown rule");
+  }
   if (!(optimizer.momentum >= 0 && optimizer.weight_decay >= 0) ||
       optimizer.staleness.value_or(0) < 0) {
     return absl::InvalidArgumentError("momentum, weight_decay and staleness must not be negative");
@@ -41,9 +45,19 @@ absl::Status Validate(const ServerOptimizer& optimizer, const Options& options) 
   return absl::OkStatus();
 }
 
+template <typename Enum, size_t kCount>
+absl::Status CheckKnown(std::string_view option, const Names<Enum, kCount>& names, Enum value) {
+  if (ValueIn(names, NameIn(names, value))) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no ", option, " numbered ", static_cast<int>(value)));
+}
+
 }  // namespace
 
 absl::Status CheckOptions(const Options& options) {
+  RETURN_IF_ERROR(CheckKnown("mode", kModeNames, options.mode));
+  RETURN_IF_ERROR(CheckKnown("algorithm", kAlgorithmNames, options.algorithm));
+  RETURN_IF_ERROR(CheckKnown("transport", kTransportNames, options.transport));
   if (options.server_optimizer) RETURN_IF_ERROR(Validate(*options.server_optimizer, options));
   if (options.servers < 0 || (options.mode != Mode::kPs && options.servers > 0)) {
     return absl::InvalidArgumentError("servers must be 0, or a count in PS mode");

@@ -60,7 +60,8 @@ class KVStore {
   // Replaces `tensor` with the sum or mean of all ranks' tensors: the same bits on every rank.
   virtual Ticket PushPull(std::string_view key, TensorView tensor, Reduce reduce) = 0;
 
-  // Ends once every rank has called Barrier. It does not wait for other operations.
+  // Ends once every rank has called Barrier as often as this one. Any number may be in flight, and
+  // they end in order. It does not wait for other operations.
   virtual Ticket Barrier() = 0;
 
   // Tells the gradsync command, if it started this program, that a training step's tensors have all

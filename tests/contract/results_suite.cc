@@ -278,6 +278,23 @@ TEST(Contract, ABarrierHoldsUntilTheLastRankComes) {
   });
 }
 
+TEST(Contract, BarriersMayOverlapAndEachHoldsForItsOwnCalls) {
+  RunJob({}, [](KVStore& store) {
+    ASSERT_OK(store.Init({{"go", {1}}}));
+    std::vector<Ticket> barriers = {store.Barrier(), store.Barrier()};
+    if (store.rank() != 0) barriers.push_back(store.Barrier());
+    ASSERT_OK(barriers[1].Wait());
+    EXPECT_EQ(barriers[0].WaitFor(absl::ZeroDuration()), absl::OkStatus());
+    if (store.rank() != 0) {
+      EXPECT_EQ(barriers[2].WaitFor(absl::Milliseconds(10)), std::nullopt);
+    }
+    std::vector<float> go(1);
+    ASSERT_OK(store.PushPull("go", ViewOf(go), Reduce::kSum).Wait());
+    if (store.rank() == 0) barriers.push_back(store.Barrier());
+    EXPECT_OK(barriers[2].Wait());
+  });
+}
+
 TEST(Contract, ACallbackMaySubmitTheSameKeyAgain) {
   RunJob({}, [](KVStore& store) {
     ASSERT_OK(store.Init({{"w", {300}, DataType::kInt64}}));
