@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <utility>
 
@@ -20,36 +21,55 @@
 namespace gradsync {
 namespace {
 
+// The bytes of an IPv4 or IPv6 address; none if `text` is neither.
+std::vector<uint8_t> ParseIp(const std::string& text) {
+  const bool is_ipv6 = absl::StrContains(text, ':');
+  std::vector<uint8_t> bytes(is_ipv6 ? sizeof(in6_addr) : sizeof(in_addr));
+  if (inet_pton(is_ipv6 ? AF_INET6 : AF_INET, text.c_str(), bytes.data()) != 1) bytes.clear();
+  return bytes;
+}
+
 std::vector<Interface> Interfaces() {
   std::vector<Interface> interfaces;
   ifaddrs* all = nullptr;
   if (getifaddrs(&all) != 0) return interfaces;
-  for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
-    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET) continue;
-    if ((each->ifa_flags & IFF_UP) == 0) continue;
-    std::array<char, INET_ADDRSTRLEN> text{};
-    const auto* address = reinterpret_cast<const sockaddr_in*>(each->ifa_addr);
-    interfaces.push_back(
-        {each->ifa_name, inet_ntop(AF_INET, &address->sin_addr, text.data(), text.size())});
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
+      if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != family) continue;
+      if ((each->ifa_flags & IFF_UP) == 0) continue;
+      const void* address = &reinterpret_cast<const sockaddr_in*>(each->ifa_addr)->sin_addr;
+      if (family == AF_INET6) {
+        const in6_addr* ipv6 = &reinterpret_cast<const sockaddr_in6*>(each->ifa_addr)->sin6_addr;
+        if (IN6_IS_ADDR_LINKLOCAL(ipv6)) continue;
+        address = ipv6;
+      }
+      std::array<char, INET6_ADDRSTRLEN> text{};
+      interfaces.push_back({each->ifa_name, inet_ntop(family, address, text.data(), text.size())});
+    }
   }
   freeifaddrs(all);
   return interfaces;
 }
 
 struct Subnet {
-  in_addr start{};
+  std::vector<uint8_t> start;
   int bits = 0;
 
   bool Holds(const std::string& address) const {
-    return uint64_t{ntohl(start.s_addr ^ inet_addr(address.c_str()))} >> (32 - bits) == 0;
+    const std::vector<uint8_t> bytes = ParseIp(address);
+    if (bytes.size() != start.size()) return false;
+    for (int bit = 0; bit < bits; ++bit) {
+      if (((bytes[bit / 8] ^ start[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
+    }
+    return true;
   }
 };
 
 std::optional<Subnet> ParseSubnet(std::string_view text) {
   const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('/', 1));
-  Subnet subnet;
-  if (inet_pton(AF_INET, parts.first.c_str(), &subnet.start) != 1 ||
-      !absl::SimpleAtoi(parts.second, &subnet.bits) || subnet.bits < 1 || subnet.bits > 32) {
+  Subnet subnet{ParseIp(parts.first)};
+  if (!absl::SimpleAtoi(parts.second, &subnet.bits) || subnet.bits < 1 ||
+      subnet.bits > 8 * std::ssize(subnet.start)) {
     return std::nullopt;
   }
   return subnet;
@@ -87,7 +107,7 @@ std::string InterfaceWith(const std::string& address) {
   return "";
 }
 
-std::vector<std::string> Ipv4Addresses() {
+std::vector<std::string> HostAddresses() {
   std::vector<std::string> addresses;
   for (const Interface& interface : Interfaces()) {
     if (!IsLoopback(interface.address)) addresses.push_back(interface.address);

@@ -9,13 +9,15 @@
 
 namespace gradsync {
 
-// A network interface of this host that is up, with one of its IPv4 addresses.
+// A network interface of this host that is up, with one of its addresses. IPv4 is preferred, and
+// IPv6's link-local addresses are left out.
 struct Interface {
   std::string name;
   std::string address;
 };
 
-// Whether `choice` is an interface's name, such as eth0, or a subnet, such as 10.0.0.0/24.
+// Whether `choice` is an interface's name, such as eth0, or a subnet, such as 10.0.0.0/24 or
+// fd00::/64.
 bool IsInterfaceChoice(std::string_view choice);
 
 // NotFound, with the candidates, if this host has none that fits.
@@ -25,7 +27,7 @@ absl::StatusOr<Interface> FindInterface(std::string_view choice);
 std::string InterfaceWith(const std::string& address);
 
 // Of all our interfaces but loopback.
-std::vector<std::string> Ipv4Addresses();
+std::vector<std::string> HostAddresses();
 
 // What to tell someone who cannot reach this host: its interfaces, and how to choose one.
 std::string InterfaceAdvice();

@@ -19,7 +19,7 @@ namespace {
 // Two resends of one packet take this long on a network that merely loses some.
 constexpr absl::Duration kShortestSilence = absl::Seconds(2);
 
-// Empty unless it is IPv4, as such or through an IPv6 socket.
+// An IPv4 peer has its IPv4 address, even through an IPv6 socket. Empty if there is no peer.
 std::string PeerOf(int fd) {
   sockaddr_in6 peer{};
   int domain = 0;
@@ -29,12 +29,14 @@ std::string PeerOf(int fd) {
   length = domain == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
   if (getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &length) != 0) return "";
   const void* address = &reinterpret_cast<const sockaddr_in*>(&peer)->sin_addr;
+  int family = AF_INET;
   if (peer.sin6_family == AF_INET6) {
-    if (!IN6_IS_ADDR_V4MAPPED(&peer.sin6_addr)) return "";
-    address = &peer.sin6_addr.s6_addr[12];
+    const bool mapped = IN6_IS_ADDR_V4MAPPED(&peer.sin6_addr);
+    address = &peer.sin6_addr.s6_addr[mapped ? 12 : 0];
+    if (!mapped) family = AF_INET6;
   }
-  std::array<char, INET_ADDRSTRLEN> text{};
-  return inet_ntop(AF_INET, address, text.data(), text.size());
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(family, address, text.data(), text.size());
 }
 
 std::map<int, tcp_info> Connections() {

@@ -9,7 +9,7 @@
 
 namespace gradsync {
 
-// What the kernel knows of this process's TCP connections over IPv4, gRPC's and MPI's alike.
+// What the kernel knows of this process's TCP connections, gRPC's and MPI's alike.
 
 // Finds the hosts that have stopped acknowledging what this process sends them. That tells a dead
 // link from a slow one or a slow peer: those still acknowledge.

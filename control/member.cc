@@ -40,7 +40,7 @@ v1::ToCoordinator HelloFrom(const MemberOptions& options) {
   hello.set_host(HostName());
   hello.set_machine(MachineId());
   for (const int cpu : AllowedCpus()) hello.add_cpus(cpu);
-  for (const std::string& address : Ipv4Addresses()) hello.add_addresses(address);
+  for (const std::string& address : HostAddresses()) hello.add_addresses(address);
   hello.set_address_advice(InterfaceAdvice());
   return message;
 }

@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "core/clock.h"
@@ -57,6 +59,35 @@ Endpoint AskFor(decltype(&getsockname) call, int fd) {
   return {ntohl(address.sin_addr.s_addr), ntohs(address.sin_port)};
 }
 
+// An IPv4 or IPv6 address with a port.
+struct SocketAddress {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof(storage);
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  int family() const { return storage.ss_family; }
+};
+
+// At least one, and those of IPv4 first.
+absl::StatusOr<std::vector<SocketAddress>> AddressesOf(const std::string& host, uint16_t port) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", host, "' has no address: ", gai_strerror(error)));
+  }
+  std::vector<SocketAddress> addresses;
+  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+    SocketAddress& address = addresses.emplace_back();
+    address.length = each->ai_addrlen;
+    std::memcpy(&address.storage, each->ai_addr, each->ai_addrlen);
+  }
+  freeaddrinfo(found);
+  std::ranges::stable_partition(addresses,
+                                [](const SocketAddress& each) { return each.family() == AF_INET; });
+  return addresses;
+}
+
 }  // namespace
 
 absl::StatusOr<Endpoint> Resolve(const std::string& host, uint16_t port) {
@@ -87,13 +118,55 @@ absl::StatusOr<Socket> Socket::Connect(Endpoint to, uint32_t from_ip, absl::Time
       (CallWith(connect, own.fd_, to) != 0 && errno != EINPROGRESS)) {
     return ErrorOf(errno);
   }
-  RETURN_IF_ERROR(own.Await(POLLOUT, deadline));
+  RETURN_IF_ERROR(own.FinishConnecting(deadline));
+  return own;
+}
+
+absl::StatusOr<Socket> Socket::ListenOnHost(const std::string& host) {
+  ASSIGN_OR_RETURN(std::vector<SocketAddress> addresses, AddressesOf(host, /*port=*/0));
+  SocketAddress& address = addresses.front();
+  Socket listener(socket(address.family(), SOCK_STREAM | kFlags, 0));
+  // A kernel may lack IPv6.
+  if (!listener.is_open() && host == "::") return Listen({});
+  if (!listener.is_open()) return ErrorOf(errno);
+  if (address.family() == AF_INET6) Set(listener.fd_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(listener.fd_, address.get(), address.length) != 0 ||
+      listen(listener.fd_, SOMAXCONN) != 0) {
+    return ErrorOf(errno);
+  }
+  return listener;
+}
+
+absl::StatusOr<Socket> Socket::ConnectToHost(const std::string& host, uint16_t port,
+                                             const std::string& from_host, absl::Time deadline) {
+  ASSIGN_OR_RETURN(std::vector<SocketAddress> addresses, AddressesOf(host, port));
+  std::optional<SocketAddress> from;
+  if (!from_host.empty()) {
+    ASSIGN_OR_RETURN(const std::vector<SocketAddress> ours, AddressesOf(from_host, /*port=*/0));
+    from = ours.front();
+  }
+  absl::Status first_error;
+  for (SocketAddress& to : addresses) {
+    Socket own(socket(to.family(), SOCK_STREAM | kFlags, 0));
+    const bool binds = from && from->family() == to.family();
+    const bool started = own.is_open() &&
+                         (!binds || bind(own.fd_, from->get(), from->length) == 0) &&
+                         (connect(own.fd_, to.get(), to.length) == 0 || errno == EINPROGRESS);
+    const absl::Status status = started ? own.FinishConnecting(deadline) : ErrorOf(errno);
+    if (status.ok()) return own;
+    first_error.Update(status);
+  }
+  return first_error;
+}
+
+absl::Status Socket::FinishConnecting(absl::Time deadline) const {
+  RETURN_IF_ERROR(Await(POLLOUT, deadline));
   int error = 0;
   socklen_t length = sizeof(error);
-  getsockopt(own.fd_, SOL_SOCKET, SO_ERROR, &error, &length);
+  getsockopt(fd_, SOL_SOCKET, SO_ERROR, &error, &length);
   if (error != 0) return ErrorOf(error);
-  Tune(own.fd_);
-  return own;
+  Tune(fd_);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::pair<Socket, Socket>> Socket::Pair() {
@@ -104,6 +177,12 @@ absl::StatusOr<std::pair<Socket, Socket>> Socket::Pair() {
 
 Socket::~Socket() {
   if (is_open()) close(fd_);
+}
+
+uint16_t Socket::local_port() const {
+  // Both families have the port in the same place.
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  return local().port;
 }
 
 Endpoint Socket::local() const { return AskFor(getsockname, fd_); }

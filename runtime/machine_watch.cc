@@ -94,7 +94,7 @@ void MachineWatch::AddTo(v1::RankResult& result, int64_t steps) {
   result.set_wire_bytes_per_step(WireBytes() / steps);
   *result.mutable_cpu() = Cpu();
   for (const v1::LinkUse& link : Links()) *result.add_links() = link;
-  for (const std::string& address : Ipv4Addresses()) result.add_addresses(address);
+  for (const std::string& address : HostAddresses()) result.add_addresses(address);
 }
 
 void MachineWatch::Sample() {

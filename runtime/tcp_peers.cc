@@ -15,20 +15,18 @@ namespace gradsync {
 absl::StatusOr<std::unique_ptr<Messenger>> ConnectByTcp(Member& member, const std::set<int>& ranks,
                                                         const ShardPlace& place) {
   ASSIGN_OR_RETURN(const OwnHost own, FindOwnHost(place));
-  ASSIGN_OR_RETURN(const Endpoint listen, Resolve(own.by_name ? "0.0.0.0" : own.name, /*port=*/0));
-  ASSIGN_OR_RETURN(const Socket listener, Socket::Listen(listen));
+  ASSIGN_OR_RETURN(const Socket listener, Socket::ListenOnHost(own.Listen().host));
   ASSIGN_OR_RETURN(const std::vector<std::string> addresses,
-                   member.Gather(Address{own.name, listener.local().port}.ToString()));
+                   member.Gather(Address{own.name, listener.local_port()}.ToString()));
   ASSIGN_OR_RETURN(const std::vector<std::string> secrets, member.Gather(NewToken()));
 
   MeshPlan plan{.rank = member.welcome().index(),
-                .own_ip = place.interface.empty() ? 0 : listen.ip,
+                .own_address = place.interface.empty() ? "" : own.name,
                 .secret = secrets.at(0),
                 .timeout = absl::Seconds(member.welcome().timeout_seconds()),
                 .interrupt = [&] { return member.health(); }};
   for (const int peer : ranks) {
-    ASSIGN_OR_RETURN(const Address address, ParseAddress(addresses.at(peer)));
-    ASSIGN_OR_RETURN(plan.peers[peer], Resolve(address.host, address.port));
+    ASSIGN_OR_RETURN(plan.peers[peer], ParseAddress(addresses.at(peer)));
   }
   absl::StatusOr<std::map<int, Socket>> peers = ConnectMesh(plan, listener);
   if (peers.ok()) return MakeTcpMessenger(*std::move(peers));

@@ -45,25 +45,27 @@ bool Hear(const MeshPlan& plan, Caller& caller, std::map<int, Socket>& connected
 absl::StatusOr<std::map<int, Socket>> ConnectMesh(const MeshPlan& plan, const Socket& listener) {
   const absl::Time deadline = Now() + plan.timeout;
   std::map<int, Socket> connected;
-  for (const auto& [peer, endpoint] : plan.peers) {
+  for (const auto& [peer, address] : plan.peers) {
     if (peer > plan.rank) break;
-    absl::StatusOr<Socket> socket = Socket::Connect(endpoint, plan.own_ip, deadline);
+    absl::StatusOr<Socket> socket =
+        Socket::ConnectToHost(address.host, address.port, plan.own_address, deadline);
     const absl::Status sent =
         socket.ok() ? socket->WriteAll(Greeting(plan), deadline) : socket.status();
     if (!sent.ok()) {
-      return absl::UnavailableError(absl::StrFormat("cannot reach rank %d at %s: %s", peer,
-                                                    endpoint.ToString(), sent.message()));
+      return absl::UnavailableError(absl::StrFormat("cannot reach rank %d at %s, port %d: %s", peer,
+                                                    address.host, address.port, sent.message()));
     }
     connected[peer] = *std::move(socket);
   }
 
   std::list<Caller> callers;
-  for (const auto& [peer, endpoint] : plan.peers) {
+  for (const auto& [peer, address] : plan.peers) {
     while (!connected.contains(peer)) {
       RETURN_IF_ERROR(plan.interrupt());
       if (Now() >= deadline) {
         return absl::DeadlineExceededError(
-            absl::StrFormat("rank %d did not connect to %s", peer, listener.local().ToString()));
+            absl::StrFormat("rank %d did not connect to port %d of rank %d", peer,
+                            listener.local_port(), plan.rank));
       }
       std::vector<pollfd> polled = {{listener.fd(), POLLIN}};
       for (const Caller& caller : callers) polled.push_back({caller.socket.fd(), POLLIN});
