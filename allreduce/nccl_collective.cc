@@ -189,9 +189,10 @@ class NcclCollective final : public Collective {
 
 }  // namespace
 
-void ConfigureNccl(bool tcp_only, const std::string& interface) {
-  const auto set = [](const char* name, const std::string& value) {
-    setenv(name, value.c_str(), /*replace=*/0);
+EnvironmentChanges NcclSettings(bool tcp_only, const std::string& interface, bool is_chosen) {
+  EnvironmentChanges settings;
+  const auto set = [&](const char* name, const std::string& value, bool replace = false) {
+    if (replace || std::getenv(name) == nullptr) settings[name] = value;
   };
   if (tcp_only) {
     set("NCCL_NET", "Socket");
@@ -199,9 +200,8 @@ void ConfigureNccl(bool tcp_only, const std::string& interface) {
     set("NCCL_SHM_DISABLE", "1");
   }
   // Without the sign, NCCL takes the name for a prefix.
-  if (!interface.empty() && (tcp_only || interface != "lo")) {
-    set("NCCL_SOCKET_IFNAME", "=" + interface);
-  }
+  if (!interface.empty()) set("NCCL_SOCKET_IFNAME", "=" + interface, is_chosen);
+  return settings;
 }
 
 std::unique_ptr<Collective> MakeNcclCollective(NcclWiring wiring) {

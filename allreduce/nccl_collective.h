@@ -7,11 +7,13 @@
 
 #include "absl/status/statusor.h"
 #include "allreduce/sequencer.h"
+#include "core/environment.h"
 
 namespace gradsync {
 
-// Steers NCCL through the environment, as ConfigureMpi does MPI. `interface` may be empty.
-void ConfigureNccl(bool tcp_only, const std::string& interface);
+// What steers NCCL, which reads only the environment. It leaves alone what the user has set, but
+// for the interface if that `is_chosen` by an option. `interface` may be empty.
+EnvironmentChanges NcclSettings(bool tcp_only, const std::string& interface, bool is_chosen);
 
 // How the ranks find each other.
 struct NcclWiring {

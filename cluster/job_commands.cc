@@ -2,18 +2,20 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cluster/lab_network.h"
+#include "cluster/mpirun_isolation.h"
 #include "cluster/programs.h"
 #include "control/access.h"
 #include "proto/launch.pb.h"
 #include "runtime/job_options.h"
 #include "runtime/word.h"
-#include "transport/mpi_world.h"
+#include "transport/mpi_library.h"
 
 namespace gradsync {
 namespace {
@@ -38,9 +40,9 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, c
                        // mpirun reaches every host from here, by our way of doing so, under the
                        // name that we gave.
                        "--prtemca", "plm_ssh_agent",
-                       "gradsync internal agent " + route.Name(),  //
+                       "gradsync internal agent " + route.Name(),           //
                        "--prtemca", "prte_launch_agent", "shielded prted",  // See the agent.
-                       "--prtemca", "plm_ssh_no_tree_spawn", "1",  //
+                       "--prtemca", "plm_ssh_no_tree_spawn", "1",           //
                        "--prtemca", "prte_keep_fqdn_hostnames", "1"};
   if (route.kind == Route::kSrun) {
     // A step ends when its task does, so mpirun's daemons may not detach. Each then counts as a
@@ -58,6 +60,9 @@ Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, c
   // Everyone is root of their own lab.
   if (geteuid() == 0 || in_lab) command.arguments.emplace_back("--allow-run-as-root");
   for (std::string& word : Supervised(launch)) command.arguments.push_back(std::move(word));
+  const auto is_here = [&](const HostShare& share) { return route.IsHere(share.host); };
+  if (std::ranges::all_of(shares, is_here)) KeepMpirunOnLoopback(command);
+  HideAnotherMpi(command);
   if (in_lab) command.arguments = OnHost(route, kLabSwitch, command.arguments);
   // The agent is found on PATH because mpirun would split a path with spaces.
   const char* path = std::getenv("PATH");

@@ -4,4 +4,4 @@ find_package(OpenSSL REQUIRED)
 gradsync_library(socket SOURCES socket.cc DEPS gradsync_core)
 
 gradsync_library(control SOURCES *.cc tracker/*.cc EXCEPT socket.cc
-  DEPS gradsync_core gradsync_proto gradsync_socket OpenSSL::Crypto)
+  DEPS gradsync_core gradsync_proto gradsync_socket absl::flags_reflection OpenSSL::Crypto)

@@ -7,10 +7,14 @@
 #include <grpcpp/server_context.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <optional>
 #include <random>
 
+#include "absl/flags/commandlineflag.h"
+#include "absl/flags/reflection.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -56,6 +60,14 @@ class WithoutReflection final : public grpc::ServerBuilderOption {
 };
 
 }  // namespace
+
+void SetGrpcDefault(const char* variable, std::string_view value) {
+  // gRPC has an Abseil flag for each of its variables, and the flag outranks the variable.
+  absl::CommandLineFlag* flag = absl::FindCommandLineFlag(absl::AsciiStrToLower(variable));
+  if (flag == nullptr || std::getenv(variable) != nullptr) return;
+  std::string error;
+  if (flag->CurrentValue() == flag->DefaultValue()) flag->ParseFrom(value, &error);
+}
 
 std::shared_ptr<grpc::Channel> Dial(const std::string& target, const Access& access,
                                     grpc::ChannelArguments arguments) {

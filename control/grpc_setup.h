@@ -17,6 +17,10 @@
 
 namespace gradsync {
 
+// Acts as one of gRPC's environment variables would, unless the user or the host program has made
+// that setting. It leaves the environment alone, and only counts before gRPC starts.
+void SetGrpcDefault(const char* variable, std::string_view value);
+
 // Every gRPC channel and server is made here, away from the defaults that suit a cluster badly:
 // proxies, shared ports, shared connections, 4 MiB messages and slow reconnects.
 

@@ -3,7 +3,6 @@
 #include <grpcpp/generic/callback_generic_service.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <deque>
 #include <map>
 #include <optional>
@@ -241,7 +240,7 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
 }  // namespace
 
 void ConfigureGrpcForChunks() {
-  setenv("GRPC_EXPERIMENTS", "tcp_frame_size_tuning,tcp_rcv_lowat", /*replace=*/0);
+  SetGrpcDefault("GRPC_EXPERIMENTS", "tcp_frame_size_tuning,tcp_rcv_lowat");
 }
 
 absl::StatusOr<std::unique_ptr<ShardServer>> ShardServer::Start(int workers, Address listen,

@@ -103,12 +103,12 @@ class GpuHostSum final : public Backend, private Poller {
         {own_, workers, share, std::bind_front(&Member::health, wiring_.member), options_.timeout});
     RETURN_IF_ERROR(nccl_->PrepareFor(gpu, policy(Memory::kCuda).chunk_bytes));
     thread_->Post([this] { thread_->Add(*this); });
-    on_gpus_ = true;
+    *wiring_.on_gpus = true;
     return absl::OkStatus();
   }
 
   void Start(std::vector<Chunk> chunks) override {
-    if (!on_gpus_ || chunks.front().memory == Memory::kHost)
+    if (!*wiring_.on_gpus || chunks.front().memory == Memory::kHost)
       return inner_->Start(std::move(chunks));
     thread_->Post([this, chunks = std::move(chunks)]() mutable {
       for (Chunk& chunk : chunks) {
@@ -120,7 +120,7 @@ class GpuHostSum final : public Backend, private Poller {
 
   void Abort() override {
     inner_->Abort();
-    if (!on_gpus_) return;
+    if (!*wiring_.on_gpus) return;
     turns_->Abort();
     thread_->Post([this] { Stop(); });
   }
@@ -243,7 +243,7 @@ class GpuHostSum final : public Backend, private Poller {
   int64_t collectives_ = 0;  // Launched, and not ended.
   bool stopped_ = false;
 
-  std::atomic<bool> on_gpus_ = false;  // Set once these are.
+  // `wiring_.on_gpus` is set once these are.
   ShardServer* turn_shard_ = nullptr;  // At the host's first worker.
   std::unique_ptr<PsBackend> turns_;
   std::unique_ptr<Collective> nccl_;

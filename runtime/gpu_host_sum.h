@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_RUNTIME_GPU_HOST_SUM_H_
 #define GRADSYNC_RUNTIME_GPU_HOST_SUM_H_
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -19,6 +20,7 @@ struct GpuHostSumWiring {
   std::shared_ptr<Member> member;
   Access access;
   HostShardStarter start_shard;
+  std::shared_ptr<std::atomic<bool>> on_gpus;  // Is set once NCCL is ready to sum.
 };
 
 // Has NCCL sum a chunk over the host's GPUs, so that just one worker copies it out and the result

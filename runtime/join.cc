@@ -17,6 +17,7 @@
 #include "allreduce/nccl_collective.h"
 #include "control/interfaces.h"
 #include "core/clock.h"
+#include "core/environment.h"
 #include "core/gpu/gpu.h"
 #include "core/status_macros.h"
 #include "ps/ps_backend.h"
@@ -36,9 +37,8 @@ namespace {
 // Where this process stands, once it is clear that it can find the others from there.
 absl::StatusOr<Placement> Place(const Options& options, const JoinExtras& extras) {
   RETURN_IF_ERROR(CheckOptions(options));
-  ASSIGN_OR_RETURN(const std::optional<Placement> detected, DetectPlacement());
-  ASSIGN_OR_RETURN(const Placement placement,
-                   Overridden(detected.value_or(Placement{.single_host = true}), options));
+  ASSIGN_OR_RETURN(const Placement detected, PlacementWith(extras));
+  ASSIGN_OR_RETURN(const Placement placement, Overridden(detected, options));
   const int workers = placement.workers;
 
   const bool has_address = std::getenv(kLauncherVariable) || !options.coordinator.empty();
@@ -56,6 +56,8 @@ absl::StatusOr<Placement> Place(const Options& options, const JoinExtras& extras
   return placement;
 }
 
+bool IsOnAnotherHost(const v1::ShardAddress& shard) { return shard.network() != NetworkId(); }
+
 // Brings one worker from nothing to a backend.
 class Joiner {
  public:
@@ -66,21 +68,14 @@ class Joiner {
     ASSIGN_OR_RETURN(access_, Access::FromEnvironment());
     if (!options_.interface.empty()) {
       ASSIGN_OR_RETURN(interface_, FindInterface(options_.interface));
-      // The option outranks what the environment says.
-      unsetenv("OMPI_MCA_btl_tcp_if_exclude");
-      unsetenv("OMPI_MCA_btl_tcp_if_include");
-      unsetenv("NCCL_SOCKET_IFNAME");
     }
     if (options_.mode == Mode::kPs) ConfigureGrpcForChunks();
-    std::string fallback;
+    connections_.tcp_only = options_.transport == Transport::kTcp;
     if (placement_.has_mpi) {
-      fallback = ConfigureMpi(options_.transport == Transport::kTcp, placement_.single_host,
-                              JobInterface());
+      mpi_settings_ = ChooseMpiSettings(connections_.tcp_only, placement_.single_host,
+                                        JobInterface(), interface_.has_value());
     }
-    if (placement_.has_mpi || placement_.local_rank) {
-      ConfigureNccl(options_.transport == Transport::kTcp, JobInterface());
-    }
-    const bool warns = options_.mode == Mode::kAllreduce && !fallback.empty();
+    const bool warns = options_.mode == Mode::kAllreduce && !mpi_settings_.warning.empty();
     MemberOptions member{
         .timeout = options_.timeout, .index = placement_.rank, .on_failure = extras_.on_failure};
     RETURN_IF_ERROR(FindCoordinator(member));
@@ -101,10 +96,8 @@ class Joiner {
       member_->Fail(backend.status());
       return member_->WaitForEnd();
     }
-    const auto choose_gpu =
-        extras_.choose_gpu ? extras_.choose_gpu : GpuChoiceOf(options_, placement_);
     auto store = std::make_unique<Engine>(placement_.rank, placement_.workers, *std::move(backend),
-                                          member_, choose_gpu);
+                                          member_, GpuOpener());
     if (boundary_.messenger != nullptr) {
       boundary_.waits = store->wait_observer();
       boundary_.on_error = std::bind_front(&Member::Suspect, member_);
@@ -114,10 +107,26 @@ class Joiner {
                   std::move(store),
                   {roster_.machine_cpus().begin(), roster_.machine_cpus().end()},
                   own_shard_,
-                  warns ? absl::StrCat("on ", HostName(), ", ", fallback) : ""};
+                  warns ? absl::StrCat("on ", HostName(), ", ", mpi_settings_.warning) : "",
+                  connections_};
   }
 
  private:
+  // Chooses the GPU. NCCL starts right afterwards, and goes on reading its settings for as long as
+  // it runs. So only a job that uses a GPU leaves anything in the environment.
+  std::function<int()> GpuOpener() const {
+    EnvironmentChanges nccl;
+    // Ranks that no launcher placed may be threads of one process.
+    if (placement_.has_mpi || placement_.local_rank || interface_) {
+      nccl = NcclSettings(connections_.tcp_only, JobInterface(), interface_.has_value());
+    }
+    return [nccl,
+            choose = extras_.choose_gpu ? extras_.choose_gpu : GpuChoiceOf(options_, placement_)] {
+      ChangeEnvironment(nccl);
+      return choose();
+    };
+  }
+
   // The interface that shards would listen on, if that is known yet. Left to try all of them, Open
   // MPI hangs on addresses that every host has, such as Docker's.
   std::string JobInterface() const {
@@ -186,7 +195,7 @@ class Joiner {
 
   absl::Status StartMpi(const Communicator::Interrupt& interrupt) {
     if (communicator_ != nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(communicator_, Communicator::Create(interrupt));
+    ASSIGN_OR_RETURN(communicator_, Communicator::Create(interrupt, mpi_settings_));
     if (communicator_->rank() == placement_.rank && communicator_->size() == placement_.workers) {
       return absl::OkStatus();
     }
@@ -208,11 +217,14 @@ class Joiner {
 
   // Within one host there is no link to spare, and a stale worker must not wait for its neighbours.
   bool SumsWithinHosts(const Topology& topology) const {
-    const auto is_elsewhere = [](const v1::ShardAddress& shard) {
-      return shard.network() != NetworkId();
-    };
     return !options_.server_optimizer && topology.hosts() < topology.workers() &&
-           (topology.hosts() > 1 || std::ranges::any_of(roster_.shards(), is_elsewhere));
+           (topology.hosts() > 1 || std::ranges::any_of(roster_.shards(), IsOnAnotherHost));
+  }
+
+  void NoteWorkers(const Topology& topology) {
+    connections_.host_workers = static_cast<int>(topology.HostOf(placement_.rank).size());
+    connections_.between_hosts = topology.hosts() > 1;
+    connections_.within_host = connections_.host_workers > 1;
   }
 
   absl::StatusOr<std::unique_ptr<Backend>> ConnectPs() {
@@ -239,6 +251,12 @@ class Joiner {
       wiring.targets.push_back(TargetOf(shard, options_.transport));
     }
     ASSIGN_OR_RETURN(const Topology topology, LearnTopology(*member_, extras_.site));
+    NoteWorkers(topology);
+    connections_.tls = access_.tls.has_value();
+    if (options_.servers > 0) {
+      connections_.between_hosts = std::ranges::any_of(roster_.shards(), IsOnAnotherHost);
+      connections_.within_host |= !std::ranges::all_of(roster_.shards(), IsOnAnotherHost);
+    }
     if (Swaps()) {
       ASSIGN_OR_RETURN(boundary_, ConnectByGrpc(*member_, {coordinator_, options_.interface},
                                                 access_, options_.transport));
@@ -249,9 +267,10 @@ class Joiner {
     std::vector<int> delegates = DelegatesOf(wiring, topology);
     ASSIGN_OR_RETURN(auto backend,
                      MakeHostSumBackend(options_, std::move(wiring), topology, start));
-    return SumOnGpusFirst(
-        options_, {placement_.rank, topology, std::move(delegates), member_, access_, start},
-        std::move(backend));
+    return SumOnGpusFirst(options_,
+                          {placement_.rank, topology, std::move(delegates), member_, access_, start,
+                           connections_.sums_on_gpus},
+                          std::move(backend));
   }
 
   // Without a route to a peer, Open MPI ends the process and names no address.
@@ -277,6 +296,9 @@ class Joiner {
     ASSIGN_OR_RETURN(roster_, member_->Ready(ready));
     RETURN_IF_ERROR(CheckRoutes());
     ASSIGN_OR_RETURN(Topology topology, LearnTopology(*member_, extras_.site));
+    NoteWorkers(topology);
+    connections_.library =
+        placement_.has_mpi ? Connections::Library::kMpi : Connections::Library::kSockets;
     const auto share = [member = member_](const std::string& bytes) -> absl::StatusOr<std::string> {
       ASSIGN_OR_RETURN(const std::vector<std::string> all, member->Gather(bytes));
       return all.empty() ? "" : all.front();
@@ -325,6 +347,8 @@ class Joiner {
   Access access_;
   std::optional<Interface> interface_;  // If the options choose one.
   Address coordinator_;
+  MpiSettings mpi_settings_;
+  Connections connections_;
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Member> member_;
   v1::Roster roster_;
@@ -333,6 +357,12 @@ class Joiner {
 };
 
 }  // namespace
+
+absl::StatusOr<Placement> PlacementWith(const JoinExtras& extras) {
+  if (extras.placement) return *extras.placement;
+  ASSIGN_OR_RETURN(const std::optional<Placement> detected, DetectPlacement());
+  return detected.value_or(Placement{.single_host = true});
+}
 
 absl::StatusOr<Joined> JoinJob(const Options& options, JoinExtras extras) {
   ASSIGN_OR_RETURN(const Placement placement, Place(options, extras));

@@ -52,6 +52,9 @@ struct Joined {
   Connections connections;
 };
 
+// That of `extras`, or else the environment's, or else that of a job of one.
+absl::StatusOr<Placement> PlacementWith(const JoinExtras& extras);
+
 // Joins a job that has a coordinator.
 absl::StatusOr<Joined> JoinJob(const Options& options, JoinExtras extras);
 

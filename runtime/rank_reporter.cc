@@ -41,6 +41,7 @@ RankReporter::RankReporter(const Joined& joined,
     : member_(joined.member),
       store_(*joined.store),
       warning_(joined.warning),
+      connections_(joined.connections),
       identity_(IdentityOf(joined)),
       pulse_(identity_, store_, joined.own_shard) {
   member_->SetPulse([this, on_pulse] {
@@ -64,6 +65,7 @@ void RankReporter::SendResult(v1::RankResult result) {
   result.MergeFrom(identity_);
   if (const auto gpu = store_.gpu()) result.set_gpu(gpu->description());
   result.set_peak_rss_bytes(PeakRssBytes());
+  RecordWires(connections_, ObserveWires(connections_, store_), result);
   if (!warning_.empty()) {
     v1::Notice& notice = *result.add_notices();
     notice.set_code("shared_memory");

@@ -26,13 +26,14 @@ class RankReporter {
   // Sends only rank 0's, and only as often as someone could read it.
   void SendProgress(const v1::Progress& progress);
 
-  // Adds who and where this rank is. No pulse follows.
+  // Adds who and where this rank is, and what carried its gradients. No pulse follows.
   void SendResult(v1::RankResult result);
 
  private:
   const std::shared_ptr<Member> member_;
   const Engine& store_;
   const std::string warning_;
+  const Connections connections_;
   const v1::RankResult identity_;
   PulseLog pulse_;
   absl::Time progress_sent_ = absl::InfinitePast();

@@ -1,7 +1,9 @@
 #ifndef GRADSYNC_RUNTIME_WIRES_H_
 #define GRADSYNC_RUNTIME_WIRES_H_
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "core/engine.h"
 #include "proto/report.pb.h"
@@ -13,10 +15,14 @@ struct Connections {
   enum class Library { kGrpc, kMpi, kSockets };
 
   Library library = Library::kGrpc;  // What carries tensors in host memory.
-  bool between_hosts = false;        // Whether the job has a process on another host.
-  bool within_host = false;          // Whether it has another one on this host.
+  bool between_hosts = false;        // Whether it exchanges tensors with another host.
+  bool within_host = false;          // Whether it does with another process on this host.
   bool tcp_only = false;             // Whether the library is restricted to TCP.
   bool tls = false;                  // Whether gRPC encrypts.
+  int host_workers = 1;
+
+  // In PS mode, becomes true if NCCL takes over the sums within this host.
+  std::shared_ptr<std::atomic<bool>> sums_on_gpus = std::make_shared<std::atomic<bool>>(false);
 };
 
 // Neither MPI nor NCCL tells a caller which transport it chose, but the kernel shows the effects.
@@ -29,7 +35,7 @@ struct WireEvidence {
 };
 
 // Looks at this process. Call it before `store` closes its connections.
-WireEvidence ObserveWires(const Engine& store);
+WireEvidence ObserveWires(const Connections& connections, const Engine& store);
 
 // Sets the result's `wire_between_hosts` and `wire_within_host`.
 void RecordWires(const Connections& connections, const WireEvidence& evidence,

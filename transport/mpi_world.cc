@@ -1,6 +1,5 @@
 #include "transport/mpi_world.h"
 
-#include <dlfcn.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -18,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "core/status_macros.h"
+#include "transport/mpi_library.h"
 
 namespace gradsync {
 namespace {
@@ -31,7 +31,7 @@ void FinalizeAtExit() {
 }
 
 // On the MPI thread. Blocks until every rank has come.
-absl::Status StartOrAdoptMpi() {
+absl::Status StartOrAdoptMpi(const MpiSettings& settings) {
   int finalized = 0;
   int running = 0;
   int level = 0;
@@ -46,8 +46,11 @@ absl::Status StartOrAdoptMpi() {
         "MPI is already running without MPI_THREAD_MULTIPLE: ask MPI_Init_thread for that level, "
         "or let gradsync start MPI");
   }
-  RETURN_IF_ERROR(
-      MpiStatus(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level), "starting MPI"));
+  if (settings.loopback_only) RETURN_IF_ERROR(KeepMpiOnLoopback());
+  const EnvironmentChanges undo = ChangeEnvironment(settings.variables);
+  const int code = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
+  ChangeEnvironment(undo);
+  RETURN_IF_ERROR(MpiStatus(code, "starting MPI"));
   started_here = true;
   std::atexit(FinalizeAtExit);
   return absl::OkStatus();
@@ -59,11 +62,26 @@ absl::Status CheckInterrupt(const Communicator::Interrupt& interrupt) {
   return status;
 }
 
-bool IsSet(const char* name) { return getenv(absl::StrCat("OMPI_MCA_", name).c_str()) != nullptr; }
+// Open MPI's parameters, as the user has set them and as we add to them.
+class McaParameters {
+ public:
+  explicit McaParameters(EnvironmentChanges& changes) : changes_(changes) {}
 
-void Set(const char* name, const char* value) {
-  setenv(absl::StrCat("OMPI_MCA_", name).c_str(), value, /*replace=*/0);
-}
+  bool IsSet(std::string_view name) const {
+    const auto change = changes_.find(VariableOf(name));
+    if (change != changes_.end()) return change->second.has_value();
+    return getenv(VariableOf(name).c_str()) != nullptr;
+  }
+  void SetDefault(std::string_view name, const std::string& value) {
+    if (!IsSet(name)) changes_[VariableOf(name)] = value;
+  }
+  void Unset(std::string_view name) { changes_[VariableOf(name)] = std::nullopt; }
+
+ private:
+  static std::string VariableOf(std::string_view name) { return absl::StrCat("OMPI_MCA_", name); }
+
+  EnvironmentChanges& changes_;
+};
 
 int64_t RanksOnThisHost() {
   // Slurm lists all nodes, as in "4(x2),3", the fullest first.
@@ -84,15 +102,15 @@ bool LacksRoom(const char* folder, int64_t mebibytes) {
 // Each rank maps a sparse file of 16 MiB. Open MPI gives up unless one fits with 5% to spare, and
 // a rank gets SIGBUS if the folder fills later. Ranks tell each other where their files are, so
 // they need not choose alike.
-std::optional<std::string> MakeRoomForSegments() {
+std::optional<std::string> MakeRoomForSegments(McaParameters& mca) {
   const int64_t mebibytes = 17 * RanksOnThisHost();
-  if (IsSet("btl_sm_backing_directory") || IsSet("btl_sm_segment_size") ||
+  if (mca.IsSet("btl_sm_backing_directory") || mca.IsSet("btl_sm_segment_size") ||
       !LacksRoom("/dev/shm", mebibytes)) {
     return std::nullopt;
   }
   const char* folder = getenv("TMPDIR") != nullptr ? getenv("TMPDIR") : "/tmp";
   const bool by_tcp = LacksRoom(folder, mebibytes);
-  by_tcp ? Set("btl", "tcp,self") : Set("btl_sm_backing_directory", folder);
+  by_tcp ? mca.SetDefault("btl", "tcp,self") : mca.SetDefault("btl_sm_backing_directory", folder);
   return absl::StrFormat(
       "/dev/shm has less than the %d MiB that the ranks need, so they use %s (see Docker's "
       "--shm-size)",
@@ -109,43 +127,53 @@ bool MayReadOtherProcesses() {
 }
 
 // Open MPI would try for every large message, and silently send it again the slow way.
-std::optional<std::string> AvoidForbiddenCopies() {
-  if (IsSet("smsc") || MayReadOtherProcesses()) return std::nullopt;
-  Set("smsc", "^cma");
+std::optional<std::string> AvoidForbiddenCopies(McaParameters& mca) {
+  if (mca.IsSet("smsc") || MayReadOtherProcesses()) return std::nullopt;
+  mca.SetDefault("smsc", "^cma");
   return "ptrace is forbidden, so the ranks copy each message twice (see Docker's --cap-add "
          "SYS_PTRACE)";
 }
 
-std::string AdaptSharedMemory() {
+std::string AdaptSharedMemory(McaParameters& mca) {
   std::vector<std::string> warnings;
   for (const auto adapt : {MakeRoomForSegments, AvoidForbiddenCopies}) {
-    if (IsSet("btl") || RanksOnThisHost() < 2) break;
-    if (const std::optional<std::string> warning = adapt()) warnings.push_back(*warning);
+    if (mca.IsSet("btl") || RanksOnThisHost() < 2) break;
+    if (const std::optional<std::string> warning = adapt(mca)) warnings.push_back(*warning);
   }
   return absl::StrJoin(warnings, "; ");
 }
 
 }  // namespace
 
-std::string ConfigureMpi(bool tcp_only, bool single_host, const std::string& interface) {
-  std::string warning = tcp_only ? "" : AdaptSharedMemory();
+MpiSettings ChooseMpiSettings(bool tcp_only, bool single_host, const std::string& interface,
+                              bool is_chosen) {
+  MpiSettings settings{.loopback_only = interface == "lo"};
+  for (const std::string& name : VariablesOfAnotherMpi()) settings.variables[name] = std::nullopt;
+  McaParameters mca(settings.variables);
+  if (!tcp_only) settings.warning = AdaptSharedMemory(mca);
   // In place, MPI_Iallreduce would otherwise use a binomial tree at every size.
-  Set("coll_libnbc_iallreduce_algorithm", "rabenseifner");
+  mca.SetDefault("coll_libnbc_iallreduce_algorithm", "rabenseifner");
   // Above this size, 64 KiB by default, a message over TCP waits for its receiver's go-ahead, which
   // queues behind the receiver's own data and leaves the link idle. Ours have their credit already.
-  for (const char* limit : {"btl_tcp_eager_limit", "btl_tcp_max_send_size"}) Set(limit, "1052672");
+  for (const char* limit : {"btl_tcp_eager_limit", "btl_tcp_max_send_size"}) {
+    mca.SetDefault(limit, "1052672");
+  }
   // MPI gets host memory alone. Its CUDA support would make a context on every rank's GPU 0.
-  Set("accelerator", "null");
+  mca.SetDefault("accelerator", "null");
   // When ranks outnumber cores MPI would yield in every poll; we nap instead.
-  Set("mpi_yield_when_idle", "0");
+  mca.SetDefault("mpi_yield_when_idle", "0");
   if (tcp_only || single_host) {
-    Set("pml", "ob1");
-    Set("btl", tcp_only ? "tcp,self" : "sm,self");
+    mca.SetDefault("pml", "ob1");
+    mca.SetDefault("btl", tcp_only ? "tcp,self" : "sm,self");
   }
-  if (!interface.empty() && !IsSet("btl_tcp_if_exclude")) {
-    Set("btl_tcp_if_include", interface.c_str());
+  if (is_chosen || settings.loopback_only) {
+    mca.Unset("btl_tcp_if_include");
+    mca.Unset("btl_tcp_if_exclude");
   }
-  return warning;
+  if (!interface.empty() && !mca.IsSet("btl_tcp_if_exclude")) {
+    mca.SetDefault("btl_tcp_if_include", interface);
+  }
+  return settings;
 }
 
 const std::shared_ptr<ProgressThread>& MpiThread() {
@@ -165,17 +193,6 @@ void ExitThroughMpi() {
   _exit(0);
 }
 
-// A wheel may be installed beside another copy of the library than the one that it was built with.
-std::string MpirunPath() {
-  Dl_info library{};
-  if (dladdr(dlsym(RTLD_DEFAULT, "PMPI_Init"), &library) == 0) return GRADSYNC_MPIRUN;
-  std::error_code ignored;
-  const std::filesystem::path beside =
-      std::filesystem::canonical(library.dli_fname, ignored).parent_path().parent_path() /
-      "bin/mpirun";
-  return access(beside.c_str(), X_OK) == 0 ? beside.string() : GRADSYNC_MPIRUN;
-}
-
 absl::Status MpiStatus(int code, std::string_view doing) {
   if (code == MPI_SUCCESS) return absl::OkStatus();
   std::array<char, MPI_MAX_ERROR_STRING> text{};
@@ -184,10 +201,11 @@ absl::Status MpiStatus(int code, std::string_view doing) {
   return absl::UnavailableError(absl::StrCat(doing, " failed: ", text.data()));
 }
 
-absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Create(const Interrupt& interrupt) {
+absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Create(const Interrupt& interrupt,
+                                                                   const MpiSettings& settings) {
   RETURN_IF_ERROR(CheckMpiUsable());
   const auto started = std::make_shared<Completion>(nullptr);
-  MpiThread()->Post([started] { started->End(StartOrAdoptMpi()); });
+  MpiThread()->Post([started, settings] { started->End(StartOrAdoptMpi(settings)); });
   std::optional<absl::Status> status;
   while (!(status = started->WaitFor(absl::Milliseconds(20)))) {
     RETURN_IF_ERROR(CheckInterrupt(interrupt));

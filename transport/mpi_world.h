@@ -10,17 +10,23 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "core/environment.h"
 #include "transport/progress_thread.h"
 
 namespace gradsync {
 
-// Steers Open MPI through the environment, leaving alone what the user has set. It only counts
-// before MPI starts. Call it before other threads may read the environment. `interface` is for TCP,
-// and may be empty.
-//
-// Where this host's ranks cannot share memory in the usual way, it chooses another and gives a
-// warning that says so. Otherwise the result is empty.
-std::string ConfigureMpi(bool tcp_only, bool single_host, const std::string& interface);
+// How Open MPI is to start. It reads its settings only from the environment, where they then are
+// for as long as MPI_Init runs.
+struct MpiSettings {
+  EnvironmentChanges variables;
+  bool loopback_only = false;  // Whether its TCP listeners are kept off the other interfaces.
+  std::string warning;  // If this host's ranks cannot share memory in the usual way: what they do.
+};
+
+// Leaves alone what the user has set, other than TCP's interface where `interface` is loopback or
+// `is_chosen` by an option. `interface` may be empty.
+MpiSettings ChooseMpiSettings(bool tcp_only, bool single_host, const std::string& interface,
+                              bool is_chosen);
 
 // The thread that makes every MPI call of this process.
 const std::shared_ptr<ProgressThread>& MpiThread();
@@ -28,9 +34,6 @@ const std::shared_ptr<ProgressThread>& MpiThread();
 // Ends the process with status 0 and runs no destructor or exit handler, but takes leave of MPI if
 // we started it. Every rank calls it.
 [[noreturn]] void ExitThroughMpi();
-
-// The mpirun that belongs to the MPI library that this process has loaded.
-std::string MpirunPath();
 
 // OK for MPI_SUCCESS; otherwise MPI's words for `code`, after `doing`.
 absl::Status MpiStatus(int code, std::string_view doing);
@@ -43,8 +46,9 @@ class Communicator {
 
   // Starts MPI unless it is running: then it must have MPI_THREAD_MULTIPLE, or be ours. MPI that
   // we started is finalised when the process exits, unless it was abandoned or is still in use.
-  // Not for use on the MPI thread.
-  static absl::StatusOr<std::shared_ptr<Communicator>> Create(const Interrupt& interrupt);
+  // `settings` count only if this call starts MPI. Not for use on the MPI thread.
+  static absl::StatusOr<std::shared_ptr<Communicator>> Create(const Interrupt& interrupt,
+                                                              const MpiSettings& settings = {});
 
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
