@@ -1,10 +1,18 @@
 #include "runtime/placement.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <fstream>
+#include <map>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "core/status_macros.h"
 
 namespace gradsync {
@@ -25,6 +33,54 @@ absl::StatusOr<Placement> Read(const EnvironmentLookup& lookup, const char* rank
   return placement;
 }
 
+std::string_view TextOf(const EnvironmentLookup& lookup, const char* name) {
+  const char* text = lookup(name);
+  return text == nullptr ? "" : text;
+}
+
+// Whether RANK and WORLD_SIZE come from a launcher that one of mpirun's processes runs.
+bool IsLaunchedWithinMpirun(const EnvironmentLookup& lookup,
+                            std::span<const EnvironmentLookup> ancestors) {
+  // Through how many ancestors the variable has come unchanged.
+  const auto age = [&](const char* name) {
+    const auto differs = [&](const EnvironmentLookup& ancestor) {
+      return TextOf(ancestor, name) != TextOf(lookup, name);
+    };
+    return std::ranges::find_if(ancestors, differs) - ancestors.begin();
+  };
+  const auto mpirun_age = age("OMPI_COMM_WORLD_SIZE");
+  // If the ancestors cannot be read, this order is by far the likelier.
+  if (lookup("TORCHELASTIC_RUN_ID") != nullptr) return age("TORCHELASTIC_RUN_ID") <= mpirun_age;
+  // A script may also set the pair just to describe its rank, or a job of one, to another library.
+  int workers = 0;
+  int mpi_workers = 0;
+  return absl::SimpleAtoi(TextOf(lookup, "WORLD_SIZE"), &workers) &&
+         absl::SimpleAtoi(TextOf(lookup, "OMPI_COMM_WORLD_SIZE"), &mpi_workers) &&
+         workers > mpi_workers && age("WORLD_SIZE") < mpirun_age;
+}
+
+// From this process up to the first ancestor that we may not read.
+std::vector<EnvironmentLookup> ReadAncestorEnvironments() {
+  std::vector<EnvironmentLookup> ancestors;
+  for (std::string pid = "self"; !pid.empty();) {
+    std::map<std::string, std::string> variables;
+    std::ifstream environment(absl::StrCat("/proc/", pid, "/environ"));
+    for (std::string entry; std::getline(environment, entry, '\0');) {
+      variables.insert(
+          std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits('=', 1))));
+    }
+    if (variables.empty()) break;
+    ancestors.emplace_back([all = std::move(variables)](const char* name) {
+      const auto found = all.find(name);
+      return found == all.end() ? nullptr : found->second.c_str();
+    });
+    std::ifstream status(absl::StrCat("/proc/", std::exchange(pid, ""), "/status"));
+    for (std::string word; status >> word && word != "PPid:";) continue;
+    status >> pid;
+  }
+  return ancestors;
+}
+
 }  // namespace
 
 bool IsSrunStep(std::string_view step_id) {
@@ -33,10 +89,14 @@ bool IsSrunStep(std::string_view step_id) {
   return absl::SimpleAtoi(step_id, &number) && number >= 0;
 }
 
-absl::StatusOr<std::optional<Placement>> DetectPlacement(const EnvironmentLookup& lookup) {
+absl::StatusOr<std::optional<Placement>> DetectPlacement(
+    const EnvironmentLookup& lookup, std::span<const EnvironmentLookup> ancestors) {
+  const bool nested =
+      lookup("OMPI_COMM_WORLD_SIZE") != nullptr && IsLaunchedWithinMpirun(lookup, ancestors);
   const auto value = [&](const char* name) {
-    const char* text = lookup(name);
-    return std::string_view(text == nullptr ? "" : text);
+    const std::string_view text = name;
+    const bool is_outer = nested && (text.starts_with("OMPI_") || text.starts_with("SLURM_"));
+    return is_outer ? std::string_view() : TextOf(lookup, name);
   };
   Placement placement;
   if (!value("OMPI_COMM_WORLD_SIZE").empty()) {
@@ -74,7 +134,8 @@ absl::StatusOr<std::optional<Placement>> DetectPlacement(const EnvironmentLookup
 }
 
 absl::StatusOr<std::optional<Placement>> DetectPlacement() {
-  return DetectPlacement([](const char* name) { return std::getenv(name); });
+  return DetectPlacement([](const char* name) { return std::getenv(name); },
+                         ReadAncestorEnvironments());
 }
 
 }  // namespace gradsync

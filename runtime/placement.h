@@ -10,16 +10,6 @@
 
 namespace gradsync {
 
-// What gave a process its rank.
-enum class RankSource {
-  kNone,
-  kMpirun,
-  kSrun,
-  kTorchrun,
-  kVariables,     // RANK and WORLD_SIZE, from anything but torchrun.
-  kProcessGroup,  // torch.distributed's, in a process that a script has spawned.
-};
-
 // A process's place in a job, as whoever started it wrote it into the environment.
 struct Placement {
   int rank = 0;
@@ -28,7 +18,6 @@ struct Placement {
   bool single_host = false;       // The launcher says that all ranks are on this host.
   std::optional<int> local_rank;  // Among the ranks on this host, if the launcher says.
   int local_workers = 1;          // On this host; all of them, if the launcher does not say.
-  RankSource source = RankSource::kNone;
 
   // What chooses its GPU. Ranks that are numbered host by host need no local rank for that.
   int gpu_rank() const { return local_rank.value_or(rank); }
@@ -40,9 +29,14 @@ bool IsSrunStep(std::string_view step_id);
 // Looks up an environment variable; null where it is not set.
 using EnvironmentLookup = std::function<const char*(const char*)>;
 
-// Reads the variables of mpirun, of srun, or RANK and WORLD_SIZE. Gives nothing where none of
-// them started this process, and InvalidArgument for values that make no sense.
-absl::StatusOr<std::optional<Placement>> DetectPlacement(const EnvironmentLookup& lookup);
+// Reads the variables of mpirun, of srun, or RANK and WORLD_SIZE, as torchrun sets them. Gives
+// nothing where none of them started this process, and InvalidArgument for values that make no
+// sense.
+//
+// Where one launcher started another, the inner one counts. `ancestors` tell which that is: they
+// are the environments that this process, its parent and so on were started with.
+absl::StatusOr<std::optional<Placement>> DetectPlacement(
+    const EnvironmentLookup& lookup, std::span<const EnvironmentLookup> ancestors = {});
 absl::StatusOr<std::optional<Placement>> DetectPlacement();
 
 }  // namespace gradsync

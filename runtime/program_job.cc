@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "core/status_macros.h"
 #include "runtime/job_options.h"
 #include "runtime/placement.h"
@@ -33,6 +34,13 @@ absl::StatusOr<ProgramJob> JoinLauncher(const Options& options, JoinExtras extra
     return absl::InvalidArgumentError(
         absl::StrCat(kAssignmentVariable, " is for gradsync's own use; unset it"));
   }
+  ASSIGN_OR_RETURN(const Placement placement, PlacementWith(extras));
+  if (placement.workers != assignment.job().workers()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "this process is one of %d ranks, but the gradsync command started %d. The command starts "
+        "every rank itself, so give it the script without torchrun or a spawn of its own",
+        placement.workers, assignment.job().workers()));
+  }
   extras.may_spin = MaySpin(assignment.job());
   ASSIGN_OR_RETURN(Joined joined, JoinJob(Directed(options, assignment.job()), std::move(extras)));
   auto reporter = std::make_unique<StepReporter>(std::move(assignment), joined);
@@ -50,9 +58,9 @@ absl::StatusOr<ProgramJob> JoinAsProgram(const Options& options, JoinExtras extr
     ASSIGN_OR_RETURN(auto store, JoinThroughTracker(options, std::move(extras.choose_gpu)));
     return ProgramJob{std::move(store)};
   }
+  ASSIGN_OR_RETURN(const Placement placement, PlacementWith(extras));
   ASSIGN_OR_RETURN(Joined joined, JoinJob(options, std::move(extras)));
-  ASSIGN_OR_RETURN(const std::optional<Placement> placement, DetectPlacement());
-  if (!joined.warning.empty() && placement.value_or(Placement{}).local_rank.value_or(0) == 0) {
+  if (!joined.warning.empty() && placement.local_rank.value_or(0) == 0) {
     std::cerr << absl::StrCat("gradsync: warning: ", joined.warning, "\n");
   }
   return ProgramJob{std::move(joined.store), joined.member.get()};

@@ -46,8 +46,8 @@ struct Options {
   int servers = 0;  // PS only: dedicated shards. With none, each worker runs a shard.
   Transport transport = Transport::kAuto;
 
-  // This process's place in the job. Unset, they come from mpirun, srun, or RANK and WORLD_SIZE;
-  // with none of those the process is a job of one.
+  // This process's place in the job. Unset, they come from the innermost of mpirun, srun and
+  // what sets RANK and WORLD_SIZE; with none of those the process is a job of one.
   std::optional<int> rank;
   std::optional<int> workers;
 

@@ -1,7 +1,6 @@
 """Joining a job, and leaving it."""
 
 import atexit
-import contextlib
 import enum
 import json
 import os
@@ -11,8 +10,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Literal
 
-from gradsync import _native
-from gradsync._rendezvous import through_torchrun
+from gradsync import _lineage, _native
+from gradsync._rendezvous import through_process_group, through_torchrun
 
 type Mode = Literal["allreduce", "ps"]
 type Algorithm = Literal["auto", "ring", "multiring", "tree", "mpi", "nccl"]
@@ -23,12 +22,14 @@ _LONGEST_TRACEBACK = 32_000
 class Job:
     """This process's place in a job."""
 
-    def __init__(self, native: _native.Job, local_rank: int) -> None:
+    def __init__(self, native: _native.Job, local_rank: int, *, size_was_given: bool) -> None:
         self._native = native
         self._pid = os.getpid()
         self.rank = native.rank
         self.size = native.workers
         self.local_rank = local_rank
+        self._size_was_given = size_was_given
+        self.was_used = False
         self.launched = native.task != "TASK_UNSPECIFIED"  # By the gradsync command.
         self.steps = 0
         self.on_step_end: Callable[[], None] = lambda: None
@@ -43,10 +44,32 @@ class Job:
         return os.getpid() != self._pid
 
     @property
+    def ignores_process_group(self) -> bool:
+        """Whether this is a job of one only because it began before the process group did."""
+        if self.size > 1 or self._size_was_given:
+            return False
+        group = _process_group()
+        return group is not None and group[1] > 1
+
+    def check_process_group(self) -> None:
+        if self.ignores_process_group:
+            raise _native.Error(
+                "gradsync.init() made a job of one, but torch.distributed now has several ranks: "
+                "call gradsync.init() in each rank after init_process_group(), and not before"
+            )
+
+    @property
     def native(self) -> _native.Job:
         if self.is_forked:
             raise _native.Error("a forked process, such as a data loader's, cannot communicate")
+        self.check_process_group()
         return self._native
+
+    def leave(self) -> None:
+        self._native.leave()
+
+    def fail(self, message: str) -> None:
+        self._native.fail(message)
 
     def part[T](self, kind: type[T]) -> T:
         """The job's one instance of a class that keeps another module's state."""
@@ -75,12 +98,46 @@ _job: Job | None = None
 # After a failure, the library's threads may write to a job's arrays until the process ends.
 _failed_jobs: list[Job] = []
 _hooks_are_set = False
+_published_place = -1  # The file descriptor from _lineage.publish, while there is a job.
 
 
 def current() -> Job:
     if _job is None:
+        if _parents_place() is not None:
+            raise _native.Error(
+                "a rank's child process, such as a data loader's, cannot communicate"
+            )
         raise _native.Error("this process is in no job: call gradsync.init() first")
+    _job.check_process_group()
+    _job.was_used = True
     return _job
+
+
+def _process_group() -> tuple[int, int] | None:
+    """The rank and size in torch.distributed's default group, if there is one."""
+    dist: Any = sys.modules.get("torch.distributed")
+    if not hasattr(dist, "is_initialized") or not dist.is_initialized():
+        return None
+    return dist.get_rank(), dist.get_world_size()
+
+
+def _parents_place() -> _lineage.Place | None:
+    """The place of the rank that this process works for, as a data loader's worker does."""
+    return _lineage.inherited_place() if _job is None and _process_group() is None else None
+
+
+def _works_for_a_rank(wanted: tuple[int, int]) -> bool:
+    """Whether this process, by joining as `wanted`, would take the place of its own parent."""
+    parent = _parents_place()
+    if parent is None or (parent.size == 1 and "GRADSYNC_LAUNCHER" not in os.environ):
+        return False
+    return wanted in {(parent.rank, parent.size), (parent.launcher_rank, parent.launcher_size)}
+
+
+def _group_outranks(launcher: _native.Placement, group_size: int) -> bool:
+    """Whether the script, and not the launcher, started the process group's ranks."""
+    is_spawned = _lineage.is_multiprocessing_child() and "GRADSYNC_LAUNCHER" not in os.environ
+    return is_spawned or group_size > launcher.workers
 
 
 def choice[E: enum.Enum](kind: type[E], name: str, value: str) -> E:
@@ -106,8 +163,10 @@ def init(
 ) -> None:
     """Joins the job, and returns once all its ranks have. Later calls do nothing.
 
-    The rank comes from the gradsync command, torchrun, mpirun or srun; with none of them this is a
-    job of one. The gradsync command's flags replace these arguments, so that it can compare.
+    The rank comes from the innermost of the gradsync command, torchrun, mpirun and srun. Ranks that
+    a script starts itself take torch.distributed's, so they call this after `init_process_group`.
+    With none of those this is a job of one. The gradsync command's flags replace these arguments,
+    so that it can compare.
 
     Args:
         mode: By default that of the variable GRADSYNC_MODE, or else allreduce.
@@ -119,8 +178,11 @@ def init(
         tracker: In its place, the HOST:PORT of a tracker, where the ranks with one `job_id` meet.
         rank: With `size`, in place of RANK and WORLD_SIZE.
     """
-    global _job
+    global _job, _published_place
+    if _job is not None and _job.ignores_process_group and not (_job.was_used or _job.is_forked):
+        shutdown()
     if _job is not None:
+        _job.check_process_group()
         return
     options = _native.Options()
     options.mode = choice(
@@ -135,18 +197,32 @@ def init(
     options.rank, options.workers = rank, size
     options.set_timeout(timeout)
 
+    placement = launcher = _native.detect_placement()
+    wanted = (launcher.rank if rank is None else rank, launcher.workers if size is None else size)
+    # A spawned process runs the top of the script again.
+    if _works_for_a_rank(wanted):
+        return
+    group = _process_group()
+    if group and _group_outranks(launcher, group[1]) and (size is None or wanted == group):
+        placement = _native.Placement()
+        placement.rank, placement.workers = options.rank, options.workers = group
+
     # What gRPC would log, our errors say.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    _native.silence_grpc()
     if not any(name.startswith("MALLOC_") for name in os.environ):
         _native.keep_freed_memory()
-    placement = _native.detect_placement()
     has_address = coordinator or tracker or "GRADSYNC_LAUNCHER" in os.environ
-    needs_store = placement.workers > 1 and not placement.has_mpi and not has_address
-    meeting = through_torchrun(placement.rank, placement.workers, timeout)
-    with meeting if needs_store else contextlib.nullcontext() as rendezvous:
-        native = _native.Job(options, rendezvous)
+    rendezvous = None
+    if placement.workers > 1 and not placement.has_mpi and not has_address:
+        meet = through_torchrun if placement is launcher else through_process_group
+        rendezvous = meet(placement, timeout)
+    native = _native.Job(options, placement, rendezvous)
     local = native.rank if placement.local_rank is None else placement.local_rank
-    _job = Job(native, int(os.environ.get("LOCAL_RANK") or local))
+    if placement is launcher:
+        local = int(os.environ.get("LOCAL_RANK") or local)
+    _job = Job(native, local, size_was_given=size is not None)
+    place = _lineage.Place(_job.rank, _job.size, local, launcher.rank, launcher.workers)
+    _published_place = _lineage.publish(place)
     _set_hooks()
 
 
@@ -156,24 +232,25 @@ def shutdown() -> None:
     if _job is None or _job.is_forked:
         return
     job, _job = _job, None
+    os.close(_published_place)
     _failed_jobs.append(job)
-    job.native.leave()
+    job.leave()
     _failed_jobs.pop()
 
 
 def rank() -> int:
     """This worker's number, from 0."""
-    return current().rank
+    return (_parents_place() or current()).rank
 
 
 def size() -> int:
     """The number of workers."""
-    return current().size
+    return (_parents_place() or current()).size
 
 
 def local_rank() -> int:
     """This worker's number on its host, which is the GPU that it should take."""
-    return current().local_rank
+    return (_parents_place() or current()).local_rank
 
 
 def end_step() -> None:
@@ -207,7 +284,7 @@ def _fail(job: Job, error: BaseException) -> None:
     # The gradsync command shows this one traceback, in place of what the ranks print.
     if job.launched:
         text += "\n" + "".join(traceback.format_exception(error)).rstrip()[-_LONGEST_TRACEBACK:]
-    job.native.fail(text.encode(errors="replace").decode())
+    job.fail(text.encode(errors="replace").decode())
 
 
 def _leave_at_exit() -> None:

@@ -1,34 +1,93 @@
-"""How ranks that torchrun started learn where rank 0 listens."""
+"""How ranks that MPI does not connect learn, through a store of PyTorch's, where rank 0 listens."""
 
-import contextlib
-import itertools
+import json
 import os
+import socket
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from gradsync import _native
 
-_meetings = itertools.count()
+if TYPE_CHECKING:
+    from torch.distributed import Store
+
+# A store outlives the ranks that torchrun restarts, and nothing in their environment tells all of
+# them alike which attempt this is. So rank 0 numbers each meeting, and every other rank believes
+# only an answer under a random key of its own.
+_MEETINGS = "gradsync/meetings"
 
 
-@contextlib.contextmanager
-def through_torchrun(rank: int, size: int, timeout: float) -> Iterator[_native.Rendezvous | None]:
-    """Passes the address through PyTorch's store at MASTER_ADDR, if there is to be one."""
+def through_process_group(placement: _native.Placement, timeout: float) -> _native.Rendezvous:
+    """Meets in the store of torch.distributed's default group, and completes `placement`."""
+    from torch.distributed.distributed_c10d import _get_default_store
+
+    store = server = _get_default_store()
+    while hasattr(server, "underlying_store"):
+        server = server.underlying_store
+    # Rank 0 serves a store over TCP. One in a file has no host.
+    return _meet(store, getattr(server, "host", socket.gethostname()), placement, timeout)
+
+
+def through_torchrun(placement: _native.Placement, timeout: float) -> _native.Rendezvous | None:
+    """Meets in the store at MASTER_ADDR, if there is to be one, and completes `placement`.
+
+    Without torchrun's agent, rank 0 serves that store for as long as the result lives.
+    """
     if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
-        yield None
-        return
+        return None
     from torch.distributed.rendezvous import rendezvous
 
-    # Without torchrun's agent, rank 0 serves the store, for as long as this variable lives.
-    store, _, _ = next(rendezvous("env://", rank, size, timeout=timedelta(seconds=timeout)))
-    # The agent's store outlives the ranks that it restarts.
-    key = f"gradsync/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_meetings)}"
+    limit = timedelta(seconds=timeout)
+    store, _, _ = next(rendezvous("env://", placement.rank, placement.workers, timeout=limit))
+    return _meet(store, os.environ["MASTER_ADDR"], placement, timeout)
+
+
+def _meet(
+    store: "Store", first_host: str, placement: _native.Placement, timeout: float
+) -> _native.Rendezvous:
     deadline = time.monotonic() + timeout
+
     # The store's own wait would not answer Ctrl-C.
-    while rank != 0 and not store.check([key]):
-        if time.monotonic() > deadline:
-            raise _native.Error(f"rank 0 did not call gradsync.init() within {timeout:g}s")
-        time.sleep(0.02)
-    invitation = "" if rank == 0 else store.get(key).decode()
-    yield _native.Rendezvous(os.environ["MASTER_ADDR"], lambda t: store.set(key, t), invitation)
+    def read(key: str, whose: str, meanwhile: Callable[[], None] = lambda: None) -> str:
+        while not store.check([key]):
+            if time.monotonic() > deadline:
+                raise _native.Error(f"{whose} did not call gradsync.init() within {timeout:g}s")
+            meanwhile()
+            time.sleep(0.02)
+        return store.get(key).decode()
+
+    answer_key = f"gradsync/answers/{uuid.uuid4()}"
+    greeting = json.dumps([answer_key, _native.network_id()])
+    greeted = 0
+
+    def greet_latest_meeting() -> None:
+        nonlocal greeted
+        if (latest := store.add(_MEETINGS, 0)) != greeted:
+            store.set(f"{_MEETINGS}/{latest}/{placement.rank}", greeting)
+            greeted = latest
+
+    if placement.rank == 0:
+        meeting = store.add(_MEETINGS, 1)
+        others = range(1, placement.workers)
+        greetings = [read(f"{_MEETINGS}/{meeting}/{rank}", f"rank {rank}") for rank in others]
+        _answer(store, meeting, [greeting, *greetings])
+    answer = read(answer_key, "rank 0, or a rank that it waits for,", greet_latest_meeting)
+    meeting, local_rank, placement.single_host = json.loads(answer)
+    if placement.local_rank is None:
+        placement.local_rank = local_rank
+    key = f"{_MEETINGS}/{meeting}/invitation"
+    invitation = "" if placement.rank == 0 else read(key, "rank 0")
+    return _native.Rendezvous(first_host, lambda text: store.set(key, text), invitation)
+
+
+def _answer(store: "Store", meeting: int, greetings: list[str]) -> None:
+    """Tells each rank the meeting, its number on its host, and whether there is only one host."""
+    keys_by_host: dict[str, list[str]] = {}
+    for key, host in map(json.loads, greetings):
+        keys_by_host.setdefault(host, []).append(key)
+    for keys in keys_by_host.values():
+        for local_rank, key in enumerate(keys):
+            store.set(key, json.dumps([meeting, local_rank, len(keys_by_host) == 1]))

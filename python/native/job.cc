@@ -39,9 +39,10 @@ TensorView ViewOfArray(const Array& array, uintptr_t stream) {
 
 }  // namespace
 
-Job::Job(const Options& options, std::optional<Rendezvous> rendezvous) {
+Job::Job(const Options& options, const Placement& placement, std::optional<Rendezvous> rendezvous) {
   const auto job = std::make_shared<ProgramJob>();
   const JoinExtras extras{.rendezvous = std::move(rendezvous),
+                          .placement = placement,
                           .choose_gpu = [gpu = gpu_] { return gpu->load(); }};
   Call(
       [job, options, extras]() -> absl::Status {

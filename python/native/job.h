@@ -24,7 +24,7 @@ using Array = nanobind::ndarray<nanobind::c_contig>;
 // array alive until its ticket has succeeded.
 class Job {
  public:
-  Job(const Options& options, std::optional<Rendezvous> rendezvous);
+  Job(const Options& options, const Placement& placement, std::optional<Rendezvous> rendezvous);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   // Does not leave: that would block, and in a forked child for ever.

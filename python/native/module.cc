@@ -10,6 +10,8 @@
 #include <string>
 #include <utility>
 
+#include "control/address.h"
+#include "control/grpc_setup.h"
 #include "control/stop_signals.h"
 #include "core/freed_memory.h"
 #include "core/version.h"
@@ -52,14 +54,18 @@ void BindOptions(nb::module_& module) {
       .def(nb::init<std::string, std::function<void(const std::string&)>, std::string>());
 
   nb::class_<Placement>(module, "Placement")
-      .def_ro("rank", &Placement::rank)
-      .def_ro("workers", &Placement::workers)
+      .def(nb::init<>())
+      .def_rw("rank", &Placement::rank)
+      .def_rw("workers", &Placement::workers)
       .def_ro("has_mpi", &Placement::has_mpi)
-      .def_ro("local_rank", &Placement::local_rank);
+      .def_rw("single_host", &Placement::single_host)
+      .def_rw("local_rank", &Placement::local_rank);
+  module.def("network_id", NetworkId);
+  module.def("silence_grpc", [] { SetGrpcDefault("GRPC_VERBOSITY", "NONE"); });
   module.def("detect_placement", [] {
     const absl::StatusOr<std::optional<Placement>> placement = DetectPlacement();
     ThrowIfError(placement.status());
-    return placement->value_or(Placement{});
+    return placement->value_or(Placement{.single_host = true});
   });
 }
 
@@ -87,8 +93,8 @@ void BindJob(nb::module_& module) {
   // A converted array would be a copy, which nothing keeps alive.
   const auto array = nb::arg("array").noconvert();
   nb::class_<Job>(module, "Job")
-      .def(nb::init<const Options&, std::optional<Rendezvous>>(), nb::arg("options"),
-           nb::arg("rendezvous").none())
+      .def(nb::init<const Options&, const Placement&, std::optional<Rendezvous>>(),
+           nb::arg("options"), nb::arg("placement"), nb::arg("rendezvous").none())
       .def_prop_ro("rank", &Job::rank)
       .def_prop_ro("workers", &Job::workers)
       .def_prop_ro(

@@ -9,23 +9,55 @@
 namespace gradsync {
 namespace {
 
-absl::StatusOr<std::optional<Placement>> Detect(const std::map<std::string, std::string>& set) {
-  return DetectPlacement([&](const char* name) {
+using Variables = std::map<std::string, std::string>;
+
+EnvironmentLookup LookupIn(const Variables& set) {
+  return [set](const char* name) {
     const auto found = set.find(name);
     return found == set.end() ? nullptr : found->second.c_str();
-  });
+  };
 }
 
-TEST(Placement, MpirunOutranksTheVariablesItInherits) {
-  const Placement placement = **Detect({{"OMPI_COMM_WORLD_RANK", "1"},
-                                        {"OMPI_COMM_WORLD_SIZE", "4"},
-                                        {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"},
-                                        {"RANK", "0"},
-                                        {"WORLD_SIZE", "9"}});
-  EXPECT_EQ(placement.rank, 1);
-  EXPECT_EQ(placement.workers, 4);
-  EXPECT_TRUE(placement.has_mpi);
-  EXPECT_FALSE(placement.single_host);
+absl::StatusOr<std::optional<Placement>> Detect(const Variables& set) {
+  return DetectPlacement(LookupIn(set));
+}
+
+// Of a process that has what `outer` set, and then what `inner` did.
+Placement DetectNested(const Variables& outer, Variables inner) {
+  inner.insert(outer.begin(), outer.end());
+  const std::vector ancestors = {LookupIn(inner), LookupIn(outer), LookupIn({})};
+  return **DetectPlacement(LookupIn(inner), ancestors);
+}
+
+Variables FromMpirun() {
+  return {{"OMPI_COMM_WORLD_RANK", "1"},
+          {"OMPI_COMM_WORLD_SIZE", "4"},
+          {"OMPI_COMM_WORLD_LOCAL_RANK", "1"},
+          {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
+}
+
+TEST(Placement, TheInnerOfTwoLaunchersCounts) {
+  const Variables plain = {
+      {"RANK", "5"}, {"WORLD_SIZE", "12"}, {"LOCAL_RANK", "2"}, {"LOCAL_WORLD_SIZE", "3"}};
+  Variables torchrun = plain;
+  torchrun["TORCHELASTIC_RUN_ID"] = "none";
+  for (const Variables& other : {plain, torchrun}) {
+    EXPECT_THAT(DetectNested(FromMpirun(), other), testing::FieldsAre(5, 12, false, false, 2, 3));
+    EXPECT_THAT(DetectNested(other, FromMpirun()), testing::FieldsAre(1, 4, true, false, 1, 2));
+  }
+}
+
+TEST(Placement, TorchrunWithinMpirunCountsEvenWhereTheirRanksAgree) {
+  const Variables torchrun = {{"RANK", "1"}, {"WORLD_SIZE", "4"}, {"TORCHELASTIC_RUN_ID", "7"}};
+  EXPECT_FALSE(DetectNested(FromMpirun(), torchrun).has_mpi);
+}
+
+TEST(Placement, AScriptThatSetsRankForAnotherLibraryKeepsMpiruns) {
+  for (const char* workers : {"1", "4"}) {
+    const Placement placement =
+        DetectNested(FromMpirun(), {{"RANK", "0"}, {"WORLD_SIZE", workers}});
+    EXPECT_THAT(placement, testing::FieldsAre(1, 4, true, false, 1, 2));
+  }
 }
 
 TEST(Placement, SrunIsALauncherButABatchScriptOrSallocIsNot) {
