@@ -75,6 +75,11 @@ std::string Difference(std::string_view name, std::string_view earlier, std::str
 // Clears the fields of `job` whose difference from `other` has no effect.
 v1::Job WithoutIdleFields(v1::Job job, const v1::Job& other, Reuse reuse) {
   if (job.optimizer() == "adam") job.clear_momentum();
+  if (!job.profile().empty() && job.jitter() == 0) job.clear_seed();
+  if (job.layers() == 1) {
+    job.clear_hidden();
+    job.clear_dropout();
+  }
   if (reuse == Reuse::kTimings) return job;
   if (!IsStale(job)) job.clear_staleness();
   if (GlobalBatchOf(job) == GlobalBatchOf(other)) {
@@ -197,7 +202,7 @@ absl::Status CheckSameTraining(const v1::Checkpoint& saved, const v1::Job& job,
   if (const auto differences = differences_for(Reuse::kCheckpoint); !differences.empty()) {
     return refuse("it is of ", JoinDifferences(differences), "; give the same, or another --out");
   }
-  if (earlier.layers() != job.layers() || earlier.hidden() != job.hidden())
+  if (earlier.layers() != job.layers() || (job.layers() > 1 && earlier.hidden() != job.hidden()))
     return refuse("it is of --layers ", earlier.layers(), " --hidden ", earlier.hidden());
   // Only fp16 has a loss scale.
   if ((earlier.precision() == "fp16") != (job.precision() == "fp16"))
