@@ -1,5 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
+# Every generated file has the same private names.
+set(CMAKE_UNITY_BUILD OFF)
 
 # Adds the code of proto/NAME.proto to `sources`, with gRPC's stubs if GRPC follows the name.
 function(compile_proto name)

@@ -144,7 +144,7 @@ class GpuHostSum final : public Backend, private Poller {
 
   // These two come on any thread.
   void OnInnerDone(ChunkId id, Traffic traffic) {
-    if (!on_gpus_) return listener_->OnChunkDone(id, traffic);
+    if (!*wiring_.on_gpus) return listener_->OnChunkDone(id, traffic);
     thread_->Post([=, this] { ShareOut(id, traffic); });
   }
   void OnTurn(ChunkId id, Traffic /*traffic*/) {

@@ -54,7 +54,7 @@ class OutFolderTest : public CliTest {
 
   static std::vector<fs::path> FoldersOfRuns() {
     std::vector<fs::path> found;
-    for (const fs::path entry : fs::directory_iterator(fs::current_path())) {
+    for (const fs::path& entry : fs::directory_iterator(fs::current_path())) {
       if (entry.filename().string().starts_with("gradsync-run-")) found.push_back(entry);
     }
     return found;

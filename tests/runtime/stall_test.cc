@@ -42,20 +42,20 @@ class Keys {
 
 // What `body` gives on each of three ranks.
 std::vector<std::string> Errors(const std::function<absl::Status(KVStore&, Keys&)>& body) {
-  constexpr int kWorkers = 3;
+  constexpr int kRanks = 3;
   const auto coordinator = Coordinator::Start({std::string(kLoopback)},
-                                              {.workers = kWorkers, .timeout = kTimeout}, nullptr)
+                                              {.workers = kRanks, .timeout = kTimeout}, nullptr)
                                .value();
   setenv(kLauncherVariable, coordinator->address().ToString().c_str(), /*replace=*/1);
   // It sets a variable, which no rank may do while another reads the environment.
   ConfigureGrpcForChunks();
-  std::vector<std::string> errors(kWorkers);
+  std::vector<std::string> errors(kRanks);
   {
-    std::array<std::jthread, kWorkers> ranks;
-    for (int rank = 0; rank < kWorkers; ++rank) {
+    std::array<std::jthread, kRanks> ranks;
+    for (int rank = 0; rank < kRanks; ++rank) {
       ranks[rank] = std::jthread([&, rank] {
         const auto store =
-            KVStore::Create({.mode = Mode::kPs, .rank = rank, .workers = kWorkers}).value();
+            KVStore::Create({.mode = Mode::kPs, .rank = rank, .workers = kRanks}).value();
         Keys keys(*store);
         errors[rank] = body(*store, keys).message();
       });
