@@ -54,7 +54,7 @@ class Group:
                 key,
                 spec.shape,
                 _native.DataType[spec.type],
-                _native.Compression[spec.compression if spec.type == "float32" else "none"],
+                _native.Compression[spec.compression if "float" in spec.type else "none"],
             )
             for key, spec in zip(self._keys, specs, strict=True)
         ]
