@@ -5,6 +5,7 @@ in /proc. An environment variable would not reach those of a fork server that is
 """
 
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _FILE_NAME = "gradsync-place"
+_MFD_CLOEXEC = 1
 
 
 class Place(NamedTuple):
@@ -35,7 +37,12 @@ def is_multiprocessing_child() -> bool:
 
 def publish(place: Place) -> int:
     """Shows `place` to descendants until the file descriptor that this returns is closed."""
-    return os.memfd_create(" ".join([_FILE_NAME, *map(str, place)]))
+    name = " ".join([_FILE_NAME, *map(str, place)])
+    # conda's Python is built for a glibc so old that it lacks os.memfd_create.
+    file: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), name)
+    return file
 
 
 def inherited_place() -> Place | None:
