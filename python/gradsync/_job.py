@@ -1,6 +1,8 @@
 """Joining a job, and leaving it."""
 
 import atexit
+import contextlib
+import ctypes
 import enum
 import json
 import os
@@ -19,6 +21,10 @@ type Algorithm = Literal["auto", "ring", "multiring", "tree", "mpi", "nccl"]
 _LONGEST_TRACEBACK = 32_000
 
 
+class DriftError(_native.Error):
+    """The ranks' weights differ. The job can go on if the script makes them the same."""
+
+
 class Job:
     """This process's place in a job."""
 
@@ -33,6 +39,8 @@ class Job:
         self.launched = native.task != "TASK_UNSPECIFIED"  # By the gradsync command.
         self.steps = 0
         self.on_step_end: Callable[[], None] = lambda: None
+        # Each runs at shutdown, on all ranks in the same order. An error there fails the job.
+        self.before_leaving: list[Callable[[], None]] = []
         self._script_marks_steps = False
         self.key_names: set[str] = set()
         # By key, the arrays that the library may still touch.
@@ -66,6 +74,15 @@ class Job:
         return self._native
 
     def leave(self) -> None:
+        try:
+            with contextlib.ExitStack() as callbacks:
+                while self.before_leaving:
+                    callbacks.callback(self.before_leaving.pop())
+        except BaseException as error:
+            with contextlib.suppress(_native.Error):
+                self.fail(str(error) or type(error).__name__)
+                self._native.leave()
+            raise
         self._native.leave()
 
     def fail(self, message: str) -> None:
@@ -293,3 +310,14 @@ def _leave_at_exit() -> None:
     except _native.Error as error:
         if not hasattr(sys, "last_exc"):
             print(f"gradsync: {error}", file=sys.stderr)
+            if isinstance(error, DriftError):
+                _exit_with_failure()
+
+
+def _exit_with_failure() -> None:
+    """Makes the exit status 1, once Python has run its other handlers and flushed its files.
+
+    An exit handler has no other way to do so: Python ignores its SystemExit.
+    """
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)

@@ -2,6 +2,9 @@
 
 from gradsync.torch._broadcast import broadcast_optimizer_state, broadcast_parameters
 from gradsync.torch._ddp import ddp_hook
+from gradsync.torch._loader_workers import shield_loader_workers
 from gradsync.torch._optimizer import DistributedOptimizer
+
+shield_loader_workers()
 
 __all__ = ["DistributedOptimizer", "broadcast_optimizer_state", "broadcast_parameters", "ddp_hook"]

@@ -21,24 +21,43 @@ def shares_memory(gradient: torch.Tensor) -> bool:
     return holders > 1 if base is None else holders > 2 or base._use_count() - 1 > 1
 
 
-class AfterBackward:
-    """Runs a callback at the end of each backward pass during which it was asked to."""
+class _Queued:
+    """A callback in the engine's hands. The engine drops it uncalled if the pass raises."""
 
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self._callback = callback
+    def __init__(self, on_call: Callable[[], None], on_drop: Callable[[], None] | None) -> None:
+        self._on_call, self._on_drop = on_call, on_drop
+
+    def __call__(self) -> None:
+        self._on_drop = None
+        self._on_call()
+
+    def __del__(self) -> None:
+        if self._on_drop is not None:
+            self._on_drop()
+
+
+class AfterBackward:
+    """Runs a callback at the end of each backward pass during which it was asked to.
+
+    If the pass raises, `on_failure` runs instead, as a finalizer: it must neither block nor raise.
+    """
+
+    def __init__(
+        self, callback: Callable[[], None], on_failure: Callable[[], None] | None = None
+    ) -> None:
+        self._callback, self._on_failure = callback, on_failure
         self._asked_in = -1
 
     def ask(self, *_hook_arguments: object) -> None:
         task = torch._C._current_graph_task_id()
         if task not in (-1, self._asked_in):
             self._asked_in = task
-            torch.autograd.Variable._execution_engine.queue_callback(self._run)
+            engine = torch.autograd.Variable._execution_engine
+            engine.queue_callback(_Queued(self._run, self._on_failure))
 
     def _run(self) -> None:
         # A reentrant checkpoint runs a pass within a node of another, whose end is the real one.
-        node = torch._C._current_autograd_node()
-        following = [each for each, _ in node.next_functions if each] if node else []
-        for each in following:
-            each.register_prehook(self.ask)
-        if not following:
+        if node := torch._C._current_autograd_node():
+            node.register_hook(self.ask)
+        else:
             self._callback()

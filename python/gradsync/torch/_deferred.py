@@ -6,68 +6,94 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from gradsync._keys import Pending
 from gradsync.torch import _guards
-from gradsync.torch._averager import Averager, Slot
+from gradsync.torch._gradients import Slot
+from gradsync.torch._roster import Roster
 from gradsync.torch._steps import Steps
 
 
 @dataclass(frozen=True)
 class _Update:
     slot: Slot
+    parameter: Tensor
     gradient: Tensor
     pending: Pending | None
     group: int
 
 
-def can_defer(kind: type[torch.optim.Optimizer]) -> bool:
+def can_defer(kind: type[Optimizer]) -> bool:
     """PyTorch's own optimizers treat each parameter by itself. Others may not."""
     return kind.__module__.startswith("torch.optim.")
 
 
 class DeferredUpdates:
-    """One optimizer's updates that are waiting for their means, or for their parameters' use."""
+    """One optimizer's updates that are waiting for their means, or for their parameters' use.
 
-    def __init__(self, optimizer: torch.optim.Optimizer, averager: Averager) -> None:
-        self._optimizer = optimizer
-        self._averager = averager
-        self._due: dict[int, _Update] = {}
+    A stand-in makes them. It shares the optimizer's state, but does not keep the optimizer alive.
+    """
+
+    def __init__(self, kind: type[Optimizer], roster: Roster, steps: Steps) -> None:
+        self._kind = kind
+        self._roster = roster
+        self._steps = steps
+        self._due: dict[int, _Update] = {}  # By the ids of their parameters.
+        self._gradients: dict[int, Tensor] = {}  # Those parameters, by their gradients' ids.
+        self._attributes: dict[str, Any] = {}
         self._settings: list[dict[str, Any]] = []
-        self.taken: list[Tensor] = []  # The parameters whose gradients the last step took.
 
-    def defer(self) -> None:
-        """Takes the gradients away, which leaves the optimizer's own step nothing to do."""
+    def defer(self, attributes: dict[str, Any]) -> Optimizer:
+        """Takes on the step of the optimizer with these attributes, and returns an idle stand-in.
+
+        The gradients stay where they are. To read or change one applies its update first.
+        """
         self.flush()
-        self.taken = []
-        groups = self._optimizer.param_groups
+        self._attributes = attributes
+        groups = attributes["param_groups"]
         # A scheduler is about to change these, some of them in place.
         self._settings = [
             {key: it.clone() if isinstance(it, Tensor) else it for key, it in group.items()}
             for group in groups
         ]
         for index, group in enumerate(groups):
-            for parameter in group["params"]:
-                slot = self._averager.slot_of(parameter)
-                if slot is None or parameter.grad is None:
+            for slot in self._roster.slots_of(map(id, group["params"])):
+                parameter, gradient = slot.parameter, slot.gradient
+                if parameter is None or gradient is None:
                     continue
-                update = _Update(slot, parameter.grad, self._averager.take(slot), index)
-                self._due[id(parameter)] = update
-                parameter.grad = None
-                self.taken.append(parameter)
+                self._due[id(parameter)] = _Update(slot, parameter, gradient, slot.take(), index)
+                self._gradients[id(gradient)] = parameter
                 slot.update_is_due = True
                 _guards.guard(parameter, self._before_use)
+                _guards.guard(gradient, self._before_use)
+        idle = self._stand_in([])
+        self._forget_if_done()
+        return idle
 
-    def leave_zeros(self) -> None:
-        """Where the last step took a gradient, as zeroing it would have."""
-        with torch._C.DisableTorchFunctionSubclass():
-            for parameter in self.taken:
-                parameter.grad = torch.zeros_like(parameter)
+    def replace_gradients(self) -> None:
+        """Gives zeros in place of the gradients that updates still need, which saves the wait."""
+        with _guards.bypassed():
+            for update in self._due.values():
+                if update.parameter.grad is update.gradient:
+                    update.parameter.grad = torch.zeros_like(update.gradient)
+                    update.slot.remember_gradient()
 
     def flush(self, *_hook_arguments: object) -> None:
         self._apply(list(self._due.values()))
 
-    def _before_use(self, parameter: Tensor) -> None:
+    def _stand_in(self, groups: list[dict[str, Any]]) -> Optimizer:
+        optimizer = object.__new__(self._kind)
+        vars(optimizer).update(self._attributes, param_groups=groups)
+        return optimizer
+
+    def _forget_if_done(self) -> None:
+        """The attributes refer back to this, and the cycle would outlive the optimizer."""
+        if not self._due:
+            self._attributes, self._settings = {}, []
+
+    def _before_use(self, tensor: Tensor) -> None:
+        parameter = self._gradients.get(id(tensor), tensor)
         # All that have come go in one call, which is cheaper, and is work done instead of waiting.
         self._apply_arrived()
         if update := self._due.get(id(parameter)):
@@ -87,22 +113,24 @@ class DeferredUpdates:
         groups: list[dict[str, Any]] = [settings | {"params": []} for settings in self._settings]
         with contextlib.ExitStack() as restore:
             for update in updates:
-                parameter = update.slot.parameter
-                del self._due[id(parameter)]
+                parameter = update.parameter
+                del self._due[id(parameter)], self._gradients[id(update.gradient)]
                 update.slot.update_is_due = False
                 _guards.lift(parameter, self._before_use)
+                _guards.lift(update.gradient, self._before_use)
                 groups[update.group]["params"].append(parameter)
                 restore.callback(setattr, parameter, "grad", parameter.grad)
                 parameter.grad = update.gradient
-            optimizer = self._optimizer
-            restore.callback(setattr, optimizer, "param_groups", optimizer.param_groups)
-            optimizer.param_groups = [group for group in groups if group["params"]]
+            stand_in = self._stand_in([group for group in groups if group["params"]])
+            self._forget_if_done()
             # It may be in the middle of any forward pass.
             with (
                 torch.inference_mode(False),
                 torch.autocast(updates[0].gradient.device.type, enabled=False),
-                torch._C.DisableTorchFunctionSubclass(),
-                self._averager.job.part(Steps).updating(),
+                _guards.bypassed(),
+                self._steps.updating(),
             ):
                 # The hooks around it ran when the script called it.
-                type(optimizer).step.__wrapped__(optimizer)  # type: ignore[attr-defined]
+                self._kind.step.__wrapped__(stand_in)  # type: ignore[attr-defined]
+                for update in updates:
+                    update.slot.note_update()

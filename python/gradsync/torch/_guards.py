@@ -5,6 +5,7 @@ tied layers and moving averages do. So a guarded tensor's class is swapped for o
 `__torch_function__` every use from Python passes. It gets its own class back at the first.
 """
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,20 +33,20 @@ class _Guarded:
         cls, function: Callable[..., Any], _types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function in _METADATA:
-            with torch._C.DisableTorchFunctionSubclass():
+            with bypassed():
                 return function(*args, **(kwargs or {}))
         # If it hides in some other container, it is among all of them.
         for tensor in list(_guarded_in((args, kwargs))) or [each for each, _ in _guards.values()]:
-            _trip(tensor)
+            trip(tensor)
         return function(*args, **(kwargs or {}))
 
     # These two would give the copy this class.
     def __deepcopy__(self: Any, memo: Any) -> Any:
-        _trip(self)
+        trip(self)
         return self.__deepcopy__(memo)
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
-        _trip(self)
+        trip(self)
         return self.__reduce_ex__(protocol)
 
 
@@ -59,6 +60,11 @@ class _GuardedParameter(_Guarded, nn.Parameter):
 
 def can_guard(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, nn.Parameter, _GuardedTensor, _GuardedParameter)
+
+
+def bypassed() -> contextlib.AbstractContextManager[Any]:
+    """Within it no use trips a guard."""
+    return torch._C.DisableTorchFunctionSubclass()
 
 
 def compiler_is_used() -> bool:
@@ -87,8 +93,9 @@ def lift(tensor: Tensor, callback: Callback) -> None:
         tensor.__class__ = nn.Parameter if type(tensor) is _GuardedParameter else Tensor
 
 
-def _trip(tensor: Tensor) -> None:
-    while id(tensor) in _guards:
+def trip(tensor: Tensor | None) -> None:
+    """Runs a tensor's callbacks, as its use would."""
+    while tensor is not None and id(tensor) in _guards:
         callback = _guards[id(tensor)][1][0]
         callback(tensor)
         lift(tensor, callback)

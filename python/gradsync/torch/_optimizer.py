@@ -1,16 +1,18 @@
 """The optimizer that steps with the mean of all ranks' gradients."""
 
+import collections
 import contextlib
 import functools
+import itertools
 import warnings
-import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim import optimizer as optimizers
 
 from gradsync import _collectives, _native
 from gradsync._job import choice, current
@@ -18,10 +20,13 @@ from gradsync.torch import _guards
 from gradsync.torch._averager import Averager
 from gradsync.torch._broadcast import Stateful, broadcast_parameters, broadcast_state
 from gradsync.torch._deferred import DeferredUpdates, can_defer
+from gradsync.torch._gradients import GradientGroup, Slot
+from gradsync.torch._roster import parameters_of
 from gradsync.torch._steps import Steps
 
 type Overlap = Literal["none", "backward", "full"]
 type Compression = Literal["none", "fp16", "bf16"]
+type _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class DistributedOptimizer(Optimizer):
@@ -32,14 +37,17 @@ class DistributedOptimizer(Optimizer):
 
     Args:
         overlap: "backward" sends each gradient while backward goes on. With "full", `step` does not
-            wait for the means either: it takes the gradients, and updates each parameter at its
-            next use. A step whose gradients are read, as clipping does, runs as "backward".
-        compression: What float32 gradients are rounded to on the way.
+            wait for the means either: it updates each parameter at its next use. A step whose
+            gradients are read, as clipping does, runs as "backward".
+        compression: What float32 and float64 gradients are rounded to on the way.
     """
+
+    _gradsync: "_Training"
 
     def __new__(cls, optimizer: Optimizer, model: nn.Module, *_: Any, **__: Any) -> Self:
         _check_arguments(optimizer, model)
-        optimizer.__class__ = _joined_class(type(optimizer))  # type: ignore[arg-type]
+        if not isinstance(optimizer, DistributedOptimizer):
+            optimizer.__class__ = _joined_class(type(optimizer))  # type: ignore[arg-type]
         return optimizer  # type: ignore[return-value]
 
     def __init__(
@@ -50,24 +58,31 @@ class DistributedOptimizer(Optimizer):
         overlap: Overlap = "backward",
         compression: Compression = "none",
     ) -> None:
-        # The optimizer's own class has initialised it, and may have any attribute but this one.
-        self._gradsync = _Training(optimizer, model, overlap, compression)
+        try:
+            # The optimizer's own class has initialised it, and may have any attribute but this one.
+            vars(self)["_gradsync"] = _Training(self, model, overlap, compression)
+        except BaseException:
+            if "_gradsync" not in vars(self):
+                self.__class__ = _own_class(self)  # type: ignore[assignment]
+            raise
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
         """Backward passes within it only accumulate. The next one outside sends the total."""
-        averager = self._gradsync.averager
-        was_paused, averager.paused = averager.paused, True
+        groups = self._gradsync.groups()
+        for group in groups:
+            group.pauses += 1
         try:
             yield
         finally:
-            averager.paused = was_paused
+            for group in groups:
+                group.pauses -= 1
 
     def synchronize(self) -> None:
         """Returns once the gradients are means and the weights are up to date.
 
         It is needed only before reading gradients whose last backward pass was within `no_sync`,
-        or before reading `state` under full overlap.
+        or under full overlap before reading weights in a way that is no tensor operation.
         """
         self._gradsync.synchronize()
 
@@ -80,108 +95,243 @@ class DistributedOptimizer(Optimizer):
         """
         self._gradsync.join(others)
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        super().zero_grad(set_to_none)
-        if set_to_none:
-            self._gradsync.deferred.taken.clear()
-        else:
-            self._gradsync.deferred.leave_zeros()
+    def zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        self._gradsync.refresh()
+        if not kwargs.get("set_to_none", args[0] if args else True):
+            self._gradsync.deferred.replace_gradients()
+        super().zero_grad(*args, **kwargs)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
-        self._gradsync.add_parameters()
+        self._gradsync.refresh()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy is a plain optimizer."""
         self._gradsync.deferred.flush()
-        return object.__new__, (_own_class(self),), self.__getstate__()
+        state = self.__getstate__()
+        if isinstance(state, dict):
+            state = _without_ours(state)
+        return object.__new__, (_own_class(self),), state
 
 
 class _Training:
-    """What a DistributedOptimizer adds to its optimizer."""
+    """What a DistributedOptimizer adds to its optimizer. It keeps the model alive."""
 
     def __init__(self, optimizer: Optimizer, model: nn.Module, overlap: str, wire: str) -> None:
+        global _averager
         job = self._job = current()
-        self._optimizer, self._model = optimizer, model
         if overlap not in ("none", "backward", "full"):
             raise ValueError(f"overlap is {overlap!r}, but must be one of none, backward, full")
         choice(_native.Compression, "compression", wire)
         overlap = job.native.overlap or overlap
         wire = job.native.compression or wire
-        self.averager = Averager.owning(job, model.parameters()) or Averager(job, overlap, wire)
-        self.averager.optimizers.append(weakref.ref(optimizer))
-        if (shared := (self.averager.overlap, self.averager.compression)) != (overlap, wire):
+        kind = _own_class(optimizer)
+        if overlap == "full" and not can_defer(kind):
+            name = kind.__name__
+            warnings.warn(f"{name} is not of torch.optim, so overlap is 'backward'", stacklevel=3)
+            overlap = "backward"
+
+        self.averager = _averager = job.part(Averager)
+        roster = self.averager.roster
+        earlier = {slot.group for slot in roster.slots_of(map(id, model.parameters()))}
+        if any((group.overlap, group.compression) != (overlap, wire) for group in earlier):
             warnings.warn(
-                f"the model keeps its first optimizer's overlap and compression, {shared}",
+                f"the model takes its newest optimizer's overlap and compression, {overlap, wire}",
                 stacklevel=3,
             )
-        if self.averager.overlap == "full" and not can_defer(_own_class(optimizer)):
-            name = type(optimizer).__name__
-            warnings.warn(f"{name} is not of torch.optim, so overlap is 'backward'", stacklevel=3)
-            self.averager.overlap = "backward"
-        self.deferred = DeferredUpdates(optimizer, self.averager)
-        self._rounds_at_step = self.averager.rounds
+        self._model = model
+        self.enrolment = self.averager.enrol(model, optimizer, overlap, wire)
+        self.deferred = DeferredUpdates(kind, roster, job.part(Steps))
+        self._can_defer = can_defer(kind)
         self._deferred_lead = 0  # Steps that were deferred, less those that were not.
+        _give_hooks(optimizer)
+        if self._can_defer:
+            optimizer.register_load_state_dict_pre_hook(self.deferred.flush)
 
-        self.add_parameters()
-        self.averager.enrol_thawed()
-        job.part(Steps).introduce(self.averager, self.averager.overlap, self.averager.compression)
-        optimizer.register_step_pre_hook(self._before_step)
-        optimizer.register_state_dict_pre_hook(self.deferred.flush)
-        optimizer.register_load_state_dict_pre_hook(self.deferred.flush)
+    def refresh(self) -> None:
+        if not self.averager.has_left:
+            self.averager.refresh()
 
-    def add_parameters(self) -> None:
-        # In the model's order, which is about that in which the next forward needs them.
-        self.averager.add(self._model.named_parameters())
-        self.averager.add(self._optimized())
+    def groups(self) -> set[GradientGroup]:
+        if self.averager.has_left:
+            return set()
+        self.refresh()
+        return {slot.group for slot in self.averager.roster.slots_of(self.enrolment.ids)}
 
     def synchronize(self) -> None:
         self.deferred.flush()
-        if self.averager.has_unsent:
-            self.averager.average()
-        self.averager.wait()
+        if not self.averager.has_left:
+            self.averager.synchronize(self.groups())
 
     def join(self, others: tuple[Stateful, ...]) -> None:
         self.deferred.flush()
-        took_all = np.zeros(self._job.size, np.int32)
-        took_all[self._job.rank] = self.averager.shadow() == 0
+        self.averager.shadow()
+        job, roster, groups = self._job, self.averager.roster, self.groups()
+        took_all = np.zeros(job.size, np.int32)
+        took_all[job.rank] = not any(group.missed_steps for group in groups)
+        for group in groups:
+            group.missed_steps = False
         if _collectives.sum_(took_all).all():
             return
         root = int(took_all.argmax())
-        broadcast_parameters(dict(self._optimized()) | self._model.state_dict(), root)
-        for holder in [*(optimizer() for optimizer in self.averager.optimizers), *others]:
+        ids = set(self.enrolment.ids) - {id(None)}
+        sharing = {it.number: it.optimizer() for it in roster.enrolments if ids & set(it.ids)}
+        # One that is garbage may have been collected on only some ranks.
+        holders = np.array([sharing.get(n) is not None for n in range(roster.enrolled)], np.int32)
+        on_all_ranks = np.flatnonzero(_collectives.sum_(holders) == job.size).tolist()
+        broadcast_parameters(self._model, root)
+        in_model = set(map(id, self._model.parameters()))
+        named = self.enrolment.named_parameters()
+        broadcast_parameters([each for each in named if id(each[1]) not in in_model], root)
+        for holder in [*(sharing[number] for number in on_all_ranks), *others]:
             broadcast_state(holder, root)
 
-    def _optimized(self) -> Iterator[tuple[str, torch.Tensor]]:
-        for number, group in enumerate(self._optimizer.param_groups):
-            for index, parameter in enumerate(group["params"]):
-                yield f"param_groups[{number}][{index}]", parameter
-
-    def _before_step(self, _optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> None:
-        averager = self.averager
-        has_closure = any(each is not None for each in (*args[1:], kwargs.get("closure")))
-        if not has_closure and (averager.has_unsent or averager.rounds == self._rounds_at_step):
-            averager.average()
-        self._rounds_at_step = averager.rounds + has_closure
-        if averager.overlap != "full":
-            return
+    def take_on_step(self, optimizer: Optimizer, slots: list[Slot]) -> Optimizer | None:
+        """Under full overlap, defers the step and returns an idle stand-in for the optimizer."""
+        groups = {slot.group for slot in slots}
+        if not self._can_defer or any(group.overlap != "full" for group in groups):
+            return None
         if is_compiled := _guards.compiler_is_used():
             warnings.warn("the script uses torch.compile, so overlap is 'backward'", stacklevel=1)
-        defers = not (has_closure or averager.was_read or is_compiled)
-        if defers:
-            self.deferred.defer()
-        else:
-            self.deferred.flush()
-            self.deferred.taken.clear()
-            averager.wait()
-        self._deferred_lead += 1 if defers else -1
-        usual = "full" if self._deferred_lead >= 0 else "backward"
-        self._job.part(Steps).introduce(averager, usual, averager.compression)
+        is_read = any(group.was_read for group in groups) or _has_hooks_before_step(optimizer)
+        # A gradient that no round has filled may be a tensor that the script will change.
+        are_means = all(slot.is_mean or slot.gradient is None for slot in slots)
+        defers = are_means and not (is_read or is_compiled)
+        self.count_step(slots, was_deferred=defers)
+        return self.deferred.defer(_without_ours(vars(optimizer))) if defers else None
+
+    def count_step(self, slots: list[Slot], *, was_deferred: bool) -> None:
+        """Tells the gradsync command of the overlap that most steps have had."""
+        lead = self.averager.lead
+        if lead is not None and lead.overlap == "full" and slots[0].group is lead:
+            self._deferred_lead += 1 if was_deferred else -1
+            usual = "full" if self._deferred_lead >= 0 else "backward"
+            self._job.part(Steps).introduce(self.averager, usual, lead.compression)
+
+
+# That of the newest job in which an optimizer was wrapped.
+_averager: Averager | None = None
+
+
+def _training_of(optimizer: Optimizer) -> _Training | None:
+    """None for a plain optimizer, even one that has copied a wrapped one's attributes."""
+    training: _Training | None = vars(optimizer).get("_gradsync")
+    return training if training and training.enrolment.optimizer() is optimizer else None
+
+
+def _slots_in_step(optimizer: Optimizer) -> list[Slot]:
+    """The enrolled parameters that any optimizer is to update together with the other ranks."""
+    training = _training_of(optimizer)
+    if training is not None and training.averager.has_left:
+        _refuse_in_another_job()
+    if _averager is None or _averager.has_left:
+        return []
+    slots = _averager.roster.slots_of(map(id, parameters_of(optimizer)))
+    # Within no_sync, a plain optimizer's step is this rank's own.
+    return [] if training is None and any(slot.group.pauses for slot in slots) else slots
+
+
+def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> _Arguments | None:
+    """Runs for every optimizer, since a wrapper may leave the update to a plain one within it."""
+    if _averager is not None and not _averager.has_left:
+        _averager.refresh()
+    if not (slots := _slots_in_step(optimizer)):
+        return None
+    averager = _averager
+    assert averager is not None
+    for slot in slots:
+        _guards.trip(slot.parameter)
+    closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+    compares = not any(slot.group.pauses for slot in slots)
+    training = _training_of(optimizer)
+    # With a closure, the gradients that count are yet to come.
+    averager.before_step([] if callable(closure) else slots, compares_weights=compares)
+    if callable(closure):
+        if training is not None:
+            training.count_step(slots, was_deferred=False)
+        closure = functools.partial(_run_closure, closure, averager, slots)
+        if len(args) > 1 and "closure" not in kwargs:
+            return (args[0], closure, *args[2:]), kwargs
+        return args, kwargs | {"closure": closure}
+    if training is not None and (stand_in := training.take_on_step(optimizer, slots)) is not None:
+        return (stand_in, *args[1:]), kwargs
+    for slot in slots:
+        slot.settle()
+    return None
+
+
+def _run_closure(
+    closure: Callable[..., Any], averager: Averager, slots: list[Slot], *args: Any, **kwargs: Any
+) -> Any:
+    loss = closure(*args, **kwargs)
+    # The optimizer may have moved the weights for this pass, each rank its own way.
+    averager.before_step(slots, compares_weights=False)
+    for slot in slots:
+        slot.settle()
+    return loss
+
+
+def _after_step(optimizer: Optimizer, _args: Any, _kwargs: dict[str, Any]) -> None:
+    with _guards.bypassed():
+        for slot in _slots_in_step(optimizer):
+            slot.is_mean = False
+            slot.note_update()
+
+
+@functools.cache
+def _watch_all_steps() -> None:
+    optimizers.register_optimizer_step_pre_hook(_before_step)  # type: ignore[arg-type]
+    optimizers.register_optimizer_step_post_hook(_after_step)
+
+
+def _give_hooks(optimizer: Optimizer) -> None:
+    """An optimizer that never called Optimizer.__init__ has a step that runs no hooks."""
+    _watch_all_steps()
+    for call, when in itertools.product(("step", "state_dict", "load_state_dict"), ("pre", "post")):
+        if not hasattr(optimizer, name := f"_optimizer_{call}_{when}_hooks"):
+            setattr(optimizer, name, collections.OrderedDict())
+    optimizer._patch_step_function()
+
+
+def _has_hooks_before_step(optimizer: Optimizer) -> bool:
+    """They run after ours, and may change a gradient."""
+    hooks = [
+        *optimizer._optimizer_step_pre_hooks.values(),
+        *optimizers._global_optimizer_pre_hooks.values(),
+    ]
+    return any(not str(getattr(hook, "__module__", "")).startswith("gradsync.") for hook in hooks)
+
+
+def _refuse_in_another_job() -> None:
+    """After its job an optimizer is a plain one, which in a new job would train each rank alone."""
+    try:
+        current()
+    except _native.Error:
+        return
+    raise _native.Error(
+        "this optimizer belongs to a job that has ended; give it to DistributedOptimizer again"
+    )
+
+
+def _without_ours(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if name != "_gradsync"}
+
+
+def _get_state(optimizer: Optimizer) -> Any:
+    if training := vars(optimizer).get("_gradsync"):
+        training.deferred.flush()
+    return vars(optimizer)["state"]
+
+
+def _set_state(optimizer: Optimizer, state: Any) -> None:
+    _get_state(optimizer)
+    vars(optimizer)["state"] = state
 
 
 @functools.cache
 def _joined_class(kind: type[Optimizer]) -> type[Optimizer]:
-    return type(kind.__name__, (DistributedOptimizer, kind), {})
+    members = {"state": property(_get_state, _set_state)} if can_defer(kind) else {}
+    return type(kind.__name__, (DistributedOptimizer, kind), members)
 
 
 def _own_class(optimizer: Optimizer) -> type[Optimizer]:
@@ -192,7 +342,7 @@ def _check_arguments(optimizer: Optimizer, model: nn.Module) -> None:
     current()
     if not isinstance(optimizer, Optimizer) or not isinstance(model, nn.Module):
         raise TypeError("DistributedOptimizer takes an optimizer, and then the model itself")
-    if isinstance(optimizer, DistributedOptimizer):
+    if isinstance(optimizer, DistributedOptimizer) and not optimizer._gradsync.averager.has_left:
         raise TypeError("this optimizer is a DistributedOptimizer already")
     if isinstance(optimizer, torch.optim.LBFGS):
         raise TypeError("LBFGS is not supported: each rank's line search would go its own way")

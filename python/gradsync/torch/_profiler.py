@@ -122,28 +122,33 @@ class Profiler:
         def mean(activity: Activity) -> float:
             return sum(step.get(activity, 0) for step in self._timed) / len(self._timed)
 
-        # A replay sends float32, so other types count as the elements that have as many bytes.
-        elements: dict[str, list[int]] = {name: [] for name in self._order}
+        tensors: dict[str, list[Tensor]] = {name: [] for name in self._order}
         for each in self._parameters:
-            count = -(-each.numel() * each.dtype.itemsize // 4)
-            elements.setdefault(self._layer_of[id(each)], []).append(count)
-        total = max(1, sum(map(sum, elements.values())))
+            tensors.setdefault(self._layer_of[id(each)], []).append(each)
+        total = max(1, sum(map(_real_elements, self._parameters)))
 
         layers: list[dict[str, object]] = []
         reached, outside = 0.0, mean(_OTHER)
-        for name, counts in reversed(elements.items()):
+        for name, members in reversed(tensors.items()):
+            counts = [_real_elements(each) for each in members]
+            types = [str(each.dtype.to_real()).removeprefix("torch.") for each in members]
             begun, reached = reached, max(reached, mean(("ready", name)))
             forward = mean(("forward", name)) + (0 if layers else mean(("earlier passes", "")))
             update = mean(_UPDATE) * sum(counts) / total
             if self._is_compiled and not layers:
                 forward, outside = forward + outside, 0
-            layers.append(_layer(name, forward, reached - begun, update) | {"elements": counts})
+            layer = _layer(name, forward, reached - begun, update)
+            layers.append(layer | {"elements": counts, "gradient_types": types})
         rest = max(0, mean(_BACKWARD) - reached)
         return [_layer("(outside the model)", outside, rest, 0), *reversed(layers)]
 
 
 def _module_of(parameter_name: str) -> str:
     return parameter_name.rpartition(".")[0] or parameter_name
+
+
+def _real_elements(tensor: Tensor) -> int:
+    return tensor.numel() * (2 if tensor.dtype.is_complex else 1)
 
 
 def _layer(name: str, forward: float, backward: float, update: float) -> dict[str, object]:

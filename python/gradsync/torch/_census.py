@@ -1,0 +1,93 @@
+"""The small sum by which the ranks tell each other where they are, and what they hold."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+from gradsync._arrays import Dense
+from gradsync._job import Job
+from gradsync._keys import Group, Pending, Spec
+
+type Counts = np.ndarray[Any, np.dtype[np.int32]]
+
+
+class Place(enum.IntEnum):
+    """Where in its loop a rank takes a census."""
+
+    BACKWARD = 0  # At the end of a backward pass.
+    FAILED = 1  # After a backward pass that raised with gradients on their way.
+    STEP = 2  # Before an optimizer's update.
+    JOIN = 3  # Out of batches, and following the other ranks.
+    LEAVING = 4  # At the end of the script.
+
+
+class Total(enum.IntEnum):
+    """The counts that a census has one of."""
+
+    STOP = 0  # Ranks that wish to stop.
+    UNLISTED = 1  # Ranks with parameters that the census has no place for yet.
+    OFFERS = 2  # Ranks with time for a slice of the weights.
+    OFFERED_KIB = 3
+    SLICES = 4  # Ranks that give the digest of a slice.
+    SLICE_DIGEST = 5
+    UNSETTLED = 6  # Ranks whose weights may differ on purpose at this step.
+    STEP_HAS_ENDED = 7  # Ranks that have told the gradsync command so, since their last update.
+
+
+class Ballot:
+    """One rank's part of a census, or the sum of all ranks' parts. Flags add up to counts."""
+
+    def __init__(self, parameters: int, groups: int, values: Counts | None = None) -> None:
+        ends = np.cumsum([len(Place), len(Total), 7 * parameters, 5 * groups]).tolist()
+        self.values: Counts = np.zeros(ends[3], np.int32) if values is None else values
+        self.places: Counts = self.values[: ends[0]]
+        self.totals: Counts = self.values[ends[0] : ends[1]]
+        (
+            self.has_gradient,
+            self.needs_key,
+            self.carries_mean,  # Its gradient includes a mean that was taken since the last step.
+            self.edited,  # The script has changed or cleared such a gradient.
+            self.gone,
+            self.digested,  # It is part of a digest in this ballot.
+            self.weight_digest,
+        ) = self.values[ends[1] : ends[2]].reshape(7, parameters)
+        (
+            self.sent,  # Gradients of the group are on their way.
+            self.wanted,  # The group is to be averaged.
+            self.sent_too_early,  # A gradient grew after it had left.
+            self.outdated,  # The group's keys no longer fit its parameters.
+            self.gradient_digest,
+        ) = self.values[ends[2] :].reshape(5, groups)
+
+
+def disagree(own_digests: Any, sums: Any, ranks: int) -> Any:
+    """For each digest, whether `ranks` ranks gave different ones. Sums of int32 wrap around."""
+    return (np.int64(own_digests) * ranks - sums) % (1 << 32) != 0
+
+
+class Census:
+    """Making one waits for all ranks, and fails unless they have as many parameters."""
+
+    def __init__(self, job: Job, parameters: int, groups: int = 0) -> None:
+        self._shape = (parameters, groups)
+        name = f"(census of {parameters} parameters)"
+        self._key = Group(job, [Spec(name, Ballot(*self._shape).values.shape, "int32")])
+
+    def ballot(self, place: Place) -> Ballot:
+        ballot = Ballot(*self._shape)
+        ballot.places[place] = 1
+        return ballot
+
+    def start(self, own: Ballot) -> tuple[Ballot, Pending]:
+        """The ballot that it returns holds the sum once the operation has ended."""
+        total = Ballot(*self._shape, own.values.copy())
+        return total, self._key.push_pull(0, Dense(total.values), mean=False)
+
+    def take(self, own: Ballot) -> Ballot:
+        total, pending = self.start(own)
+        pending.wait()
+        return total
+
+    def release(self) -> None:
+        self._key.release()
