@@ -130,11 +130,13 @@ def test_unknown_optimizer_is_not_split_up():
         pass
 
     model = nn.Linear(1, 1)
+    bias = model.bias.detach()
+    expected = bias - 0.5
     with pytest.warns(UserWarning, match="Custom is not of torch.optim"):
-        optimizer = DistributedOptimizer(Custom(model.parameters()), model, overlap="full")
+        optimizer = DistributedOptimizer(Custom(model.parameters(), 0.5), model, overlap="full")
     model(torch.ones(1)).backward()
     optimizer.step()
-    assert model.weight.grad is not None
+    assert bias == expected
 
 
 def test_forked_child_knows_its_rank_but_cannot_communicate():
