@@ -1,5 +1,6 @@
 """The targets of the Python package."""
 
+import json
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -52,6 +53,21 @@ def judge_replay(medians: lab.Medians) -> Iterator[Row]:
         yield lab.at_most(work, abs(replayed / real - 1), 0.1)
 
 
+def drift_check_cost(width: int) -> Figures:
+    """The share of the training's time that comparing the weights takes, and a step's time."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "figures.json"
+        script = (sys.executable, "-m", "bench.drift_script", width, 10, file)
+        gradsync("train", "--workers", 2, "--", *script)
+        figures: list[float] = json.loads(file.read_text())
+    return figures
+
+
+def judge_drift_check(medians: lab.Medians) -> Iterator[Row]:
+    for name, (share, step_seconds) in medians.items():
+        yield lab.at_most(f"{name}, {1e3 * step_seconds:.1f} ms a step", share, 0.01)
+
+
 CASES = [
     Case(
         "python",
@@ -66,5 +82,11 @@ CASES = [
         "the transformer example's replayed profile against the script, at 1 Gbit/s",
         {"ours": real_and_replayed},
         judge_replay,
+    ),
+    Case(
+        "python-drift",
+        "the share of a step that comparing the ranks' weights takes, on 2 workers",
+        {f"MLP of width {width}": partial(drift_check_cost, width) for width in (64, 512, 2048)},
+        judge_drift_check,
     ),
 ]
