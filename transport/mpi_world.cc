@@ -134,6 +134,14 @@ std::optional<std::string> AvoidForbiddenCopies(McaParameters& mca) {
          "SYS_PTRACE)";
 }
 
+// MPI_Init would add these by setenv, which may free the list that another thread is reading.
+EnvironmentChanges VariablesThatMpiAdds() {
+  EnvironmentChanges variables = {{"HFI_NO_BACKTRACE", "1"}, {"IPATH_NO_BACKTRACE", "1"}};
+  if (const char* mode = getenv("PMIX_SECURITY_MODE")) variables["PMIX_MCA_psec"] = mode;
+  std::erase_if(variables, [](const auto& each) { return getenv(each.first.c_str()) != nullptr; });
+  return variables;
+}
+
 std::string AdaptSharedMemory(McaParameters& mca) {
   std::vector<std::string> warnings;
   for (const auto adapt : {MakeRoomForSegments, AvoidForbiddenCopies}) {
@@ -149,6 +157,7 @@ MpiSettings ChooseMpiSettings(bool tcp_only, bool single_host, const std::string
                               bool is_chosen) {
   MpiSettings settings{.loopback_only = interface == "lo"};
   for (const std::string& name : VariablesOfAnotherMpi()) settings.variables[name] = std::nullopt;
+  settings.variables.merge(VariablesThatMpiAdds());
   McaParameters mca(settings.variables);
   if (!tcp_only) settings.warning = AdaptSharedMemory(mca);
   // In place, MPI_Iallreduce would otherwise use a binomial tree at every size.

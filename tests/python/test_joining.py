@@ -97,14 +97,13 @@ def test_another_open_mpis_variables_do_not_reach_ours(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_joining_leaves_none_of_our_settings_in_the_environment(mode: str) -> None:
+def test_joining_leaves_the_environment_as_it_was(mode: str) -> None:
     script = python(f"""
         import subprocess
         def variables():
             return set(subprocess.check_output(["env", "-0"], text=True).split("\\0"))
         before = variables()
         gradsync.init(mode="{mode}", transport="tcp")
-        changed = variables() ^ before
-        assert not [each for each in changed if each.startswith(("OMPI_MCA_", "NCCL_", "GRPC_"))]
+        assert variables() == before, variables() ^ before
     """)
     run(*MPIRUN, "-n", 2, *script)
