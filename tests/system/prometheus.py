@@ -3,17 +3,20 @@
 import contextlib
 import json
 import math
+import os
 import re
 import time
 import urllib.error
 import urllib.parse
 import urllib.request
 
-from support import ROOT, eventually, free_address, started
+from support import ROOT, eventually, free_address, run, started
 
 DASHBOARDS = ROOT / "dashboards"
 COMPARISON = DASHBOARDS / "json" / "ps-against-allreduce.json"
 LIVE_JOB = DASHBOARDS / "json" / "live-job.json"
+
+NODE = os.environ.get("NODE", "node")  # A machine's own may be too old for TypeScript.
 
 PANEL_PIXELS = 900  # Grafana asks for a point a pixel, unless a panel says how many.
 
@@ -35,10 +38,14 @@ def api(url, path, **parameters):
     return json.loads(fetch(f"{url}/api/v1/{path}?{form}"))["data"]
 
 
-def query(url, expression, path="query", **parameters):
+def query(url, expression):
+    return last_values(api(url, "query", query=expression))
+
+
+def last_values(answer):
     """Each series' labels, with its last finite "value". One that has none is left out."""
     found = []
-    for series in api(url, path, query=expression, **parameters)["result"]:
+    for series in answer["result"]:
         values = [float(text) for _, text in series.get("values") or [series["value"]]]
         if finite := [value for value in values if math.isfinite(value)]:
             found.append(series["metric"] | {"value": finite[-1]})
@@ -87,6 +94,7 @@ class Dashboard:
 
     def __init__(self, url, file, **chosen):
         self.url = url
+        self.now = time.time()  # Grafana joins the rows of two queries only if their times agree.
         self.model = json.loads(file.read_text())
         assert self.model["time"]["to"] == "now"
         self.range = seconds(self.model["time"]["from"].removeprefix("now-"))
@@ -96,13 +104,12 @@ class Dashboard:
 
     def variables(self):
         """The choices that each variable offers beside All."""
-        now = time.time()
         choices = {}
         for variable in self.filters:
             selector, label = re.fullmatch(
                 r"label_values\((.+), (\w+)\)", variable["query"]
             ).groups()
-            search = {"match[]": selector, "start": now - self.range, "end": now}
+            search = {"match[]": selector, "start": self.now - self.range, "end": self.now}
             choices[variable["name"]] = api(self.url, f"label/{label}/values", **search)
         return choices
 
@@ -110,9 +117,23 @@ class Dashboard:
         """What `query` returns for every query, by its panel's title and then its refId."""
         return {
             panel["title"]: {
-                target["refId"]: self._ask(panel, target) for target in panel["targets"]
+                target["refId"]: last_values(self._ask(panel, target))
+                for target in panel["targets"]
             }
             for panel in self.model["panels"]
+        }
+
+    def drawn(self):
+        """Each panel's frames after Grafana's transformations, as their columns by name."""
+        panels = [
+            panel
+            | {"answers": {each["refId"]: self._ask(panel, each) for each in panel["targets"]}}
+            for panel in self.model["panels"]
+        ]
+        shown = json.loads(run(NODE, DASHBOARDS / "test" / "show.ts", input=json.dumps(panels)))
+        return {
+            title: [{column["name"]: column for column in frame} for frame in frames]
+            for title, frames in shown.items()
         }
 
     def without_data(self):
@@ -135,8 +156,8 @@ class Dashboard:
         # Grafana leaves alone what names no variable, such as label_replace's $0.
         expression = re.sub(r"\$([A-Za-z_]\w*)", lambda name: values[name[1]], target["expr"])
         if target.get("instant"):
-            return query(self.url, expression)
-        end = time.time() // step * step
-        return query(
-            self.url, expression, "query_range", start=end - self.range, end=end, step=step
+            return api(self.url, "query", query=expression, time=self.now)
+        end = self.now // step * step
+        return api(
+            self.url, "query_range", query=expression, start=end - self.range, end=end, step=step
         )

@@ -1,7 +1,11 @@
 """The dashboards' queries and the alert rules, over a real Prometheus and real comparisons."""
 
+import contextlib
+import functools
+import http.server
 import json
 import re
+import threading
 import time
 from collections import defaultdict
 
@@ -54,6 +58,21 @@ def wait_until_gone(url):
     eventually(lambda: not query(url, "gradsync_build_info"))
 
 
+@contextlib.contextmanager
+def serving(folder):
+    """Yields an address that serves the files in `folder` as plain text."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def guess_type(self, path):
+            return "text/plain"
+
+    handler = functools.partial(Handler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
     """A Prometheus that has watched a comparison to its end, and that comparison's runs."""
@@ -88,6 +107,99 @@ def test_the_comparison_shows_the_results_figures(compared):
         bars = {s["name"]: s["value"] for s in panels["The step's breakdown"][ref_id]}
         assert all(label.endswith(" measured") for label in bars)
         assert sorted(bars.values()) == pytest.approx(sorted(r[name] for r in results))
+
+
+def values_of(frame):
+    return {name: column["values"] for name, column in frame.items()}
+
+
+def test_grafana_draws_the_results_figures(compared):
+    url, results = compared
+    drawn = Dashboard(url, COMPARISON).drawn()
+    for title, name in [
+        ("Efficiency", "efficiency"),
+        ("Efficiency per machine", "efficiency_per_machine"),
+        ("Throughput", "samples_per_second"),
+    ]:
+        (frame,) = drawn[title]
+        curves = values_of(frame)
+        assert curves.pop("workers") == [1, 2, 3]
+        points = {
+            (label.split()[0], workers): value
+            for label, values in curves.items()
+            for workers, value in enumerate(values, 1)
+            if label.startswith(("ps ", "allreduce ")) and value is not None
+        }
+        assert points == field(name, results)
+    in_order = sorted(results, key=lambda r: (r["workers"], r["mode"]))
+    (bars,), (table,) = drawn["The step's breakdown"], drawn["Configurations"]
+    assert list(bars) == ["configuration", "compute", "exposed"]
+    for column, name in [
+        (bars["compute"], "compute_seconds"),
+        (bars["exposed"], "exposed_comm_seconds"),
+        (table["mode"], "mode"),
+        (table["efficiency"], "efficiency"),
+        (table["samples/s"], "samples_per_second"),
+    ]:
+        assert column["values"] == pytest.approx([r[name] for r in in_order])
+
+
+def test_grafana_gives_each_line_of_the_live_job_its_own_name(compared):
+    dashboard = Dashboard(compared[0], LIVE_JOB)
+    drawn = dashboard.drawn()
+    assert drawn["State"][0]["ok"]["overrides"]["color"]["fixedColor"] == "green"
+    for panel in dashboard.model["panels"]:
+        if panel["type"] != "timeseries":
+            continue
+        names = [name for frame in drawn[panel["title"]] for name in frame if name != "Time"]
+        assert len(set(names)) == len(names) > 0, panel["title"]
+        assert all(re.search(r"\d+ . (ps|allreduce|baseline) .*measured$", name) for name in names)
+
+
+def test_grafana_orders_worker_counts_as_numbers_and_keeps_setups_apart(tmp_path):
+    efficiencies = {
+        ("ps", "data-a", 16): 0.5,
+        ("ps", "data-a", 2): 0.9,
+        ("ps", "data-b", 2): 0.8,
+        ("allreduce", "data-a", 4): 0.7,
+    }
+    (tmp_path / "metrics").write_text(
+        "".join(
+            f'gradsync_{name}{{mode="{mode}",setup="{setup}",workers="{workers}"}} {value}\n'
+            for name in ["scaling_efficiency_ratio", "figures_timestamp_seconds"]
+            for (mode, setup, workers), value in efficiencies.items()
+        )
+    )
+    with serving(tmp_path) as address, scraping(tmp_path, address) as url:
+        drawn = Dashboard(url, COMPARISON).drawn()
+    (frame,), (table,) = drawn["Efficiency"], drawn["Configurations"]
+    curves = {" ".join(name.split()): column for name, column in frame.items()}
+    assert values_of(curves) == {
+        "workers": [1, 2, 4, 16],
+        "ideal": [1, 1, 1, 1],
+        "ps data-a": [None, 0.9, None, 0.5],
+        "ps data-b": [None, 0.8, None, None],
+        "allreduce data-a": [None, None, 0.7, None],
+    }
+    assert {column["type"] for column in curves.values()} == {"number"}
+    colours = {
+        name: each["overrides"].get("color", {}).get("fixedColor") for name, each in curves.items()
+    }
+    assert [colours[name] for name in ["ps data-b", "allreduce data-a", "ideal"]] == [
+        "orange",
+        "blue",
+        "gray",
+    ]
+    assert table["workers"]["values"] == [2, 2, 4, 16]
+    assert sorted(table["efficiency"]["values"]) == sorted(efficiencies.values())
+
+
+@pytest.mark.parametrize("file", [COMPARISON, LIVE_JOB], ids=lambda file: file.stem)
+def test_the_link_to_the_other_dashboard_is_on_the_toolbar(file):
+    model = json.loads(file.read_text())
+    (link,) = model["links"]
+    assert link["tags"] == model["tags"]
+    assert "placement" not in link
 
 
 def test_the_ideal_is_one_worker_times_the_count(compared):
