@@ -36,19 +36,23 @@ void AddSteps(const v1::Job& job, const v1::Profile& profile, const Simulated& s
   rank.set_compression(job.compression());
 }
 
-// Whether the workers wait although the gradients need not fill a link. Only another simulation, on
-// links without a limit, can then tell whether the links are the cause.
-bool WaitsOnIdleLinks(const v1::Job& job, const v1::Profile& profile, const Simulated& simulated) {
-  const auto bytes = static_cast<double>(GradientBytesOf(profile, CompressionOf(job)));
-  return simulated.exposed_comm_seconds >= kLeastWaitShare * simulated.step_seconds &&
-         FindBusiestLink(job, bytes).seconds <= kFullLinkShare * simulated.step_seconds;
-}
-
-v1::Job OnUnlimitedLinks(v1::Job job) {
+// Where the workers wait although the gradients need not fill a link, only another simulation, on
+// links without a limit, can tell whether the links are the cause.
+void AddStepOnUnlimitedLinks(const v1::Costs& costs, Trial& trial) {
+  if (trial.profile == nullptr || trial.outcomes.empty()) return;
+  v1::RankResult& rank = trial.outcomes[0].ranks[0];
+  v1::Job job = trial.job;
+  const auto bytes = static_cast<double>(GradientBytesOf(*trial.profile, CompressionOf(job)));
+  if (rank.exposed_comm_seconds(0) < kLeastWaitShare * rank.step_seconds(0) ||
+      FindBusiestLink(job, bytes).seconds > kFullLinkShare * rank.step_seconds(0)) {
+    return;
+  }
   constexpr char kFastestRate[] = "10tbit";
   job.set_link(kFastestRate);
   if (job.has_hosts_per_rack()) job.set_uplink(kFastestRate);
-  return job;
+  const absl::StatusOr<Simulated> unlimited = Simulate(job, *trial.profile, costs);
+  trial.failure = unlimited.status();
+  if (unlimited.ok()) rank.set_step_seconds_on_unlimited_links(unlimited->step_seconds);
 }
 
 void AddSize(const Simulated& simulated, v1::RankResult& rank) {
@@ -78,11 +82,6 @@ absl::StatusOr<Outcome> Predictor::OutcomeOf(const v1::Job& job) const {
   if (plan_.profile.has_value()) {
     ASSIGN_OR_RETURN(simulated, Simulate(job, *plan_.profile, calibration_.costs));
     AddSteps(job, *plan_.profile, simulated, rank);
-    if (WaitsOnIdleLinks(job, *plan_.profile, simulated)) {
-      ASSIGN_OR_RETURN(const Simulated unlimited,
-                       Simulate(OnUnlimitedLinks(job), *plan_.profile, calibration_.costs));
-      rank.set_step_seconds_on_unlimited_links(unlimited.step_seconds);
-    }
   }
   for (const int64_t bytes : job.sizes()) {
     ASSIGN_OR_RETURN(simulated, SimulatePushPull(job, bytes, calibration_.costs));
@@ -111,7 +110,10 @@ v1::Result Predictor::PredictPlan(const v1::Environment& environment) const {
         std::clamp<unsigned>(environment.cores(), 1, kMostSimulationsAtOnce));
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
-        for (size_t i = next++; i < trials.size(); i = next++) Fill(trials[i]);
+        for (size_t i = next++; i < trials.size(); i = next++) {
+          Fill(trials[i]);
+          AddStepOnUnlimitedLinks(calibration_.costs, trials[i]);
+        }
       });
     }
   }

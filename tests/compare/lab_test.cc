@@ -155,7 +155,7 @@ TEST_F(LabSweep, AModeDoesNotLoseByItsSoundRunWhileADistortedOneCouldHaveWon) {
 TEST_F(LabSweep, WarnsWhenTheMachineSetTheFigure) {
   const auto saturate = [](v1::RankResult& rank) { rank.mutable_cpu()->set_saturated_share(0.5); };
   EXPECT_THAT(WarningsWhen(3, nullptr), IsEmpty());
-  EXPECT_THAT(WarningsWhen(2, nullptr), ElementsAre("beyond_bound"));
+  EXPECT_THAT(WarningsWhen(2, nullptr), ElementsAre("beyond_bound", "impossible_efficiency"));
   EXPECT_THAT(WarningsWhen(3, saturate), ElementsAre("cpu_saturated"));
   EXPECT_THAT(WarningsWhen(3, [](v1::RankResult& rank) { rank.mutable_cpu()->set_mean(0.8); }),
               ElementsAre("cpu_saturated"));

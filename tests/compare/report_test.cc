@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -76,6 +77,9 @@ class Report : public testing::Test, private SweepObserver {
       }
       for (v1::RankResult& rank : outcome.ranks) {
         if (resources.profile) rank.set_parameters(ParametersOf(*resources.profile));
+        // With real compute, only a slowdown that lies in waiting decides a verdict.
+        for (int step = 0; !resources.profile && step < rank.step_seconds_size(); ++step)
+          rank.set_exposed_comm_seconds(step, std::max(0.0, rank.step_seconds(step) - 0.9 * alone));
         rank.set_bytes_sent_per_step(1'000'000);
         rank.set_wire_bytes_per_step(1'020'000);
         if (id_of(each) == distorted) rank.set_late_seconds(alone);
