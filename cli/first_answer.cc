@@ -82,8 +82,8 @@ std::string EfficiencyTable(const v1::Result& predicted) {
     std::ranges::sort(setting.runs, {}, [](const v1::Run* run) {
       return std::tuple(run->mode(), run->servers(), run->step_seconds());
     });
-    const auto slower = std::ranges::unique(setting.runs, {},
-                                            [](const v1::Run* run) { return ColumnOf(*run); });
+    const auto slower =
+        std::ranges::unique(setting.runs, {}, [](const v1::Run* run) { return ColumnOf(*run); });
     setting.runs.erase(slower.begin(), slower.end());
     rows.push_back({report::LinkName(setting.runs[0]->link())});
     for (const v1::Run* run : setting.runs) {
@@ -100,7 +100,7 @@ std::string FormatFirstAnswer(const v1::Result& result) {
   for (const std::string& sentence : report::DescribeMeasuredRuns(result)) {
     text += Wrap("  ", sentence);
   }
-  absl::StrAppend(&text, "\n", Wrap("Predicted: ", result.first_answer().cluster() + "."),
+  absl::StrAppend(&text, "\n", Wrap("Predicted: ", report::DescribePredictedCluster(result)),
                   EfficiencyTable(predicted), "\n");
   for (const report::Setting& setting : report::SettingsOf(predicted)) {
     text += Wrap("", report::SummarizeVerdict(setting));
@@ -123,8 +123,11 @@ bool AsksForFirstAnswer(const Request& request) {
 }
 
 ExitStatus RunFirstAnswer(const Request& request, const System& system) {
-  // The timings decide nothing, so one launch of the smallest job that communicates is enough.
+  // The timings decide nothing, so one launch of a small job is enough. This one visibly learns,
+  // and takes seconds even on a busy machine.
   Request brief = request;
+  brief.job.set_model("mlp");
+  brief.job.set_steps(100);
   brief.job.mutable_sweep()->add_workers(2);
   brief.job.set_repeats(1);
   const Epilogue epilogue = {

@@ -42,6 +42,13 @@ std::vector<std::string> DescribeMeasuredRuns(const v1::Result& result) {
   return sentences;
 }
 
+std::string DescribePredictedCluster(const v1::Result& result) {
+  const v1::FirstAnswer& answer = result.first_answer();
+  return absl::StrFormat("%s. A step computes for %s and has %s of gradients.", answer.cluster(),
+                         FormatSeconds(answer.baseline().step_seconds()),
+                         FormatBytes(static_cast<double>(answer.baseline().gradient_bytes())));
+}
+
 std::string SummarizeVerdict(const Setting& setting) {
   const v1::Verdict& verdict = *setting.verdict;
   std::string text = absl::StrCat("On ", LinkName(verdict.link()), " (", verdict.source(), "), ",

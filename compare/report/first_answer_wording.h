@@ -17,6 +17,9 @@ std::string DescribeTrainingHere(const v1::Result& result);
 // A sentence for each mode, with its loss and its speed.
 std::vector<std::string> DescribeMeasuredRuns(const v1::Result& result);
 
+// The model and the cluster that were predicted, with a step's compute and gradients.
+std::string DescribePredictedCluster(const v1::Result& result);
+
 // Which mode is faster, by how much, and with how many servers. The setting must have a verdict
 // that is decided, as a prediction of both modes has.
 std::string SummarizeVerdict(const Setting& setting);

@@ -221,7 +221,7 @@ json FirstAnswerPageData(const v1::Result& result) {
   const v1::Result predicted = PredictedPart(result);
   json data = PageData(predicted);
   json& answer = data["first_answer"] = {
-      {"cluster", result.first_answer().cluster()},
+      {"cluster", DescribePredictedCluster(result)},
       {"training", DescribeTrainingHere(result)},
       {"measured_runs", DescribeMeasuredRuns(result)},
   };

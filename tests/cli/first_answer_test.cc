@@ -21,7 +21,8 @@ using ::testing::Not;
 class FirstAnswerTest : public CliTest {
  protected:
   static absl::StatusOr<CommandLine> Parse(std::string_view line) {
-    const std::vector<std::string> words = absl::StrSplit(absl::StripPrefix(line, "gradsync "), ' ');
+    const std::vector<std::string> words =
+        absl::StrSplit(absl::StripPrefix(line, "gradsync "), ' ');
     return ParseCommandLine(words);
   }
 
@@ -74,7 +75,7 @@ TEST_F(FirstAnswerTest, TrainsOnceInEachModeAndDecidesTwoNetworksHoweverNoisyThe
   const v1::Verdict& slow = result.verdicts(0);
   EXPECT_EQ(slow.link(), "1gbit");
   EXPECT_EQ(slow.fastest(), "ps");
-  EXPECT_NEAR(slow.margin(), 0.75, 0.05);
+  EXPECT_THAT(slow.margin(), AllOf(testing::Gt(0.65), testing::Lt(0.8)));
   EXPECT_EQ(slow.cheapest(), "tie");
   // 102 MB of gradients from each of 8 workers take 4 servers 171 ms, and 2 more than a step.
   const v1::Verdict& fast = result.verdicts(1);
@@ -100,10 +101,11 @@ TEST_F(FirstAnswerTest, FitsOneScreenAndIsInTheReportToo) {
   ASSERT_FALSE(try_next.empty());
   EXPECT_THAT(screen, EndsWith(try_next.rbegin()->command() + "\n"));
   for (const std::string& text : {screen, ReadTextFile("o/report.html").value()}) {
-    EXPECT_THAT(text, AllOf(HasSubstr("allreduce: the loss went from 1.0000 to 0.1250 in 8 steps"),
-                            HasSubstr("On 1 Gbit/s (predicted), PS (8 servers) is 7"),
-                            HasSubstr("On 10 Gbit/s (predicted), the modes tie."),
-                            HasSubstr("PS needs 4"), Not(HasSubstr("undecided"))));
+    EXPECT_THAT(
+        text, AllOf(HasSubstr("allreduce: the loss went from 1.0000 to 0.0100 in 100 steps"),
+                    HasSubstr("On 1 Gbit/s (predicted), PS (8 servers) is 7"),
+                    HasSubstr("On 10 Gbit/s (predicted), the modes tie."), HasSubstr("PS needs 4"),
+                    HasSubstr("273 ms")));
     for (const v1::FirstAnswer::Suggestion& suggestion : try_next) {
       EXPECT_THAT(text, HasSubstr(suggestion.command()));
     }

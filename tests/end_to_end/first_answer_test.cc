@@ -14,7 +14,8 @@ TEST(FirstAnswer, TrainsAlikeInBothModesAndDecidesTwoNetworks) {
   EXPECT_EQ(allreduce.mode(), "allreduce");
   EXPECT_EQ(ps.source(), "measured");
   EXPECT_EQ(allreduce.source(), "measured");
-  EXPECT_THAT(ps.losses(), testing::SizeIs(ps.config().steps()));
+  ASSERT_THAT(ps.losses(), testing::SizeIs(ps.config().steps()));
+  EXPECT_LT(*ps.losses().rbegin(), ps.losses(0) / 2);
   EXPECT_THAT(ps.losses(), testing::Pointwise(testing::DoubleNear(1e-3), allreduce.losses()));
 
   ASSERT_EQ(result.verdicts_size(), 2);
