@@ -52,15 +52,9 @@ absl::StatusOr<std::optional<FinishedTraining>> TakeUpTraining(const v1::Job& jo
                      " has no checkpoint left, so training starts from its first step"),
         err);
   }
-  const v1::Run& run = earlier.runs(0);
   // If the final checkpoint is damaged or gone, the steps since the one before are taken again.
-  if (run.config().steps() != job.steps() || (step != 0 && step != run.losses_size()))
+  if (earlier.runs(0).config().steps() != job.steps() || (step != 0 && step != job.steps()))
     return std::nullopt;
-  // A run that reached its target accuracy has steps left, which other flags may use.
-  if (run.losses_size() < job.steps() &&
-      !DifferentSettings(run.config(), job, Reuse::kFinalCheckpoint).empty()) {
-    return std::nullopt;
-  }
   return FinishedTraining{std::move(earlier), /*has_final_checkpoint=*/step != 0};
 }
 

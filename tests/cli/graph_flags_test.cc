@@ -58,14 +58,19 @@ TEST_F(GraphFlags, WhatHasNoMeaningIsRefused) {
 }
 
 TEST_F(GraphFlags, ARunsRecordAndItsCommandLineRunTheSameAgain) {
-  const v1::Job job = JobOf(
+  // Each run on real data gets a folder of its own.
+  const auto settings_of = [&](const std::string& line) {
+    v1::Job job = JobOf(line);
+    job.clear_out();
+    return job.DebugString();
+  };
+  const std::string settings = settings_of(
       "train --model graphsage --data . --weight-decay 0 --dropout 0 --eval-every 0 --steps 100 "
       "--optimizer sgd --pipeline on --smoothing --json");
   const v1::Result result = Document(out.str());
   std::ofstream("job.json") << *ToJson(result.runs(0).config());
-  EXPECT_EQ(JobOf("train --config job.json").DebugString(), job.DebugString());
-  EXPECT_EQ(JobOf(result.command_line().substr(sizeof("gradsync"))).DebugString(),
-            job.DebugString());
+  EXPECT_EQ(settings_of("train --config job.json"), settings);
+  EXPECT_EQ(settings_of(result.command_line().substr(sizeof("gradsync"))), settings);
   EXPECT_EQ(JobOf("train --config job.json --model mlp").batch_size(), 32);
   std::ofstream("sized.yaml") << "model: graphsage\nnodes: 900\nedges: 9000\n";
   EXPECT_EQ(JobOf("train --config sized.yaml --nodes 100").edges(), 1000);

@@ -16,6 +16,7 @@
 #include "tests/status_matchers.h"
 #include "tests/worker/data/encoders.h"
 #include "worker/checkpoint/checkpoint_folder.h"
+#include "worker/checkpoint/same_run.h"
 
 namespace gradsync {
 namespace {
@@ -31,9 +32,6 @@ class OutFolderTest : public CliTest {
     script.amend = [this](const v1::Job& job, int, Outcome& outcome) -> absl::Status {
       if (job.out().empty() || job.model().empty() || !writes_checkpoints) return absl::OkStatus();
       ASSIGN_OR_RETURN(const v1::Inputs inputs, has_fingerprints ? InputsOf(job) : v1::Inputs());
-      if (job.has_target_accuracy()) {
-        for (v1::RankResult& rank : outcome.ranks) rank.mutable_losses()->Truncate(3);
-      }
       std::array<float, 1> weight{};
       return CheckpointFolder(job, inputs)
           .Save(outcome.ranks[0].losses_size(), {.model = {{{"weight", {1}}, ViewOf(weight)}}});
@@ -169,12 +167,20 @@ TEST_F(OutFolderTest, AFinishedRunIsPrintedOnlyForItsOwnFlagsAndFromASoundCheckp
   ExpectRefusal(train + "8", "every checkpoint under");
 }
 
-TEST_F(OutFolderTest, ARunThatReachedItsTargetGoesOnOnlyForAnother) {
-  const std::string train = "train --model mlp --data images --out o --resume --target-accuracy ";
-  WriteImages("images", "ab");
-  LaunchesOf(train + "0.5");
-  EXPECT_EQ(LaunchesOf(train + "0.5"), 0);
-  EXPECT_EQ(LaunchesOf(train + "0.9"), 1);
+TEST(SameRun, AStoredSettingThatDidNothingIsNoDifference) {
+  v1::Job now;
+  now.set_optimizer("adam");
+  now.set_profile("vgg16");
+  now.set_layers(1);
+  v1::Job stored = now;
+  stored.set_momentum(0.5);
+  stored.set_seed(3);
+  stored.set_hidden(64);
+  EXPECT_THAT(DifferentSettings(stored, now, Reuse::kTimings), IsEmpty());
+  stored.set_jitter(0.5);
+  now.set_jitter(0.5);
+  EXPECT_THAT(DifferentSettings(stored, now, Reuse::kTimings),
+              testing::ElementsAre("--seed 3, not 0"));
 }
 
 TEST_F(OutFolderTest, AComparisonResumesOnlyWithTheSameProfileWhereverThatLies) {

@@ -129,7 +129,11 @@ class Table {
       return AtLine(absl::StrFormat("has %d field%s, but the lines before it have %d",
                                     fields_.size(), fields_.size() == 1 ? "" : "s", columns_));
     }
-    if (rows_ == 0) FindIdColumns();
+    if (rows_ == 0) ReadLayout();
+    if (ends_in_separator_) {
+      if (!fields_.back().empty()) return AtLine("has a last field, which the first row lacks");
+      fields_.pop_back();
+    }
     for (const auto& [place, name] : id_columns_) {
       if (ParseWholeNumber(fields_[place]) != rows_) {
         return AtLine(absl::StrFormat(
@@ -144,10 +148,14 @@ class Table {
     return status.ok() ? status : AtLine(status.message());
   }
 
-  // Moves them out of the header, the last one first. At least one column stays.
-  void FindIdColumns() {
+  // Finds from the first row which columns hold no data, and takes their names out of the header.
+  // At least one column stays.
+  void ReadLayout() {
     std::vector<std::string>& names = header_.names;
     if (names.size() > 1 && names.size() != columns_) names = {absl::StrJoin(names, " ")};
+    ends_in_separator_ =
+        columns_ > 1 && fields_.back().empty() && (names.size() <= 1 || names.back().empty());
+    if (ends_in_separator_ && names.size() > 1) names.pop_back();
     for (size_t place = names.size(); place-- > 0 && names.size() > 1;) {
       const bool is_index = IsIndexName(names[place]) && (place == 0 || !names[place].empty());
       if (!is_index && !(options_.rows_are_nodes && IsAmong(kIdNames, names[place]))) continue;
@@ -169,7 +177,8 @@ class Table {
   char separator_ = ',';
   size_t columns_ = 0;  // 0 until a line has told.
   CsvHeader header_;
-  std::vector<IdColumn> id_columns_;
+  bool ends_in_separator_ = false;
+  std::vector<IdColumn> id_columns_;  // The last one first.
   std::vector<std::string_view> fields_;
 };
 

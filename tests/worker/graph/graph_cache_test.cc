@@ -27,7 +27,7 @@ class Cache : public GraphFolder {
   }
 
   fs::path GraphsFolder() const {
-    return folder / "cache/graphs-1" / GraphCache::Open(job).value().fingerprint();
+    return folder / "cache/graphs-2" / GraphCache::Open(job).value().fingerprint();
   }
 
   v1::Job job;

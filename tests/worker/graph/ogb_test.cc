@@ -41,6 +41,7 @@ TEST_F(Ogb, EveryDialectGivesTheSameFeatures) {
            "\xEF\xBB\xBF"
            "first,second\n0.5,1\n2,3\n4,5\n6,-0.7\n",
            "\n \nfirst;second\n0,5;1\n;\n2;3\n4;5\n6;-0,7\n",
+           "a,b,\n0.5,1,\n2,3,\n4,5,\n6,-0.7,\n",
            "f 0\tf 1\n0.5\t1\n2\t3\n4\t5\n6\t-0.7\n",
            "\"a\",\"b\"\r\"0.5\",\"1\"\r 2 , +3\r4,5\r6,-.7\r",
        }) {
@@ -205,6 +206,7 @@ TEST_F(Ogb, AFaultIsNamedWithItsFileAndLine) {
   expect("raw/edge.csv", "0\0,\0"sv, "has zero bytes");
   expect("raw/node-feat.csv", "1,2\n3,4\n5,6,7\n8,9\n", "line 3: has 3 fields");
   expect("raw/node-feat.csv", "1,2\n3,\n", "line 2: '' is not a finite number");
+  expect("raw/node-feat.csv", "1,\n3,4\n", "line 2: has a last field, which the first row lacks");
   expect("raw/node-feat.csv", "1,2\n3,1e39\n", "line 2: '1e39' is not a finite number");
   expect("raw/node-feat.csv", "a,b,c\n1,2\n1,2,3\n", "line 2: has 2 fields");
   expect("raw/node-feat.csv", ",a\n1,2\n", "line 2: the index in the first column should be 0");
