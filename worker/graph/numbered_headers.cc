@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/status_macros.h"
@@ -41,6 +42,22 @@ absl::StatusOr<Tally> TallyOf(const std::string& path, bool needs_highest = fals
   };
   RETURN_IF_ERROR(ReadCsv(path, {}, take).status());
   return tally;
+}
+
+// Whether the rows after the first list several edges, and each of them both ways.
+absl::StatusOr<bool> OtherEdgesGoBothWays(const std::string& path) {
+  constexpr int64_t kFewestRows = 4;
+  int64_t rows = 0;
+  uint64_t imbalance = 0;
+  const auto take = [&](Fields fields) {
+    const uint64_t forth = absl::HashOf(fields.front(), fields.back());
+    const uint64_t back = absl::HashOf(fields.back(), fields.front());
+    imbalance += forth - back;
+    if (forth != back) ++rows;
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(ReadCsv(path, {.has_numbered_header = true}, take).status());
+  return rows >= kFewestRows && imbalance == 0;
 }
 
 // Settles one kind of file after another. It reads past a file's first line only if that is in
@@ -146,7 +163,12 @@ class HeaderSearch {
   absl::Status SettleEdges() {
     FirstLine& edges = first_lines_[files_.edges];
     ASSIGN_OR_RETURN(const std::optional<int64_t> count, CountIn(files_.edge_count));
-    if (edges != FirstLine::kEither || !count) return absl::OkStatus();
+    if (edges != FirstLine::kEither) return absl::OkStatus();
+    if (!count) {
+      ASSIGN_OR_RETURN(const bool is_odd_one_out, OtherEdgesGoBothWays(files_.edges));
+      if (is_odd_one_out) edges = FirstLine::kHeader;
+      return absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(const Tally tally, TallyOf(files_.edges));
     // The count may be from before each edge was listed both ways.
     const auto fits = [counted = *count](int64_t rows) {

@@ -131,7 +131,12 @@ TEST_F(Ogb, PandasHeadersAreNeitherNodesNorEdges) {
   }
 }
 
-TEST_F(Ogb, ACountTellsAHeaderFromTheFirstEdge) {
+TEST_F(Ogb, ACountOrEdgesThatGoBothWaysTellAHeaderFromTheFirstEdge) {
+  Write("raw/edge.csv", "0,1\n1,2\n2,1\n2,3\n3,2\n");
+  EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(2, 1, 3, 2));
+  Write("raw/edge.csv", "0,1\n1,0\n1,2\n2,1\n2,3\n3,2\n");
+  EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(1, 0, 2, 1, 3, 2));
+  Write("raw/edge.csv", "0,1\n1,2\n");
   Write("raw/num-edge-list.csv", "2\n");
   EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(1, 0, 2, 1));
   for (const std::string_view text : {"0,1\n1,2\n2,3\n", "0,1\n1,2\n2,1\n2,3\n3,2\n"}) {
