@@ -35,11 +35,14 @@ constexpr std::string_view kPrediction =
 constexpr std::string_view kCluster =
     "ResNet-50 on 8 hosts with one A100 each, at the speed that NVIDIA publishes for one";
 
+// The predictions name our ring for the same reason.
 constexpr auto kTryNext = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"Predict it with your own step time, cluster and link",
-     "gradsync predict --profile resnet50-a100 --step-time 150ms --workers 16 --link 10gbit"},
+     "gradsync predict --profile resnet50-a100 --step-time 0.2s --workers 8 --link 10G "
+     "--algorithm ring"},
     {"Predict your own PyTorch script, once it uses gradsync.torch",
-     "gradsync predict --workers 8 --link 10gbit --servers colocated,4,8 -- python train.py"},
+     "gradsync predict --workers 8 --link 10G --servers colocated,8 --algorithm ring "
+     "-- python train.py"},
     {"Measure both modes on your own hosts",
      "gradsync compare --hostfile hosts.txt --model resnet50 --out results"},
 });
@@ -107,7 +110,7 @@ std::string FormatFirstAnswer(const v1::Result& result) {
   }
   text += "\nTry next:\n";
   for (const v1::FirstAnswer::Suggestion& suggestion : result.first_answer().try_next()) {
-    absl::StrAppend(&text, "  ", suggestion.purpose(), ":\n    ", suggestion.command(), "\n");
+    absl::StrAppend(&text, "- ", suggestion.purpose(), ":\n  ", suggestion.command(), "\n");
   }
   return text;
 }
