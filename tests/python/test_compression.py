@@ -13,6 +13,7 @@ def two_layers(first, second):
     return python(f"""
         import torch, gradsync.torch
         gradsync.init()
+        torch.manual_seed(0)
         types = torch.{first}, torch.{second}
         model = torch.nn.ModuleList(torch.nn.Linear(200, 200, False, dtype=t) for t in types)
         optimizer = torch.optim.SGD(model.parameters())
