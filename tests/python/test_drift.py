@@ -98,7 +98,8 @@ def test_weights_that_differ_between_steps_or_are_loaded_at_the_end_are_no_drift
 
 def take_local_steps():
     t, model = Trainer("backward"), net()
-    optimizer, local = t.sgd(model), torch.optim.SGD(model.parameters(), 0.1)
+    optimizer, local = (torch.optim.SGD(model.parameters(), 0.1) for _ in range(2))
+    t.wrap(optimizer, model)
     with optimizer.no_sync():
         t.steps(model, local)
         t.steps(model, optimizer)

@@ -162,6 +162,17 @@ def one_rank_has_fewer_passes(t):
 
 
 @loop
+def first_pass_is_thrown_away_and_one_rank_skips_a_layer(t):
+    model = net()
+    optimizer = t.sgd(model)
+    t.backward(model, 0)
+    optimizer.zero_grad()
+    t.mean(lambda rank: error_of(model[: 1 + 2 * rank](batch(1, rank)))).backward()
+    optimizer.step()
+    return model
+
+
+@loop
 def closure_sets_gradients_by_hand(t):
     model = net()
     optimizer, parameters = t.sgd(model), list(model.parameters())

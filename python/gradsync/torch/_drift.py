@@ -84,7 +84,7 @@ def compare_digests(
     differs = (total.digested == ranks) & disagree(own.weight_digest, total.weight_digest, ranks)
     if not differs.any():
         return
-    first, *others = (replicas[index].name for index in np.flatnonzero(differs))
+    first, *others = (replicas[index].name for index in np.flatnonzero(differs).tolist())
     rest = f" (as do {len(others)} more)" if others else ""
     raise DriftError(f"parameter '{first}' differs between the ranks{rest} {when}")
 

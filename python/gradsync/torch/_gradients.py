@@ -116,6 +116,7 @@ class Slot(Replica):
         """Starts the mean of the gradient, or of zeros where there is none."""
         assert self.key is not None and self.layout is not None
         self.settle()
+        self.notice_edits()
         self.notice_owner()
         gradient = None if zeros else self.dense_gradient()
         self.sent, self.sent_zeros = True, gradient is None
@@ -233,7 +234,7 @@ class GradientGroup:
         parameters = [slot.parameter for slot in slots if slot.parameter is not None]
         check_parameters(list(zip([slot.name for slot in slots], parameters, strict=True)))
         self.release_keys()
-        specs = []
+        specs: list[Spec] = []
         for slot, parameter in zip(slots, parameters, strict=True):
             slot.layout = _Layout.of(parameter)
             shape, strides, dtype, self.device = slot.layout

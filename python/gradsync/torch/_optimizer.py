@@ -280,7 +280,7 @@ def _after_step(optimizer: Optimizer, _args: Any, _kwargs: dict[str, Any]) -> No
 
 @functools.cache
 def _watch_all_steps() -> None:
-    optimizers.register_optimizer_step_pre_hook(_before_step)  # type: ignore[arg-type]
+    optimizers.register_optimizer_step_pre_hook(_before_step)
     optimizers.register_optimizer_step_post_hook(_after_step)
 
 
