@@ -290,7 +290,10 @@ class Joiner {
   absl::StatusOr<std::unique_ptr<Backend>> ConnectAllreduce() {
     v1::Ready ready;
     if (const absl::StatusOr<Interface> own = FindInterface(JobInterface()); own.ok()) {
-      ready.mutable_shard()->set_tcp(own->address);
+      // An interface may have addresses of both families, of which only one is routed.
+      ready.mutable_shard()->set_tcp(interface_
+                                         ? interface_->address
+                                         : LocalAddressToward(coordinator_).value_or(own->address));
       ready.mutable_shard()->set_address_advice(InterfaceAdvice());
     }
     ASSIGN_OR_RETURN(roster_, member_->Ready(ready));
