@@ -1,10 +1,12 @@
 #include "cluster/slurm.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <memory>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -22,7 +24,7 @@ namespace {
 
 // srun reads these as options. They describe the user's tasks or the whole job, and would narrow
 // our step to one task's share, ask one node for what all have together, contradict our options, or
-// divert the output. Without them a step gets all that the job has on its node.
+// divert the output.
 constexpr std::array kInheritedOptions = {
     // Tasks and CPUs.
     "SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS_PER_NODE",
@@ -40,18 +42,40 @@ std::string SlurmVariable(const char* name) {
   return text != nullptr ? text : "";
 }
 
-// A line for each node of a list such as "rack[1-2]-n[01-04,7]".
-absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
+absl::StatusOr<std::string> Scontrol(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), "scontrol");
   ASSIGN_OR_RETURN(const auto output, OutputPipe::Open());
   ASSIGN_OR_RETURN(const auto scontrol,
-                   Process::Start({.arguments = {"scontrol", "show", "hostnames", list},
-                                   .output_fd = output->write_fd()}));
+                   Process::Start({.arguments = arguments, .output_fd = output->write_fd()}));
   std::string text;
   const auto exit = output->ReadUntilExit(*scontrol, Now() + absl::Minutes(2), text);
   if (exit && exit->ok()) return text;
   return absl::UnavailableError(absl::StrCat("scontrol ",
                                              exit ? exit->ToString() : "did not answer", ": ",
                                              absl::StripAsciiWhitespace(text)));
+}
+
+// A line for each node of a list such as "rack[1-2]-n[01-04,7]".
+absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
+  return Scontrol({"show", "hostnames", list});
+}
+
+// A step that names no GPUs gets the job's request from Slurm's controller. Only a request by node
+// suits our steps; after any other, each step must ask for what the job has on its node. Empty if
+// there is no need, or if Slurm does not say, in which case srun reports the error.
+std::map<std::string, int> GpusToAskFor() {
+  const std::string id = SlurmVariable("SLURM_JOB_ID");
+  const std::array requests = {"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET"};
+  const auto is_set = [](const char* name) { return !SlurmVariable(name).empty(); };
+  if (id.empty() || std::ranges::none_of(requests, is_set)) return {};
+  std::map<std::string, int> gpus_by_node;
+  const std::string details = Scontrol({"--details", "show", "job", id}).value_or("");
+  for (const auto& [list, gpus] : ParseGpusByNodeList(details, id)) {
+    const std::string nodes = ExpandNodeList(list).value_or("");
+    for (const std::string_view node : absl::StrSplit(nodes, '\n', absl::SkipEmpty()))
+      gpus_by_node.emplace(node, gpus);
+  }
+  return gpus_by_node;
 }
 
 }  // namespace
@@ -86,8 +110,8 @@ absl::StatusOr<Allocation> ReadAllocation() {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot list the nodes of Slurm job ", id, ": ", nodes.status().message()));
   }
-  return Allocation{
-      *nodes, !SlurmVariable("SLURM_NTASKS").empty() || !SlurmVariable("SLURM_NTASKS_PER_NODE").empty()};
+  return Allocation{*nodes, !SlurmVariable("SLURM_NTASKS").empty() ||
+                                !SlurmVariable("SLURM_NTASKS_PER_NODE").empty()};
 }
 
 absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
@@ -117,6 +141,27 @@ absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
   return nodes;
 }
 
+std::map<std::string, int> ParseGpusByNodeList(std::string_view details, std::string_view job_id) {
+  std::map<std::string, int> gpus_by_list;
+  bool is_ours = false;  // The other jobs of an array may be listed too.
+  for (std::string_view line : absl::StrSplit(details, '\n')) {
+    if (line.starts_with("JobId=")) is_ours = line.starts_with(absl::StrCat("JobId=", job_id, " "));
+    line = absl::StripAsciiWhitespace(line);
+    if (!is_ours || !absl::ConsumePrefix(&line, "Nodes=")) continue;
+    // As in "n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100:2(IDX:0,2),nic:1(IDX:0)".
+    const std::pair<std::string_view, std::string_view> halves = absl::StrSplit(line, " GRES=");
+    for (std::string_view resource : absl::StrSplit(halves.second, ',')) {
+      resource = resource.substr(0, resource.find('('));
+      int count = 0;
+      if (resource.starts_with("gpu:") &&
+          absl::SimpleAtoi(resource.substr(resource.rfind(':') + 1), &count) && count > 0) {
+        gpus_by_list[std::string(line.substr(0, line.find(' ')))] += count;
+      }
+    }
+  }
+  return gpus_by_list;
+}
+
 std::vector<std::string> SrunPrefix(std::string_view node) {
   std::vector<std::string> words = {"env"};
   for (const char* name : kInheritedOptions) {
@@ -127,9 +172,14 @@ std::vector<std::string> SrunPrefix(std::string_view node) {
                              // Slurm may not have noticed yet that the last launch's step is over.
                              "--overlap",
                              // The supervisors pin, and mpirun connects the ranks.
-                             "--cpu-bind=none", "--mpi=none",
-                             // What we start is no rank of srun's.
-                             "sh", "-c", absl::StrCat(kIgnoreStopSignals, "unset SLURM_STEP_ID SLURM_LOCALID; exec \"$@\""), "sh"});
+                             "--cpu-bind=none", "--mpi=none"});
+  static const absl::NoDestructor<std::map<std::string, int>> kGpusByNode(GpusToAskFor());
+  if (const auto gpus = kGpusByNode->find(std::string(node)); gpus != kGpusByNode->end())
+    words.push_back(absl::StrCat("--gpus=", gpus->second));
+  // What we start is no rank of srun's.
+  const std::string script =
+      absl::StrCat(kIgnoreStopSignals, "unset SLURM_STEP_ID SLURM_LOCALID; exec \"$@\"");
+  words.insert(words.end(), {"sh", "-c", script, "sh"});
   return words;
 }
 

@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_CLUSTER_SLURM_H_
 #define GRADSYNC_CLUSTER_SLURM_H_
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,10 @@ absl::StatusOr<Allocation> ReadAllocation();
 // Pairs the lines of `names` with `tasks_per_node`, which Slurm writes as in "2(x3),1".
 absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
                                              std::string_view tasks_per_node);
+
+// From what `scontrol --details show job` prints: each list of nodes, such as "n[1-2]", with the
+// number of GPUs that the job has on each of those nodes.
+std::map<std::string, int> ParseGpusByNodeList(std::string_view details, std::string_view job_id);
 
 // The words that run whatever follows them on `node`, with all that the allocation has there.
 std::vector<std::string> SrunPrefix(std::string_view node);

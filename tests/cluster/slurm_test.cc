@@ -25,6 +25,21 @@ TEST(ParseNodes, RefusesCountsThatDoNotFitTheNodes) {
   EXPECT_THAT(ParseNodes("Invalid hostlist: a[\n", "1").status(), FailsWith("not a node's name"));
 }
 
+TEST(ParseGpusByNodeList, AddsUpOurJobsGpusOfEveryType) {
+  constexpr char kDetails[] = R"(JobId=70 ArrayJobId=7
+     Nodes=n1 CPU_IDs=8 Mem=0 GRES=gpu:5(IDX:3-7)
+
+JobId=7 ArrayJobId=7
+   NumNodes=4 NumCPUs=4
+   JOB_GRES=gpu:7
+     Nodes=n[1,3] CPU_IDs=0-1,4 Mem=0 GRES=gpu:a100:2(IDX:0,2),nic:4(IDX:0-3),gpu:t4:1(IDX:1)
+     Nodes=n2 CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:0)
+     Nodes=n4 CPU_IDs=0 Mem=0 GRES=
+)";
+  EXPECT_THAT(ParseGpusByNodeList(kDetails, "7"),
+              ElementsAre(testing::Pair("n2", 1), testing::Pair("n[1,3]", 3)));
+}
+
 class InAllocation : public testing::Test {
  protected:
   static void Enter(const char* nodes, const char* own_name) {

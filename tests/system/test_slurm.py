@@ -25,7 +25,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 SlurmdParameters=config_overrides
-NodeName=n[1-2] NodeHostname=node[1-2] CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:1
+NodeName=DEFAULT CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1 Gres=gpu:fake:2
+NodeName=n[1-2] NodeHostname=node[1-2]
 GresTypes=gpu
 PartitionName=all Nodes=ALL Default=YES
 """
@@ -43,7 +44,9 @@ def cluster(tmp_path_factory):
         # slurmd wants a plugin even where nothing uses one. The hosts mount no control groups.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         # Slurm counts any device as a GPU.
-        (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\n")
+        (folder / "gres.conf").write_text(
+            "Name=gpu Type=fake File=/dev/zero\nName=gpu Type=fake File=/dev/full\n"
+        )
         (folder / "ssh").write_text(f"#!/bin/sh\ntouch {folder}/ssh-was-used\nexit 255\n")
         (folder / "ssh").chmod(0o755)
         hosts.login.run("mungekey", f"--keyfile={folder}/munge.key")
@@ -155,12 +158,21 @@ def test_the_shipped_script_shares_out_the_cores(tmp_path, cpus, tasks, cores, p
     assert "--resume" not in words
 
 
-@pytest.mark.parametrize("request_", ["--gpus=2", "--gpus-per-node=1", "--gpus-per-task=1"])
-def test_each_step_gets_its_nodes_gpus(hosts, request_):
-    code = "import os, gradsync; gradsync.init(); assert os.environ['SLURM_GPUS_ON_NODE'] == '1'"
-    train = [GRADSYNC, "train", "--mode", "ps", "--json", "--", sys.executable, "-c", code]
-    result = hosts.login.run("salloc", *TWO_NODES, "--ntasks=2", request_, *train, timeout=120)
-    assert json.loads(result)["runs"][0]["hosts"] == 2
+@pytest.mark.parametrize(
+    ("options", "mode", "gpus"),
+    [
+        ("--ntasks-per-node=1 --gpus=fake:3", "allreduce", ["2", "1"]),
+        ("--ntasks-per-node=1 --gpus-per-node=2", "ps", ["2", "2"]),
+        ("--ntasks=4 --gpus-per-task=1", "ps", ["2"] * 4),
+    ],
+)
+def test_each_step_gets_the_gpus_that_the_job_has_on_its_node(hosts, options, mode, gpus):
+    code = """import gradsync, os
+gradsync.init()
+open(f"gpus{gradsync.rank()}", "w").write(os.environ["SLURM_GPUS_ON_NODE"])"""
+    train = [GRADSYNC, "train", "--mode", mode, "--", sys.executable, "-c", code]
+    hosts.login.run("salloc", "--nodes=2", *options.split(), *train)
+    assert [hosts.read(f"gpus{rank}") for rank in range(len(gpus))] == gpus
 
 
 def test_from_the_login_host_every_core_gets_a_worker(hosts):
