@@ -76,11 +76,12 @@ TEST_P(StopSignal, ToTheLauncherARankOrEveryProcessLosesNoStepAndChangesNoBit) {
 
 TEST_P(StopSignal, ToAServerOrASupervisorStopsTheJobWithoutARestart) {
   const bool ps = GetParam() == "ps";
-  Program job(EndlessReplay() + (ps ? " --servers 1" : "") + " --max-restarts 1 --out " +
-              folder / "out");
+  Program job(absl::StrCat("gradsync train --model mlp --workers 2 --steps 100000000 --json ",
+                           "--max-restarts 1 --out ", folder / "out", " --mode ", GetParam(),
+                           ps ? " --servers 1" : ""));
   // The second also matches mpirun, which ignores it.
   SignalInTraining(job, ps ? "internal server 0" : "internal supervise", SIGTERM);
-  StepsOfStopped(job);
+  EXPECT_GT(StepsOfStopped(job), 0);
   EXPECT_THAT(job.err(), HasSubstr("got SIGTERM"));
 }
 
