@@ -36,7 +36,7 @@ if(GRADSYNC_SANITIZER)
 endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
-# As gRPC sets it later. Otherwise a second configuration would change the flags of the first.
+# Other packages set this later. Otherwise a second configuration would change the flags of the first.
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
