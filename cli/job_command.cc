@@ -25,6 +25,7 @@
 #include "compare/report/result_folder.h"
 #include "compare/result_file.h"
 #include "compare/sweep.h"
+#include "compare/warnings.h"
 #include "core/clock.h"
 #include "core/gpu/vendor.h"
 #include "core/status_macros.h"
@@ -207,6 +208,10 @@ absl::Status SuggestPrediction(const Request& request, const v1::Result& result,
   };
   if (request.json || !result.has_baseline() || !std::ranges::all_of(result.runs(), on_loopback))
     return absl::OkStatus();
+  const auto sent_nothing = [](const v1::Run& run) {
+    return FindWarning(run, kNothingSentCode) != nullptr;
+  };
+  if (std::ranges::any_of(result.runs(), sent_nothing)) return absl::OkStatus();
   const std::optional<std::string> line = PredictCommandFor(request);
   return line ? Deliver(absl::StrCat("\nTo predict it on a cluster:\n  ", *line, "\n"), out)
               : absl::OkStatus();

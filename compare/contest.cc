@@ -103,11 +103,6 @@ std::string DescribeComputeGap(const Contest& contest, std::string_view gap) {
 
 }  // namespace
 
-const v1::Warning* FindDistortion(const v1::Run& run) {
-  const auto found = std::ranges::find_if(run.warnings(), &v1::Warning::distorts);
-  return found == run.warnings().end() ? nullptr : &*found;
-}
-
 bool IsUnderHalfOf(double lead, double whole_lead) { return lead < std::sqrt(whole_lead); }
 
 bool WaitingExplainsLead(const Contest& contest) {
@@ -139,11 +134,14 @@ Contest HoldContest(const Group& group, Ranking ranking) {
       lead.value >= 1 ? Contest{ps, allreduce, lead} : Contest{allreduce, ps, lead.Inverse()};
   const v1::Run& leader = contest.leader->run;
   contest.lead = WidenByLooks(contest.lead, leader, contest.follower->run);
+  const auto might_overturn = [&](const v1::Run& run) {
+    if (!IsAhead(contest.lead))
+      return Throughput(run) / cost(run) > kTieRatio * Throughput(leader) / cost(leader);
+    return run.mode() != leader.mode() &&
+           run.bound_seconds() * cost(run) < kTieRatio * leader.step_seconds() * cost(leader);
+  };
   for (const Measurement* m : group) {
-    if (m->run.mode() != leader.mode() && FindDistortion(m->run) != nullptr &&
-        m->run.bound_seconds() * cost(m->run) < kTieRatio * leader.step_seconds() * cost(leader)) {
-      contest.wild_card = m;
-    }
+    if (FindDistortion(m->run) != nullptr && might_overturn(m->run)) contest.wild_card = m;
   }
   return contest;
 }
@@ -156,7 +154,7 @@ Decision Decide(const Contest& contest) {
   }
   const v1::Run& follower = contest.follower->run;
   if (IsAlone(leader) && IsAlone(follower)) {
-    return {"undecided", "no gradient travels in either mode; give --workers 2 or more"};
+    return {"undecided", "no gradient travels between workers, so a verdict takes two or more"};
   }
   for (const v1::Run* run : {&leader, &follower}) {
     if (const v1::Warning* nothing_sent = FindWarning(*run, kNothingSentCode)) {
@@ -180,7 +178,7 @@ Decision Decide(const Contest& contest) {
                           100 * (lead.high - 1));
   }
   if (RestsOnCompute(contest)) return {"undecided", DescribeComputeGap(contest, gap)};
-  if (IsAhead(lead) && contest.wild_card != nullptr) {
+  if (contest.wild_card != nullptr) {
     const v1::Run& run = contest.wild_card->run;
     return {
         "undecided",

@@ -23,7 +23,8 @@ struct Contest {
   const Measurement* leader = nullptr;    // Null if no run has finished.
   const Measurement* follower = nullptr;  // Null unless both modes have a run.
   Ratio lead;                             // At least 1.
-  // A distorted run of the follower's mode that might have led, since its links do not forbid it.
+  // A distorted run that might overturn the outcome. Against a lead, that is one of the follower's
+  // mode whose links would let it draw level. Against a tie, it is any that was seen to be faster.
   const Measurement* wild_card = nullptr;
 };
 
@@ -44,9 +45,6 @@ bool IsUnderHalfOf(double lead, double whole_lead);
 // Whether the follower's longer wait accounts for at least half of the leader's advantage in a
 // step.
 bool WaitingExplainsLead(const Contest& contest);
-
-// Returns null if the run is sound.
-const v1::Warning* FindDistortion(const v1::Run& run);
 
 }  // namespace gradsync
 

@@ -14,6 +14,7 @@
 #include "compare/bottleneck.h"
 #include "compare/contest.h"
 #include "compare/units.h"
+#include "compare/warnings.h"
 #include "compare/wires.h"
 #include "runtime/job_options.h"
 

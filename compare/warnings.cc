@@ -293,6 +293,11 @@ const v1::Warning* FindWarning(const v1::Run& run, std::string_view code) {
   return found == run.warnings().end() ? nullptr : &*found;
 }
 
+const v1::Warning* FindDistortion(const v1::Run& run) {
+  const auto found = std::ranges::find_if(run.warnings(), &v1::Warning::distorts);
+  return found == run.warnings().end() ? nullptr : &*found;
+}
+
 void AddWarnings(const Trial& trial, int size, v1::Run& run) {
   if (trial.predicted) return;
   for (const WarningRule& rule : kWarningRules) {
@@ -307,7 +312,7 @@ void AddWarnings(const Trial& trial, int size, v1::Run& run) {
 void AddEfficiencyWarnings(const v1::Run& baseline, v1::Run& run) {
   // Noise alone takes an efficiency a little above 100%.
   constexpr double kMostEfficiency = 1.05;
-  if (std::ranges::any_of(baseline.warnings(), &v1::Warning::distorts)) {
+  if (FindDistortion(baseline) != nullptr) {
     // A verdict sets runs against each other, so it stands even then.
     Add("baseline_distorted", "the baseline was distorted, so the efficiency may be too high",
         /*distorts=*/false, run);

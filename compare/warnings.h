@@ -17,6 +17,9 @@ inline constexpr char kImpossibleEfficiencyCode[] = "impossible_efficiency";
 // Returns null if the run has no warning with that code.
 const v1::Warning* FindWarning(const v1::Run& run, std::string_view code);
 
+// Returns null if the run is sound.
+const v1::Warning* FindDistortion(const v1::Run& run);
+
 // Adds the warnings of a run that has its figures. `size` counts a bench's sizes, and is -1 for a
 // run of steps.
 void AddWarnings(const Trial& trial, int size, v1::Run& run);

@@ -1,7 +1,8 @@
 #include "compare/metrics/figure_series.h"
 
-#include <algorithm>
 #include <array>
+
+#include "compare/warnings.h"
 
 namespace gradsync {
 namespace {
@@ -47,7 +48,7 @@ void AddFigureSeries(const v1::Run& run, absl::Time measured, SeriesSet& series)
     const double value = (run.*figure.value)();
     if (value != 0 || figure.may_be_zero) series.Gauge(figure.metric).Set(value);
   }
-  series.Gauge(kDistorted).Set(std::ranges::any_of(run.warnings(), &v1::Warning::distorts));
+  series.Gauge(kDistorted).Set(FindDistortion(run) != nullptr);
   for (const v1::Warning& warning : run.warnings()) {
     series.Gauge(kWarning, {{"code", warning.code()}}).Set(1);
   }

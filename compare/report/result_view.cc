@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compare/warnings.h"
+
 namespace gradsync::report {
 
 std::vector<Setting> SettingsOf(const v1::Result& result) {
@@ -67,8 +69,6 @@ Runs AllRuns(const v1::Result& result) {
 
 bool HasFigures(const v1::Run& run) { return run.status() == "ok"; }
 
-bool IsDistorted(const v1::Run& run) {
-  return std::ranges::any_of(run.warnings(), &v1::Warning::distorts);
-}
+bool IsDistorted(const v1::Run& run) { return FindDistortion(run) != nullptr; }
 
 }  // namespace gradsync::report

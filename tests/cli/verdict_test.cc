@@ -133,6 +133,27 @@ TEST_F(VerdictTest, BlamesTheWireOnlyForWhatItDid) {
   EXPECT_THAT(page, Not(HasSubstr("the wire made")));
 }
 
+TEST_F(VerdictTest, ADistortedRunThatWasFasterForbidsATie) {
+  const auto verdict_with_rdma_wait = [&](double seconds) {
+    ps = allreduce = {.wait = 2};
+    GiveAllreduce(v1::Wire::KIND_RDMA, {});
+    // Over RDMA, rank 1 happens to be slow.
+    amend = [seconds, give_wire = amend](const v1::Job& job, v1::RankResult& rank) {
+      give_wire(job, rank);
+      if (rank.wire_between_hosts().kind() != v1::Wire::KIND_RDMA) return;
+      SetSteps(rank.rank() == 1 ? Step{2, seconds} : Step{1, 1 + seconds}, rank);
+    };
+    const v1::Result result = Compare("--hostfile hosts --workers 2");
+    EXPECT_THAT(result.runs(1).warnings(), Warns("straggler", true));
+    return result.verdicts(0);
+  };
+  const v1::Verdict faster = verdict_with_rdma_wait(0);
+  EXPECT_EQ(faster.fastest(), "undecided");
+  EXPECT_EQ(faster.cheapest(), "undecided");
+  EXPECT_THAT(faster.reason(), HasSubstr("allreduce-2w is too distorted to rule out"));
+  EXPECT_EQ(verdict_with_rdma_wait(2).fastest(), "tie");
+}
+
 TEST_F(VerdictTest, LaunchesNoRepeatWhereAllreduceUsesTcpByItself) {
   GiveAllreduce(v1::Wire::KIND_TCP, {});
   const v1::Result result = Compare("--hostfile hosts --workers 2 --repeats 2");
@@ -253,9 +274,11 @@ TEST_F(VerdictTest, AProgramThatSendsNoGradientsIsNoTie) {
     return Compare("--workers 2 -- /bin/true").verdicts(0);
   };
   EXPECT_EQ(verdict_with(4000).fastest(), "tie");
+  EXPECT_THAT(terminal, HasSubstr("To predict it"));
   EXPECT_EQ(verdict_with(8).fastest(), "undecided") << "it only logs its loss";
   EXPECT_EQ(verdict_with(0).fastest(), "undecided");
-  EXPECT_THAT(terminal, HasSubstr("there is nothing to compare"));
+  EXPECT_THAT(terminal,
+              AllOf(HasSubstr("there is nothing to compare"), Not(HasSubstr("To predict it"))));
   EXPECT_THAT(page, HasSubstr("No verdict: the program sent no gradients through gradsync"));
 }
 
@@ -263,6 +286,8 @@ TEST_F(VerdictTest, OneWorkerIsNoTie) {
   const v1::Verdict verdict = Compare("--workers 1").verdicts(0);
   EXPECT_EQ(verdict.fastest(), "undecided");
   EXPECT_THAT(verdict.reason(), HasSubstr("no gradient travels"));
+  Compare("--workers 1,2");
+  EXPECT_THAT(terminal, Not(HasSubstr("give --workers")));
 }
 
 TEST_F(VerdictTest, AFlatRingThatFillsItsHostsLinksNamesThem) {
