@@ -292,9 +292,11 @@ std::vector<Flag> MakeFlags() {
       {"model", kLearning, ModelName(), "vgg16-cifar", "What to train"},
       {"model", kProfile | kPredict, Unlisted(kGraphModel, ModelName()), "vgg16-cifar",
        "What to record a profile of"},
-      {"data", kComputing, PathOr("DIR", {"synthetic"}), "synthetic",
+      {"data", kLearning, PathOr("DIR", {"synthetic"}), "synthetic",
        "A folder of IDX files, CIFAR binaries, images in class subfolders, or a graph in OGB's raw "
        "layout"},
+      {"data", kProfile | kPredict, PathOr("DIR", {"synthetic"}), "synthetic",
+       "A folder of IDX files, CIFAR binaries, or images in class subfolders"},
       {"layers", kLearning, Count(1, 64), "2",
        "graphsage: its layers. With this model the other defaults are --optimizer adam "
        "--weight-decay 5e-4 --steps 200 --eval-every 1"},
@@ -358,9 +360,11 @@ std::vector<Flag> MakeFlags() {
        "Serve Prometheus's metrics here"},
       {"metrics-linger", kExporting, Duration(absl::ZeroDuration()), "1m",
        "At the end, wait at most this long for one more scrape", StoreLinger},
-      {"out", kAnyJob | kJobs, Path("DIR"), "",
-       "Write result.json, result.csv and a comparison's report.html under this folder. train adds "
-       "its checkpoints, and with --data makes a folder if none is named"},
+      {"out", (kAnyJob | kJobs) & ~kTrain, Path("DIR"), "",
+       "Write result.json, result.csv and a comparison's report.html under this folder"},
+      {"out", kTrain, Path("DIR"), "",
+       "Write result.json, result.csv and checkpoints under this folder (default: with --data, a "
+       "new one)"},
       {"out", kServe, Path("DIR"), "", "Keep jobs and results under this folder (required)"},
       {"out", kProfile, Path("DIR"), ".", "Write profile.json under this folder"},
       {"checkpoint-every", kTrain, CountOrDuration(kMostSteps), "",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <filesystem>
 #include <system_error>
 #include <vector>
@@ -40,6 +41,20 @@ bool MayPredictGpus(const v1::Job& job) {
   if (std::error_code ignored; std::filesystem::is_fifo(job.profile(), ignored)) return true;
   const absl::StatusOr<v1::Profile> profile = LoadProfile(job);
   return !profile.ok() || profile->device() == "cuda";
+}
+
+// False while the number of workers is yet to be chosen.
+bool FitsOneRack(const v1::Job& job) {
+  int64_t workers = job.workers();
+  for (const int64_t count : job.sweep().workers()) workers = std::max(workers, count);
+  return workers > 0 &&
+         workers <= int64_t{job.hosts_per_rack()} * std::max(1, job.workers_per_host());
+}
+
+// Beside GPUs, `auto` is NCCL.
+bool UsesOnlyNccl(const v1::Job& job) {
+  const auto is_nccl = [](const std::string& name) { return name == "auto" || name == "nccl"; };
+  return !UsesMode(job, "ps") && std::ranges::all_of(job.sweep().algorithm(), is_nccl);
 }
 
 // Of several rules for one flag, the first that applies gives the message.
@@ -129,6 +144,11 @@ std::vector<IdleRule> MakeIdleRules() {
        .why = " follows from --global-batch-size; give only one of them",
        .is_recorded = true},
       {.flags = {"eval-every"},
+       .when = [](Job job, With) { return !IsGraph(job); },
+       .why = " is for graphs; give --model graphsage",
+       .commands = kTrain,
+       .is_recorded = true},
+      {.flags = {"eval-every"},
        .when = [](Job job, With) { return !job.has_target_accuracy() && !IsGraph(job); },
        .why = " needs --target-accuracy, or --model graphsage",
        .is_recorded = true},
@@ -173,6 +193,11 @@ std::vector<IdleRule> MakeIdleRules() {
       {.flags = {"uplink"},
        .when = [](Job job, With) { return !job.has_hosts_per_rack(); },
        .why = " is that of a rack; give --hosts-per-rack too"},
+      {.flags = {"uplink"},
+       .when = [](Job job, With) { return FitsOneRack(job); },
+       .why = " would carry nothing, as all hosts are in one rack; give a smaller "
+              "--hosts-per-rack, or more --workers",
+       .is_recorded = true},
       {.flags = {"shrink"},
        .when = [](Job job, With request) { return job.shrink() > 1 && !IsInLab(request); },
        .why = " divides the rate of --link; give that too"},
@@ -196,6 +221,18 @@ std::vector<IdleRule> MakeIdleRules() {
       {.flags = {"pcie"},
        .when = [](Job job, With) { return job.has_pcie() && !MayPredictGpus(job); },
        .why = " is the rate of a GPU; give --device cuda, or leave it out"},
+      {.flags = {"pcie"},
+       .when = [](Job job, With) { return job.has_pcie() && UsesOnlyNccl(job); },
+       .why = " has no meaning for NCCL, which copies nothing to the host; leave it out, or give "
+              "another --mode or --algorithm",
+       .is_recorded = true,
+       .chosen_by = "mode"},
+      {.flags = {"threads"},
+       .when = [](Job job, With) { return !job.profile().empty() && job.device() == "cuda"; },
+       .why = " has no meaning beside a GPU, where compute takes one of the --cores; leave it out",
+       .commands = kPredict,
+       .keeps_default = true,
+       .is_recorded = true},
 
       // Access and output.
       {.flags = {"token-file"},

@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/job_settings.h"
+#include "compare/metrics/series.h"
 #include "compare/result_file.h"
 #include "core/status_macros.h"
 #include "google/protobuf/text_format.h"
@@ -68,6 +69,9 @@ TEST_F(IdleSettings, AreRefusedAsFlagsAndInFiles) {
       {"bench", "--link 1gbit,2gbit", "transport", "auto"},
       {"bench", "--link 1gbit", "interface", "eth0"},
       {"bench", "", "hosts-per-rack", "2"},
+      {"bench", "--link 1gbit --workers 2,4 --hosts-per-rack 4", "uplink", "1mbit"},
+      {"train", "--link 1gbit --workers 4 --workers-per-host 2 --hosts-per-rack 2", "uplink",
+       "1mbit"},
       {"compare", "--profile vgg16", "lr", "0.1"},
       {"compare", "--profile vgg16", "threads", "2"},
       {"compare", "--profile vgg16", "seed", "1"},
@@ -78,6 +82,8 @@ TEST_F(IdleSettings, AreRefusedAsFlagsAndInFiles) {
       {"predict", "--profile vgg16", "host-link", "10gbit"},
       {"predict", "--profile vgg16", "pcie", "10gbit"},
       {"predict", "--device cpu", "pcie", "10gbit"},
+      {"predict", "--device cuda --mode allreduce", "pcie", "10gbit"},
+      {"predict", "--profile vgg16 --device cuda", "threads", "4"},
       {"predict", "--sizes 1MiB", "model", "mlp"},
       {"predict", "--sizes 1MiB", "overlap", "none"},
       {"predict", "--sizes 1MiB", "steps", "4"},
@@ -90,7 +96,7 @@ TEST_F(IdleSettings, AreRefusedAsFlagsAndInFiles) {
     EXPECT_THAT(Parse(line + flag).status(), FailsWith("--" + name + " "));
     EXPECT_THAT(ParseWithFile(command, flag + " " + beside).status(),
                 FailsWith("job.yaml:1: " + name + " "));
-    if (name == "servers") continue;  // --mode chooses among a file's settings.
+    if (beside.ends_with("--mode allreduce")) continue;  // It chooses among a file's settings.
     EXPECT_THAT(ParseWithFile(line, flag).status(), FailsWith("job.yaml:1: " + name + " "));
   }
   EXPECT_THAT(ParseWithFile("train", "--command true --lr 1").status(),
@@ -111,6 +117,9 @@ TEST_F(IdleSettings, AreAcceptedWhereTheyWork) {
         "bench --coordinator localhost:1 --token-file token",
         "predict --workers-per-host 2 --host-link 10gbit",
         "predict --profile vgg16 --device cuda --pcie 10gbit",
+        "predict --device cuda --mode allreduce --algorithm auto,ring --pcie 10gbit",
+        "predict --profile vgg16 --threads 4 --cores 4",
+        "bench --link 1gbit --workers 2,5 --hosts-per-rack 4 --uplink 1mbit",
         "predict --profile resnet50-a100 --pcie 10gbit"}) {
     EXPECT_OK(Parse(line).status()) << line;
   }
@@ -174,6 +183,14 @@ TEST_F(IdleSettings, ARunsConfigLoadsWithWhatWasFilledIn) {
   edited.set_hidden(64);
   std::ofstream("job.json") << *ToJson(edited);
   EXPECT_THAT(Parse("train --config job.json").status(), FailsWith("hidden is for graphs"));
+}
+
+// The metrics know the usual values by themselves.
+TEST_F(IdleSettings, DefaultsAddNoWordToTheMetricsLabels) {
+  EXPECT_FALSE(LabelsOf(JobOf("train --model mlp")).contains("setup"));
+  EXPECT_FALSE(LabelsOf(JobOf("train --profile vgg16")).contains("setup"));
+  EXPECT_THAT(LabelsOf(JobOf("train --model graphsage")).at("setup"),
+              testing::MatchesRegex("nodes-[0-9]+ layers-2 hidden-16( edges-[0-9]+)?"));
 }
 
 TEST_F(IdleSettings, AFilesKeysForOtherCommandsAreNamed) {
