@@ -49,6 +49,14 @@ if [ "${SLURM_RESTART_COUNT:-0}" -gt 0 ]; then
   set -- --resume "$@"
 fi
 
+set -- --out "results-$SLURM_JOB_ID" "$@"
+
+# A program chooses its own device, and a replay computes nothing.
+case " $* " in
+  *" -- "*) set -- --threads "$threads" "$@" ;;
+  *" --profile "* | *" --profile="*) ;;
+  *) set -- --device "$device" --threads "$threads" "$@" ;;
+esac
+
 # No srun: gradsync starts its own steps, for each configuration in turn.
-exec "${GRADSYNC:-$program}" compare --hostfile slurm --device "$device" \
-  --threads "$threads" --out "results-$SLURM_JOB_ID" "$@"
+exec "${GRADSYNC:-$program}" compare --hostfile slurm "$@"

@@ -1,10 +1,10 @@
-"""What the compose override and the Slurm script ask for when there are GPUs. Nothing is run."""
+"""What the compose override and the Slurm script ask for when there are GPUs. No job is run."""
 
 import json
 import os
 
 import pytest
-from support import ROOT, run
+from support import GRADSYNC, ROOT, run
 
 
 def test_the_compose_override_gives_workers_gpus_and_trains_on_them():
@@ -29,3 +29,14 @@ def test_the_slurm_script_follows_the_request_for_gpus(tmp_path, variables, prog
     environment = {"PATH": os.defpath, "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1"}
     words = run("sh", ROOT / "deploy/compare.sbatch", cwd=tmp_path, env=environment | variables)
     assert f"--device {device} " in words
+
+
+@pytest.mark.parametrize(
+    "workload", ["--model mlp", "--profile vgg16", "--profile=vgg16", "-- true --profile x"]
+)
+def test_the_slurm_script_gives_only_flags_that_the_workload_takes(tmp_path, workload):
+    environment = {"PATH": os.defpath, "GRADSYNC": "echo", "SLURM_CPUS_PER_TASK": "1"}
+    script = ["sh", ROOT / "deploy/compare.sbatch", "--dry-run", *workload.split()]
+    words = run(*script, env=environment).replace("--hostfile slurm", "").split()
+    assert "(planned)" in run(GRADSYNC, *words, cwd=tmp_path)
+    assert ("--threads" in words) == (not workload.startswith("--profile"))
