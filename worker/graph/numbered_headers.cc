@@ -44,20 +44,39 @@ absl::StatusOr<Tally> TallyOf(const std::string& path, bool needs_highest = fals
   return tally;
 }
 
-// Whether the rows after the first list several edges, and each of them both ways.
-absl::StatusOr<bool> OtherEdgesGoBothWays(const std::string& path) {
-  constexpr int64_t kFewestRows = 4;
+// What the rows after a first line of "0,1" say about that line.
+struct OtherEdges {
+  bool go_both_ways = false;  // There are several, and each is listed both ways.
+  bool repeat_it = false;
+  // A graph that is numbered along a path, by age or by first mention starts with the edge 0,1, and
+  // joins its other first nodes too. Any other large graph seldom has just that edge.
+  bool make_it_unlikely = false;
+};
+
+absl::StatusOr<OtherEdges> SurveyOtherEdges(const std::string& path) {
+  constexpr int64_t kFewestBothWays = 4;
+  constexpr int64_t kFewestOfLargeGraph = 100;
+  constexpr int64_t kFirstNodes = 10;
+  constexpr int64_t kFewestAmongFirstNodes = 3;
+  OtherEdges others;
   int64_t rows = 0;
+  int64_t among_first_nodes = 0;
   uint64_t imbalance = 0;
   const auto take = [&](Fields fields) {
-    const uint64_t forth = absl::HashOf(fields.front(), fields.back());
-    const uint64_t back = absl::HashOf(fields.back(), fields.front());
-    imbalance += forth - back;
-    if (forth != back) ++rows;
+    const int64_t from = ParseWholeNumber(fields.front()).value_or(-1);
+    const int64_t to = ParseWholeNumber(fields.back()).value_or(-1);
+    if (from == to) return absl::OkStatus();
+    ++rows;
+    imbalance += absl::HashOf(from, to) - absl::HashOf(to, from);
+    if (std::max(from, to) < kFirstNodes) ++among_first_nodes;
+    others.repeat_it |= std::min(from, to) == 0 && std::max(from, to) == 1;
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(ReadCsv(path, {.has_numbered_header = true}, take).status());
-  return rows >= kFewestRows && imbalance == 0;
+  others.go_both_ways = rows >= kFewestBothWays && imbalance == 0;
+  others.make_it_unlikely =
+      rows >= kFewestOfLargeGraph && among_first_nodes < kFewestAmongFirstNodes;
+  return others;
 }
 
 // Settles one kind of file after another. It reads past a file's first line only if that is in
@@ -81,8 +100,10 @@ class HeaderSearch {
       if (first == FirstLine::kEither) open.push_back(path);
       has_headerless |= first == FirstLine::kData;
     }
-    if (open.empty() || (headers_.empty() && !has_sign_of_header_)) return headers_;
-    if (has_headerless) {
+    const bool has_numbered = !headers_.empty() || has_sign_of_header_;
+    if (open.empty() || (has_headerless && !has_numbered)) return headers_;
+    // Either only some files have pandas' header, or all the others have one with names.
+    if (has_headerless || !has_numbered) {
       const std::string others = absl::StrJoin(open.begin() + 1, open.end(), ", ");
       return BadData(
           open[0],
@@ -165,8 +186,14 @@ class HeaderSearch {
     ASSIGN_OR_RETURN(const std::optional<int64_t> count, CountIn(files_.edge_count));
     if (edges != FirstLine::kEither) return absl::OkStatus();
     if (!count) {
-      ASSIGN_OR_RETURN(const bool is_odd_one_out, OtherEdgesGoBothWays(files_.edges));
-      if (is_odd_one_out) edges = FirstLine::kHeader;
+      ASSIGN_OR_RETURN(const OtherEdges others, SurveyOtherEdges(files_.edges));
+      if (others.go_both_ways) {
+        edges = FirstLine::kHeader;
+      } else if (others.repeat_it) {
+        edges = FirstLine::kTellsNothing;
+      } else {
+        has_sign_of_header_ |= others.make_it_unlikely;
+      }
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(const Tally tally, TallyOf(files_.edges));

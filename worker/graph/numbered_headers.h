@@ -11,8 +11,7 @@ namespace gradsync {
 
 // Returns the paths of the files that start with a header that numbers their columns, as pandas
 // writes it. A first line of "0" or "0,1" may as well be a node, a class or an edge, so this asks
-// the counts and the other files. InvalidArgument if they show such a header, but not in which
-// files.
+// the counts and the other files. InvalidArgument if they leave a real doubt.
 absl::StatusOr<std::set<std::string>> FindNumberedHeaders(const OgbFiles& files);
 
 }  // namespace gradsync

@@ -9,6 +9,7 @@
 #include <set>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
@@ -115,30 +116,40 @@ absl::StatusOr<std::optional<int64_t>> ReadCount(const OgbTables& files, const s
   return count;
 }
 
-// Whether the column's values are whole numbers of which no two are equal, and either leave no gap
-// or, if `may_have_gaps`, are too many for chance.
-bool LooksLikeIds(const Graph& graph, int64_t nodes, int column, bool may_have_gaps) {
-  constexpr int64_t kFewestWithoutGaps = 4;
-  constexpr int64_t kFewestWithGaps = 100;
-  // That many are proof enough, and a float holds each of them exactly.
-  const int64_t rows = std::min<int64_t>(nodes, 1 << 20);
-  absl::flat_hash_set<float> seen;
-  for (int64_t row = 0; row < rows; ++row) {
-    const float value = graph.inputs[row * graph.features + column];
-    if (value != std::trunc(value) || !seen.insert(value).second) return false;
+// Watches a column of features for ids. It takes doubles, since floats make large ids equal.
+class IdDetector {
+ public:
+  void Add(double value) {
+    // That many are proof enough.
+    constexpr size_t kMostKept = 1 << 20;
+    if (!may_be_ids_ || seen_.size() == kMostKept) return;
+    may_be_ids_ = value == std::trunc(value) && seen_.insert(value).second;
+    if (!may_be_ids_) seen_ = {};
   }
-  if (may_have_gaps && nodes >= kFewestWithGaps) return true;
-  const auto [lowest, highest] = std::ranges::minmax(seen);
-  return nodes >= kFewestWithoutGaps && highest - lowest < static_cast<float>(nodes);
-}
+
+  // Whether the values are whole numbers of which no two are equal, and either leave no gap or, if
+  // `may_have_gaps`, are too many for chance.
+  bool LooksLikeIds(int64_t nodes, bool may_have_gaps) const {
+    constexpr int64_t kFewestWithoutGaps = 4;
+    constexpr int64_t kFewestWithGaps = 100;
+    if (!may_be_ids_) return false;
+    if (may_have_gaps && nodes >= kFewestWithGaps) return true;
+    const auto [lowest, highest] = std::ranges::minmax(seen_);
+    return nodes >= kFewestWithoutGaps && highest - lowest < static_cast<double>(nodes);
+  }
+
+ private:
+  bool may_be_ids_ = true;
+  absl::flat_hash_set<double> seen_;
+};
 
 absl::Status CheckNoIds(const OgbTables& files, const CsvHeader& header, int64_t nodes,
-                        const Graph& graph) {
-  const bool has_names = std::ssize(header.names) == graph.features;
-  for (int column = 0; column < graph.features; ++column) {
+                        const std::vector<IdDetector>& columns) {
+  const bool has_names = header.names.size() == columns.size();
+  for (size_t column = 0; column < columns.size(); ++column) {
     const bool may_have_gaps =
         has_names ? absl::EndsWithIgnoreCase(header.names[column], "id") : column == 0;
-    if (!LooksLikeIds(graph, nodes, column, may_have_gaps)) continue;
+    if (!columns[column].LooksLikeIds(nodes, may_have_gaps)) continue;
     return BadData(files.features,
                    absl::StrFormat("column %d looks like the nodes' ids, as each row has another "
                                    "whole number there; remove it, or scale it if it is a feature",
@@ -150,20 +161,23 @@ absl::Status CheckNoIds(const OgbTables& files, const CsvHeader& header, int64_t
 // Gives the number of nodes.
 absl::StatusOr<int64_t> ReadFeatures(const OgbTables& files, Graph& graph) {
   int64_t nodes = 0;
+  std::vector<IdDetector> columns;
   const auto take = [&](Fields fields) {
     if (++nodes > kMostNodes) return absl::InvalidArgumentError("is a node too many");
     graph.features = static_cast<int>(fields.size());
-    for (const std::string_view field : fields) {
+    columns.resize(fields.size());
+    for (size_t column = 0; const std::string_view field : fields) {
       const double value = ParseNumber(field).value_or(NAN);
       if (std::isnan(value) || std::abs(value) > std::numeric_limits<float>::max())
         return Refuse(field, "is not a finite number");
       graph.inputs.push_back(static_cast<float>(value));
+      columns[column++].Add(value);
     }
     return absl::OkStatus();
   };
   ASSIGN_OR_RETURN(const CsvHeader header, files.Read(files.features, take));
   if (nodes == 0) return BadData(files.features, "has no rows");
-  RETURN_IF_ERROR(CheckNoIds(files, header, nodes, graph));
+  RETURN_IF_ERROR(CheckNoIds(files, header, nodes, columns));
   ASSIGN_OR_RETURN(const std::optional<int64_t> count, ReadCount(files, files.node_count));
   if (count.value_or(nodes) == nodes) return nodes;
   return BadData(files.features,

@@ -107,6 +107,14 @@ TEST_F(Ogb, IdsWithGapsAreRefusedUnlessAHeaderCallsThemAFeature) {
   EXPECT_EQ(Read().value().features, 2);
 }
 
+TEST_F(Ogb, IdsThatAFloatCannotTellApartAreRefusedToo) {
+  EXPECT_THAT(
+      ErrorWith("raw/node-feat.csv", "900000001,5\n900000002,5\n900000003,5\n900000004,5\n"),
+      FailsWith("column 1 looks like"));
+  Write("raw/node-feat.csv", "900000001,5\n900000002,5\n900000002,5\n900000004,5\n");
+  EXPECT_EQ(Read().value().features, 2);
+}
+
 TEST_F(Ogb, PandasHeadersAreNeitherNodesNorEdges) {
   Write("raw/edge.csv", "0,1\n1,2\n2,3\n");
   Write("raw/node-label.csv", "0\n1\n0\n2\n1\n");
@@ -163,6 +171,50 @@ TEST_F(Ogb, AFirstLineThatMayBeAHeaderOfPandasIsRefusedAmongFilesWithoutHeaders)
   EXPECT_THAT(Read().status(), FailsWith("node-label.csv: has 5 rows"));
   EXPECT_THAT(ErrorWith("raw/node-feat.csv", "0,1\n5,1\n5,1\n7,1\n8,1\n"),
               FailsWith("node-feat.csv: its first line may be data, or a header"));
+}
+
+TEST_F(Ogb, AFirstLineOfNumbersIsRefusedIfEveryOtherFileHasAHeader) {
+  Write("raw/node-feat.csv", "a,b\n5,1\n5,1\n7,1\n8,1\n");
+  Write("raw/node-label.csv", "class\n0\n1\n2\n1\n");
+  Write("split/a/train.csv", "node\n0\n1\n");
+  Write("split/a/valid.csv", "node\n2\n");
+  Write("split/a/test.csv", "node\n3\n");
+  EXPECT_THAT(Read().status(), FailsWith("edge.csv: its first line may be data, or a header"));
+  // The line makes no difference if the edge is listed again.
+  Write("raw/edge.csv", "0,1\n1,0\n1,2\n");
+  EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(1, 0, 2, 1));
+  EXPECT_THAT(ErrorWith("split/a/train.csv", "0\n1\n"),
+              FailsWith("train.csv: its first line may be data, or a header"));
+}
+
+TEST_F(Ogb, AFirstEdgeThatTheOthersMakeUnlikelyIsRefused) {
+  std::string features;
+  std::string labels;
+  std::string scattered = "0,1\n";
+  std::string path;
+  std::string tree;
+  std::string by_first_mention;
+  for (int node = 0; node < 256; ++node) {
+    absl::StrAppend(&features, "0.5\n");
+    absl::StrAppend(&labels, node % 2, "\n");
+  }
+  for (int edge = 0; edge < 128; ++edge) {
+    absl::StrAppend(&scattered, edge, ",", 128 + edge * 37 % 128, "\n");
+    absl::StrAppend(&path, edge, ",", edge + 1, "\n");
+    absl::StrAppend(&tree, edge / 2, ",", edge + 1, "\n");
+    absl::StrAppend(&by_first_mention, 2 * edge, ",", 2 * edge + 1, "\n");
+  }
+  Write("raw/node-feat.csv", features);
+  Write("raw/node-label.csv", labels);
+  EXPECT_THAT(ErrorWith("raw/edge.csv", scattered),
+              FailsWith("edge.csv: its first line may be data, or a header"));
+  for (const std::string& edges :
+       {path, tree, by_first_mention, "from,to\n" + scattered, scattered + "1,0\n"}) {
+    Write("raw/edge.csv", edges);
+    const absl::StatusOr<Graph> graph = Read();
+    ASSERT_OK(graph.status()) << edges;
+    EXPECT_EQ(graph->neighbours.columns[0], 1) << edges;
+  }
 }
 
 TEST_F(Ogb, OnlyANameIsASplitsHeader) {
