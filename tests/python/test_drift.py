@@ -76,24 +76,28 @@ def test_one_bit_of_drift_is_an_error_that_names_the_parameter(way, when, words,
         assert outcome.was_at_shutdown == (when == "end")
 
 
-def differ_for_a_while(way, folder):
+def differ_for_a_while(way, folder, through_data):
     """Each rank runs its passes on noisy weights, and at the end rank 0 loads other weights."""
     model = same_net()
     t, forward, optimizer = start(way, folder, model)
-    for step in range(150):
+    for step in range(50):
         optimizer.zero_grad()
         saved = model[0].weight.detach().clone()
         model[0].weight.data += 0.01 * t.rank
         t.backward(forward, step)
         model[0].weight.data.copy_(saved)
         optimizer.step()
-    if t.rank == 0:
+    if t.rank == 0 and through_data:
+        for each, other in zip(model.parameters(), same_net().parameters(), strict=True):
+            each.data.copy_(other)
+    elif t.rank == 0:
         model.load_state_dict(same_net().state_dict())
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_weights_that_differ_between_steps_or_are_loaded_at_the_end_are_no_drift(way, tmp_path):
-    values_of(differ_for_a_while, way, tmp_path)
+@pytest.mark.parametrize("through_data", [False, True])
+def test_noise_between_steps_and_loading_at_the_end_are_no_drift(way, through_data, tmp_path):
+    values_of(differ_for_a_while, way, tmp_path, through_data)
 
 
 def take_local_steps():

@@ -89,6 +89,23 @@ def one_gradient_set_by_hand(t):
 
 
 @loop
+def gradients_set_by_hand_are_synchronized_and_clipped(t):
+    model = net()
+    optimizer, parameters = t.sgd(model), list(model.parameters())
+    for step in range(3):
+        gradients = torch.autograd.grad(t.loss(model, step), parameters)
+        for each, gradient in zip(parameters, gradients, strict=True):
+            each.grad = gradient
+        if not t.is_plain:
+            optimizer.synchronize()
+        nn.utils.clip_grad_norm_(parameters, 0.1)
+        optimizer.step()
+        if t.rank == 1:
+            optimizer.synchronize()
+    return model
+
+
+@loop
 def gradient_added_to_after_backward(t):
     model = net()
     optimizer = t.sgd(model)
@@ -220,6 +237,19 @@ def accumulation_beside_a_rank_that_has_run_out(t):
         optimizer.zero_grad()
         for index in range(2):
             t.backward(model, 2 * step + index, absent=[1] if step else [])
+        optimizer.step()
+    if not t.is_plain:
+        optimizer.join()
+    t.steps(model, optimizer)
+    return model
+
+
+@loop
+def one_rank_has_no_batch_in_the_first_epoch(t):
+    model = net()
+    optimizer = t.sgd(model)
+    if t.rank == 0:
+        t.backward(model, 0, absent=[1])
         optimizer.step()
     if not t.is_plain:
         optimizer.join()
@@ -488,6 +518,19 @@ def hook_clips_before_each_step(t):
     return model
 
 
+@loop
+def model_is_collected_on_one_rank_after_its_last_pass(t):
+    trial = net()
+    t.sgd(trial)
+    t.backward(trial, 0)
+    kept = [trial] * t.rank
+    del trial
+    model = net()
+    t.steps(model, t.sgd(model))
+    kept.clear()
+    return model
+
+
 @pytest.mark.parametrize("overlap", ["backward", "full"])
 def test_deleted_models_are_released(overlap):
     assert values_of(train_and_delete, overlap) == [[]] * 2
@@ -559,6 +602,19 @@ def state_that_state_dict_has_no_tensor_for(t):
     model.register_buffer("cache", torch.randn(3 + t.rank), persistent=False)
     t.broadcast(model)
     t.steps(lambda x: model(x @ model.projection) * model.cache.mean(), t.sgd(model))
+    return model
+
+
+@loop
+def scripted_model(t):
+    torch.manual_seed(t.rank)
+    model = torch.jit.script(net())
+    t.broadcast(model)
+    optimizer = t.sgd(model)
+    for step in range(3):
+        t.steps(model, optimizer, [step])
+        if not t.is_plain:
+            optimizer.synchronize()
     return model
 
 

@@ -18,7 +18,7 @@ from gradsync.torch import _drift, _guards
 from gradsync.torch._autograd import AfterBackward, in_backward, shares_memory
 from gradsync.torch._census import Ballot, Census, Counts, Place, Total, disagree
 from gradsync.torch._gradients import GradientGroup, Slot, digest_gradients
-from gradsync.torch._roster import Enrolment, Roster
+from gradsync.torch._roster import Enrolment, Roster, parameters_of
 from gradsync.torch._steps import Steps
 
 # Adds to a rank's ballot, just before each census.
@@ -81,26 +81,40 @@ class Averager:
 
     def refresh(self) -> None:
         """Sets hooks on new parameters, so that their first pass is averaged too."""
-        if not self._is_sending():
+        if not self.has_left and not self._is_sending():
             with self._exclusive():
                 self.roster.refresh()
 
+    def slots_of(self, optimizer: Optimizer) -> list[Slot]:
+        """The slots of its enrolled parameters, even of those that were only just added."""
+        if self.has_left:
+            return []
+        ids = list(map(id, parameters_of(optimizer)))
+        if len(slots := self.roster.slots_of(ids)) == len(ids):
+            return slots
+        self.refresh()
+        return self.roster.slots_of(ids)
+
     def named_parameters(self) -> dict[str, Tensor]:
-        models = [
-            {slot.name: slot.parameter for slot in group.keyed if slot.parameter is not None}
-            for group in self._groups
-        ]
-        models = list(filter(None, models))
+        models: dict[GradientGroup, dict[str, Tensor]] = {}
+        for slot in self.roster.slots:
+            if slot.parameter is not None and slot.needs_key:
+                models.setdefault(slot.group, {})[slot.name] = slot.parameter
         return {
             f"{number}/{name}" if len(models) > 1 else name: parameter
-            for number, model in enumerate(models)
+            for number, model in enumerate(models.values())
             for name, parameter in model.items()
         }
 
     def synchronize(self, groups: Collection[GradientGroup]) -> None:
-        """Averages what has accumulated in `no_sync`, and waits for the means."""
+        """Averages what has accumulated in `no_sync` or was assigned, and waits for the means."""
         with self._working():
             self._end_failed_pass()
+            for slot in self.roster.slots:
+                is_new = slot.gradient is not None and not slot.has_same_tensor()
+                if is_new and slot.group in groups:
+                    slot.ask_for_key()
+                    slot.group.has_unsent = True
             if unsent := [group for group in groups if group.has_unsent]:
                 self._survey()
                 self._meet(Place.BACKWARD, unsent)
@@ -163,9 +177,7 @@ class Averager:
         if slot.parameter is None:
             return None
         if not slot.sent:
-            slot.settle()
-            slot.notice_edits()
-            slot.notice_owner()
+            slot.catch_up()
         elif not slot.sent_too_early:
             # Reentrant checkpoints that share a weight give it several gradients in one pass.
             slot.sent_too_early = True
@@ -261,6 +273,8 @@ class Averager:
             if fill is not None:
                 fill(own)
             total = self._census.take(own)
+            # A model that is garbage on some ranks is on all, and its gradients matter to none.
+            total.edited[total.gone > 0] = 0
             if place == Place.LEAVING:
                 return own, total
             if total.places[Place.LEAVING]:
@@ -409,6 +423,7 @@ class Averager:
             doubted = {slot for slot in slots if not (slot.is_mean or slot.group.has_unsent)}
             self._enter_gradients(ballot, doubted)
             ballot.totals[Total.UNSETTLED] = not compares
+            ballot.totals[Total.COMPARISONS_DUE] = self._comparison_due is not None
             self._rotation.enter(ballot)
             # To read a weight that another optimizer has just deferred is to wait for its mean.
             is_free = self._has_new_round or not any(slot.update_is_due for slot in self._listed)
@@ -460,6 +475,8 @@ class Averager:
     def _check_weights(self, own: Ballot, total: Ballot) -> None:
         """Runs just before an update: by then a script has undone what it did for one pass."""
         size = self.job.size
+        if total.totals[Total.COMPARISONS_DUE]:
+            self._comparison_due = self._comparison_due or _drift.AT_THE_START
         if self._rotation.found_drift(own, total, size):
             self._comparison_due = self._comparison_due or _drift.IN_TRAINING
         if total.totals[Total.UNSETTLED]:

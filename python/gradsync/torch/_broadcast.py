@@ -113,8 +113,9 @@ class _UnsavedState:
     def state_dict(self) -> Any:
         buffers, extra = {}, {}
         for path, module in self._model.named_modules():
-            for name in module._non_persistent_buffers_set & module._buffers.keys():
-                buffers[path, name] = module._buffers[name]
+            for name, buffer in module._buffers.items():
+                if name in module._non_persistent_buffers_set:
+                    buffers[path, name] = buffer
             if type(module).get_extra_state is not nn.Module.get_extra_state:
                 extra[path] = module.get_extra_state()
         return buffers, extra
@@ -123,7 +124,7 @@ class _UnsavedState:
         buffers, extra = state
         for (path, name), theirs in buffers.items():
             module = self._model.get_submodule(path)
-            own = module._buffers.get(name)
+            own = getattr(module, name, None)
             if own is not None and theirs is not None and _can_overwrite(own, theirs):
                 own.detach().copy_(theirs)
             else:

@@ -33,6 +33,7 @@ class Total(enum.IntEnum):
     SLICE_DIGEST = 5
     UNSETTLED = 6  # Ranks whose weights may differ on purpose at this step.
     STEP_HAS_ENDED = 7  # Ranks that have told the gradsync command so, since their last update.
+    COMPARISONS_DUE = 8  # Ranks that want all weights compared. One may have sat that out in join.
 
 
 class Ballot:

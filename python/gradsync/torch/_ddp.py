@@ -38,6 +38,7 @@ class _Weights:
     def __init__(self, job: _job.Job, named_parameters: list[tuple[str, Tensor]]) -> None:
         self._job = job
         self._replicas = [_drift.Replica(name, each) for name, each in named_parameters]
+        _drift.choose_probes(self._replicas)
         self.ids = {id(each) for _, each in named_parameters}
         self._census = Census(job, len(self._replicas))
         self._rotation = _drift.Rotation()

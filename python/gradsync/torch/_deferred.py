@@ -80,7 +80,8 @@ class DeferredUpdates:
                     update.slot.remember_gradient()
 
     def flush(self, *_hook_arguments: object) -> None:
-        self._apply(list(self._due.values()))
+        if self._due:
+            self._apply(list(self._due.values()))
 
     def _stand_in(self, groups: list[dict[str, Any]]) -> Optimizer:
         optimizer = object.__new__(self._kind)

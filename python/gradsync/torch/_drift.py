@@ -19,6 +19,7 @@ _LEAST_SECONDS = 0.0003
 _LEAST_KIB = 64
 # So that the offers of 4,096 ranks add up within an int32.
 _MOST_KIB = 256 << 10
+_PROBE_ELEMENTS = 4096
 
 
 class Replica:
@@ -28,6 +29,8 @@ class Replica:
         self.name = name
         self.parameter: Tensor | None = parameter  # Until it is released.
         self._updated: tuple[int, torch.dtype] | None = None  # Its version and type at that time.
+        self.is_probe = False  # See `choose_probes`.
+        self._sample: Tensor | None = None  # Of a probe's values at that time.
         self._last_digest: int | None = None
         self._was_overwritten: bool | None = None
 
@@ -35,6 +38,7 @@ class Replica:
         """An optimizer has just updated it. Call this with the guards bypassed."""
         if (parameter := self.parameter) is not None and parameter.requires_grad:
             self._updated = (parameter._version, parameter.dtype)
+            self._sample = _sample_of(parameter).clone() if self.is_probe else None
 
     def values(self) -> Tensor | None:
         """None if it is released, or a frozen parameter of a kind whose bits are not at hand."""
@@ -55,19 +59,38 @@ class Replica:
         values = self.values()
         if values is None or self._updated is None:
             return self._was_overwritten
-        return self._updated != (values._version, values.dtype)
+        if self._updated != (values._version, values.dtype):
+            return True
+        return self._sample is not None and digest([self._sample]) != digest([_sample_of(values)])
 
     def release(self, *, keeps_digest: bool) -> None:
         """Lets go of the parameter. With its digest kept, it can still be compared."""
         if keeps_digest:
             self._last_digest, self._was_overwritten = self.digest(), self.was_overwritten()
-        self.parameter = None
+        self.parameter = self._sample = None
+
+
+def _sample_of(parameter: Tensor) -> Tensor:
+    values = parameter.detach()
+    return values if values.numel() <= _PROBE_ELEMENTS else values.flatten()[-_PROBE_ELEMENTS:]
+
+
+def choose_probes(model: Iterable[Replica]) -> None:
+    """A write through `.data` leaves no trace, so the two smallest are copied at every update."""
+    sizes = {}
+    for replica in model:
+        replica.is_probe = False
+        if replica.parameter is not None and replica.parameter.requires_grad:
+            sizes[replica] = replica.parameter.numel()
+    for replica in sorted(sizes, key=sizes.__getitem__)[:2]:
+        replica.is_probe = True
 
 
 def holds_other_weights(model: Iterable[Replica]) -> bool:
     """Whether the script has replaced all that was trained, as by loading its best checkpoint."""
-    answers = {replica.was_overwritten() for replica in model}
-    return True in answers and False not in answers
+    answers = {replica: replica.was_overwritten() for replica in model}
+    of_probes = [answer for replica, answer in answers.items() if replica.is_probe]
+    return set(answers.values()) - {None} == {True} or of_probes == [True, True]
 
 
 def enter_digests(ballot: Ballot, replicas: Iterable[tuple[int, Replica]]) -> None:

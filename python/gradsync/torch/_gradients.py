@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from gradsync._keys import Group, Pending, Spec
 from gradsync._native import Error
 from gradsync.torch import _guards
 from gradsync.torch._digest import digest
-from gradsync.torch._drift import Replica
+from gradsync.torch._drift import Replica, choose_probes
 
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # A frozen parameter keeps its key for this many rounds, since a GAN thaws it again at every step.
@@ -29,10 +29,6 @@ class _Layout(NamedTuple):
     strides: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
-
-    @classmethod
-    def of(cls, parameter: Tensor) -> Self:
-        return cls(parameter.shape, parameter.stride(), parameter.dtype, parameter.device)
 
 
 class Slot(Replica):
@@ -105,19 +101,28 @@ class Slot(Replica):
             self.edited |= self.carries_mean
             self.is_mean = self.carries_mean = False
 
-    def notice_owner(self) -> None:
+    def catch_up(self) -> None:
+        """Waits for the last mean, and notices what the script has done to the gradient since."""
+        self.settle()
+        self.notice_edits()
         if not self.has_same_tensor():
             self.is_shared = self.gradient is not None
 
+    def note_step(self) -> None:
+        """An optimizer has used the gradient. Call this with the guards bypassed."""
+        if not self.is_mean:
+            self.catch_up()
+            self.remember_gradient()
+        self.is_mean = False
+        self.note_update()
+
     def is_outdated(self) -> bool:
-        return self.parameter is not None and self.layout != _Layout.of(self.parameter)
+        it = self.parameter
+        return it is not None and self.layout != (it.shape, it.stride(), it.dtype, it.device)
 
     def send(self, keys: Group, *, zeros: bool = False) -> None:
-        """Starts the mean of the gradient, or of zeros where there is none."""
+        """After `catch_up`, starts the mean of the gradient, or of zeros where there is none."""
         assert self.key is not None and self.layout is not None
-        self.settle()
-        self.notice_edits()
-        self.notice_owner()
         gradient = None if zeros else self.dense_gradient()
         self.sent, self.sent_zeros = True, gradient is None
         if gradient is None:
@@ -133,10 +138,10 @@ class Slot(Replica):
                 memory = memory.clone(memory_format=torch.contiguous_format)
                 gradient = self.parameter.grad = self._as_gradient(memory)
                 self.is_shared = False
+                self.remember_gradient()
             elif self.is_shared:
                 # Another parameter's gradient may have the same memory.
                 memory = self._copy = memory.clone()
-            self.remember_gradient()
         self.mean = gradient
         self.pending = keys.push_pull(self.key, DenseTensor(memory), mean=True)
 
@@ -236,8 +241,9 @@ class GradientGroup:
         self.release_keys()
         specs: list[Spec] = []
         for slot, parameter in zip(slots, parameters, strict=True):
-            slot.layout = _Layout.of(parameter)
-            shape, strides, dtype, self.device = slot.layout
+            shape, strides, dtype = parameter.shape, parameter.stride(), parameter.dtype
+            self.device = parameter.device
+            slot.layout = _Layout(shape, strides, dtype, self.device)
             slot.key = len(specs)
             slot.order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
             # Ranks that lay a parameter out differently must not agree on its key.
@@ -249,6 +255,7 @@ class GradientGroup:
             gpu = self.device.index if self.device.type == "cuda" else None
             self._keys = Group(self._job, specs, gpu)
         self.keyed = list(slots)
+        choose_probes(self.slots)
         self.is_outdated = self.must_renew_keys = False
 
     def release_keys(self) -> None:
@@ -259,17 +266,16 @@ class GradientGroup:
             slot.key = None
         self._keys, self.keyed = None, []
 
-    def send(self, slot: Slot) -> None:
+    def send(self, slot: Slot, *, zeros: bool = False) -> None:
         assert self._keys is not None
         self.is_sending = True
-        slot.send(self._keys)
+        slot.send(self._keys, zeros=zeros)
 
     def send_the_rest(self, *, zeros: bool = False) -> None:
         for slot in self.keyed:
             if not slot.sent:
-                assert self._keys is not None
-                self.is_sending = True
-                slot.send(self._keys, zeros=zeros)
+                slot.catch_up()
+                self.send(slot, zeros=zeros)
 
     def end_round(self, had_gradients: set[Slot]) -> None:
         """A parameter that had no gradient on any rank is left without, so optimizers skip it."""

@@ -21,7 +21,6 @@ from gradsync.torch._averager import Averager
 from gradsync.torch._broadcast import Stateful, broadcast_parameters, broadcast_state
 from gradsync.torch._deferred import DeferredUpdates, can_defer
 from gradsync.torch._gradients import GradientGroup, Slot
-from gradsync.torch._roster import parameters_of
 from gradsync.torch._steps import Steps
 
 type Overlap = Literal["none", "backward", "full"]
@@ -81,8 +80,9 @@ class DistributedOptimizer(Optimizer):
     def synchronize(self) -> None:
         """Returns once the gradients are means and the weights are up to date.
 
-        It is needed only before reading gradients whose last backward pass was within `no_sync`,
-        or under full overlap before reading weights in a way that is no tensor operation.
+        It is needed only before reading gradients that were assigned by hand or whose last backward
+        pass was within `no_sync`, or under full overlap before reading weights in a way that is no
+        tensor operation.
         """
         self._gradsync.synchronize()
 
@@ -96,14 +96,14 @@ class DistributedOptimizer(Optimizer):
         self._gradsync.join(others)
 
     def zero_grad(self, *args: Any, **kwargs: Any) -> None:
-        self._gradsync.refresh()
+        self._gradsync.averager.slots_of(self)  # Enrols what the script has added by hand.
         if not kwargs.get("set_to_none", args[0] if args else True):
             self._gradsync.deferred.replace_gradients()
         super().zero_grad(*args, **kwargs)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
-        self._gradsync.refresh()
+        self._gradsync.averager.refresh()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy is a plain optimizer."""
@@ -148,14 +148,10 @@ class _Training:
         if self._can_defer:
             optimizer.register_load_state_dict_pre_hook(self.deferred.flush)
 
-    def refresh(self) -> None:
-        if not self.averager.has_left:
-            self.averager.refresh()
-
     def groups(self) -> set[GradientGroup]:
         if self.averager.has_left:
             return set()
-        self.refresh()
+        self.averager.refresh()
         return {slot.group for slot in self.averager.roster.slots_of(self.enrolment.ids)}
 
     def synchronize(self) -> None:
@@ -224,17 +220,13 @@ def _slots_in_step(optimizer: Optimizer) -> list[Slot]:
     training = _training_of(optimizer)
     if training is not None and training.averager.has_left:
         _refuse_in_another_job()
-    if _averager is None or _averager.has_left:
-        return []
-    slots = _averager.roster.slots_of(map(id, parameters_of(optimizer)))
+    slots = [] if _averager is None else _averager.slots_of(optimizer)
     # Within no_sync, a plain optimizer's step is this rank's own.
     return [] if training is None and any(slot.group.pauses for slot in slots) else slots
 
 
 def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> _Arguments | None:
     """Runs for every optimizer, since a wrapper may leave the update to a plain one within it."""
-    if _averager is not None and not _averager.has_left:
-        _averager.refresh()
     if not (slots := _slots_in_step(optimizer)):
         return None
     averager = _averager
@@ -274,8 +266,7 @@ def _run_closure(
 def _after_step(optimizer: Optimizer, _args: Any, _kwargs: dict[str, Any]) -> None:
     with _guards.bypassed():
         for slot in _slots_in_step(optimizer):
-            slot.is_mean = False
-            slot.note_update()
+            slot.note_step()
 
 
 @functools.cache
@@ -318,9 +309,10 @@ def _without_ours(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _get_state(optimizer: Optimizer) -> Any:
-    if training := vars(optimizer).get("_gradsync"):
-        training.deferred.flush()
-    return vars(optimizer)["state"]
+    attributes = vars(optimizer)
+    if "_gradsync" in attributes:
+        attributes["_gradsync"].deferred.flush()
+    return attributes["state"]
 
 
 def _set_state(optimizer: Optimizer, state: Any) -> None:
