@@ -92,16 +92,33 @@ def one_gradient_set_by_hand(t):
 def gradients_set_by_hand_are_synchronized_and_clipped(t):
     model = net()
     optimizer, parameters = t.sgd(model), list(model.parameters())
-    for step in range(3):
+    for step in range(4):
         gradients = torch.autograd.grad(t.loss(model, step), parameters)
         for each, gradient in zip(parameters, gradients, strict=True):
-            each.grad = gradient
+            each.grad = each.grad.copy_(gradient) if step % 2 else gradient
         if not t.is_plain:
             optimizer.synchronize()
         nn.utils.clip_grad_norm_(parameters, 0.1)
         optimizer.step()
         if t.rank == 1:
             optimizer.synchronize()
+    return model
+
+
+@loop
+def only_one_rank_synchronizes_between_steps(t):
+    model = net()
+    # This update writes to the gradients.
+    optimizer = t.wrap(SGD(model.parameters(), 0.1, 0.5, nesterov=True, foreach=True), model)
+    for step in range(4):
+        t.backward(model, step)
+        if step < 2:
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+        for _ in range(2):
+            if t.rank == 1:
+                optimizer.synchronize()
+            optimizer.zero_grad(set_to_none=False)
     return model
 
 
@@ -615,6 +632,14 @@ def scripted_model(t):
         t.steps(model, optimizer, [step])
         if not t.is_plain:
             optimizer.synchronize()
+    return model
+
+
+@loop
+def model_is_traced_after_a_step(t):
+    model = net()
+    t.steps(model, t.sgd(model))
+    torch.jit.trace(model, batch(0, 0), check_trace=False)(batch(0, 0))
     return model
 
 

@@ -106,13 +106,13 @@ class Averager:
             for name, parameter in model.items()
         }
 
-    def synchronize(self, groups: Collection[GradientGroup]) -> None:
-        """Averages what has accumulated in `no_sync` or was assigned, and waits for the means."""
+    def synchronize(self, groups: Collection[GradientGroup], optimized: set[Slot]) -> None:
+        """Averages what `no_sync` or the script has left in gradients, and waits for the means."""
         with self._working():
             self._end_failed_pass()
             for slot in self.roster.slots:
                 is_new = slot.gradient is not None and not slot.has_same_tensor()
-                if is_new and slot.group in groups:
+                if (is_new and slot.group in groups) or (slot in optimized and slot.was_refilled()):
                     slot.ask_for_key()
                     slot.group.has_unsent = True
             if unsent := [group for group in groups if group.has_unsent]:

@@ -124,7 +124,11 @@ class DeferredUpdates:
                 parameter.grad = update.gradient
             stand_in = self._stand_in([group for group in groups if group["params"]])
             self._forget_if_done()
-            # It may be in the middle of any forward pass.
+            # It may be in the middle of any forward pass, even one that torch.jit.trace records.
+            if tracer := torch._C._get_tracing_state():
+                set_tracer = torch._C._set_tracing_state  # type: ignore[attr-defined]
+                restore.callback(set_tracer, tracer)
+                set_tracer(None)
             with (
                 torch.inference_mode(False),
                 torch.autocast(updates[0].gradient.device.type, enabled=False),

@@ -54,6 +54,7 @@ class Slot(Replica):
         self.edited = False
         self.is_shared = False  # The script made the gradient tensor, and may have views of it.
         self._seen: tuple[weakref.ref[Tensor], int, int] | None = None
+        self._used: tuple[weakref.ref[Tensor], int] | None = None  # As the last update left it.
 
         self.sent = False  # In the round that is open.
         self.sent_zeros = False
@@ -115,6 +116,19 @@ class Slot(Replica):
             self.remember_gradient()
         self.is_mean = False
         self.note_update()
+
+    def note_update(self) -> None:
+        super().note_update()
+        gradient = self.gradient
+        self._used = None if gradient is None else (weakref.ref(gradient), gradient._version)
+
+    def was_refilled(self) -> bool:
+        """Whether the script has written more than zeros to it since the last pass or update."""
+        gradient, used = self.gradient, self._used
+        if gradient is None or self.is_untouched():
+            return False
+        is_used = used is not None and used[0]() is gradient and used[1] == gradient._version
+        return not is_used and bool(gradient.any())
 
     def is_outdated(self) -> bool:
         it = self.parameter

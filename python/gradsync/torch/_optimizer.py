@@ -80,11 +80,11 @@ class DistributedOptimizer(Optimizer):
     def synchronize(self) -> None:
         """Returns once the gradients are means and the weights are up to date.
 
-        It is needed only before reading gradients that were assigned by hand or whose last backward
-        pass was within `no_sync`, or under full overlap before reading weights in a way that is no
-        tensor operation.
+        It is needed only before reading gradients that the script has written, or whose last
+        backward pass was within `no_sync`; then all ranks call it. Under full overlap a rank also
+        needs it before reading weights in a way that is no tensor operation.
         """
-        self._gradsync.synchronize()
+        self._gradsync.synchronize(self)
 
     def join(self, *others: Stateful) -> None:
         """Call it on every rank after a loop in which some may have had fewer steps.
@@ -154,10 +154,10 @@ class _Training:
         self.averager.refresh()
         return {slot.group for slot in self.averager.roster.slots_of(self.enrolment.ids)}
 
-    def synchronize(self) -> None:
+    def synchronize(self, optimizer: Optimizer) -> None:
         self.deferred.flush()
         if not self.averager.has_left:
-            self.averager.synchronize(self.groups())
+            self.averager.synchronize(self.groups(), set(self.averager.slots_of(optimizer)))
 
     def join(self, others: tuple[Stateful, ...]) -> None:
         self.deferred.flush()
