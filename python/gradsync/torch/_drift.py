@@ -13,7 +13,7 @@ from gradsync.torch._census import Ballot, Total, disagree
 from gradsync.torch._digest import digest
 
 # The share of the time that slices may take. It leaves room under 1% for the bookkeeping.
-_TIME_SHARE = 0.004
+_TIME_SHARE = 0.0025
 # A slice waits until it has earned this much, so that its fixed cost stays a small part.
 _LEAST_SECONDS = 0.0003
 _LEAST_KIB = 64
