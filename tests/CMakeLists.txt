@@ -3,11 +3,14 @@ include(GoogleTest)
 
 add_custom_target(tests)
 
+# In every build, so that it is linted.
+add_library(tsan_grpc OBJECT tsan/grpc.cc)
+target_link_libraries(tsan_grpc PUBLIC absl::synchronization)
+
 if(GRADSYNC_SANITIZER STREQUAL "thread")
-  add_library(tsan_grpc OBJECT tsan/grpc.cc)
-  target_link_libraries(tsan_grpc PUBLIC absl::synchronization)
   link_libraries(tsan_grpc)
-  set(folders runtime contract)
+  add_link_options(LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/tsan/exports.map)
+  set(folders transport ps runtime contract)
 elseif(GRADSYNC_SANITIZER)
   list(APPEND folders contract gpu)
 else()

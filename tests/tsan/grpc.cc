@@ -1,16 +1,19 @@
 // Lets ThreadSanitizer check our side of gRPC, whose libraries are not instrumented.
 //
-// gRPC hands work between threads under absl::Mutex, which the sanitizer cannot see into. The
-// definitions here take the place of Abseil's in the whole process, and report each lock to it.
+// gRPC hands work between threads in ways that the sanitizer cannot see. The definitions here take
+// the place of the libraries' own in the whole process, and report those hand-offs to it.
 
 #include <dlfcn.h>
-#include <sanitizer/tsan_interface.h>
+#include <grpc/grpc.h>
 
 #include "absl/synchronization/mutex.h"
 
+extern "C" void __tsan_acquire(void* address);
+extern "C" void __tsan_release(void* address);
+
 namespace {
 
-// Abseil's own definition of the member function that calls this.
+// The library's own definition of the function that calls this.
 template <typename Function>
 [[gnu::noinline]] Function* Original() {
   Dl_info caller;
@@ -18,18 +21,34 @@ template <typename Function>
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, caller.dli_sname));
 }
 
+// A read or a write reaches another thread through a queue without locks, but that thread takes
+// some lock before it calls us back. So every lock is taken to follow all that have started.
+char started_operations;
+
+void Locked(absl::Mutex* mutex) {
+  __tsan_acquire(mutex);
+  __tsan_acquire(&started_operations);
+}
+
 }  // namespace
+
+grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
+                                      void* reserved) {
+  static auto* const original = Original<decltype(grpc_call_start_batch)>();
+  __tsan_release(&started_operations);
+  return original(call, ops, nops, tag, reserved);
+}
 
 void absl::Mutex::lock() {
   static auto* const original = Original<void(Mutex*)>();
   original(this);
-  __tsan_acquire(this);
+  Locked(this);
 }
 
 bool absl::Mutex::try_lock() {
   static auto* const original = Original<bool(Mutex*)>();
   if (!original(this)) return false;
-  __tsan_acquire(this);
+  Locked(this);
   return true;
 }
 
@@ -43,13 +62,17 @@ bool absl::CondVar::WaitCommon(Mutex* mutex, synchronization_internal::KernelTim
   static auto* const original = Original<bool(CondVar*, Mutex*, decltype(t))>();
   __tsan_release(mutex);
   const bool timed_out = original(this, mutex, t);
-  __tsan_acquire(mutex);
+  Locked(mutex);
   return timed_out;
 }
 
-// The sanitizer sees these libraries copy and free memory, but not the atomics that order it.
-extern "C" const char* __tsan_default_suppressions() {
-  return "called_from_lib:libgpr.so\n"
-         "called_from_lib:libgrpc.so\n"
-         "called_from_lib:libgrpc++.so\n";
-}
+#ifdef __SANITIZE_THREAD__
+// Under the sanitizer, Abseil's header calls this, which its release build lacks.
+void absl::Mutex::Dtor() {}
+#endif
+
+// The sanitizer would see the libraries copy and free memory, but not the atomics that order that.
+extern "C" const char* __tsan_default_options() { return "ignore_interceptors_accesses=1"; }
+
+// gRPC may free a chunk's slice before it takes any lock.
+extern "C" const char* __tsan_default_suppressions() { return "race:gradsync::EncodeChunk\n"; }
