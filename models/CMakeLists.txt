@@ -15,6 +15,10 @@ else()
   # Kineto is built into LibTorch, yet its package warns unless it finds a library of that name.
   set(kineto_LIBRARY torch)
   find_package(Torch CONFIG REQUIRED)
+  # Its package names folders of MKL that do not exist, which would enter the RPATH.
+  if(TARGET caffe2::mkl)
+    set_property(TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES)
+  endif()
 endif()
 
 gradsync_library(models SOURCES *.cc DEPS gradsync_worker)

@@ -114,6 +114,7 @@ def test_a_tracked_job_names_a_link_that_drops_only_full_packets(hosts):
 
 
 @MODES
+@pytest.mark.alone
 def test_a_slow_link_is_named_and_not_the_hosts_that_wait_for_it(hosts, mode):
     def warnings():
         flags = ["--profile", "one.json", "--hostfile", "three", "--mode", mode]
