@@ -5,8 +5,8 @@
 #include "cli/system.h"
 
 // One machine has no network, so timing both modes on it cannot say which scales better. When the
-// user has not said what to compare, `compare` therefore trains briefly in both modes, and takes its
-// verdicts from a prediction of a typical GPU cluster.
+// user has not said what to compare, `compare` therefore trains briefly in both modes, and takes
+// its verdicts from a prediction of a typical GPU cluster.
 
 namespace gradsync {
 

@@ -68,6 +68,8 @@ std::vector<IdleRule> MakeIdleRules() {
       "it after the program's name";
   const std::string for_replay =
       " has no meaning with --profile, which computes nothing; leave it out";
+  const std::string for_one_layer =
+      " is of the features between two layers, but --layers is 1; leave it out";
   const std::string for_bench =
       " has no meaning with --sizes, which predicts a bench; leave it out";
   return {
@@ -120,9 +122,14 @@ std::vector<IdleRule> MakeIdleRules() {
        .when = [](Job job, With) { return job.data() != "synthetic"; },
        .why = " sizes the synthetic graph; leave it or --data out",
        .is_recorded = true},
-      {.flags = {"hidden", "dropout"},
+      {.flags = {"dropout"},
+       .when = [](Job job, With) { return job.layers() == 1 && job.dropout() > 0; },
+       .why = for_one_layer,
+       .keeps_default = true,
+       .is_recorded = true},
+      {.flags = {"hidden"},
        .when = [](Job job, With) { return IsGraph(job) && job.layers() == 1; },
-       .why = " is of the features between two layers, but --layers is 1; leave it out",
+       .why = for_one_layer,
        .keeps_default = true,
        .is_recorded = true},
       {.flags = {"smoothing"},

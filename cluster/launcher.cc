@@ -153,9 +153,8 @@ class HostLauncher final : public Launcher {
     address.port = coordinator->address().port;
     launch.set_coordinator(address.ToString());
     const Route route = lab ? Route{Route::kLab, lab->keeper()} : cluster_.route;
-    RETURN_IF_ERROR(
-        RunToEnd(StartersOf(launch, access.token, shares, route), *coordinator,
-                 {stop_, options.timeout, trains && RunsProgram(job)}));
+    RETURN_IF_ERROR(RunToEnd(StartersOf(launch, access.token, shares, route), *coordinator,
+                             {stop_, options.timeout, trains && RunsProgram(job)}));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());

@@ -17,7 +17,7 @@ namespace gradsync {
 // What ends a job early, beside the stop signals, and how.
 struct Stopping {
   const std::stop_token& token;
-  absl::Duration timeout;              // For which a process may stay frozen.
+  absl::Duration timeout;  // For which a process may stay frozen.
   // The workers run on after they have left the job, and how they end is how it ends.
   bool by_exit = false;
 };

@@ -39,7 +39,7 @@ struct Plan {
   std::string command_line;           // For the result.
   v1::Launches finished;              // Before a resume.
   std::vector<std::string> left_out;  // What the sweep names but cannot run, with the reasons.
-  int with_full_overlap = 0;          // Counts the last jobs, which repeat others with full overlap.
+  int with_full_overlap = 0;  // Counts the last jobs, which repeat others with full overlap.
 };
 
 // Resolves every combination of the choices in the job's sweep. The job has its constant defaults;
@@ -65,8 +65,8 @@ inline constexpr char kBaselineId[] = "baseline";
 
 inline bool IsBaselineId(std::string_view id) { return id.starts_with(kBaselineId); }
 
-// Whether the plan's job at `index` repeats the job before it with --transport tcp. A comparison has
-// such jobs where each mode would otherwise take its own fastest wire by default.
+// Whether the plan's job at `index` repeats the job before it with --transport tcp. A comparison
+// has such jobs where each mode would otherwise take its own fastest wire by default.
 bool IsTcpRepeat(const Plan& plan, int index);
 
 // The id of the plan's job at `index`, which names its link only if the plan has several.

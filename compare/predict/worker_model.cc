@@ -53,8 +53,9 @@ WorkerModel::WorkerModel(const ExchangeContext& context, const Script& script, E
       process_(fabric_.process(rank_)),
       paces_(std::move(paces)),
       rounds_(rounds),
-      stages_(fabric_.hardware().gpus ? exchange != nullptr && !exchange->TakesGpuMemory()
-                                      : std::ranges::any_of(plan_.chunks, IsHalf, &PlannedChunk::type)),
+      stages_(fabric_.hardware().gpus
+                  ? exchange != nullptr && !exchange->TakesGpuMemory()
+                  : std::ranges::any_of(plan_.chunks, IsHalf, &PlannedChunk::type)),
       pending_(script.needs.size()),
       missing_(script.needs.size()) {}
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gradsync import _native
 
 if TYPE_CHECKING:
-    from torch.distributed import Store
+    from torch._C._distributed_c10d import Store
 
 # A store outlives the ranks that torchrun restarts, and nothing in their environment tells all of
 # them alike which attempt this is. So rank 0 numbers each meeting, and every other rank believes

@@ -9,7 +9,7 @@ from gradsync import _collectives
 from gradsync._job import Job, current
 
 # The handlers that Python starts with. Any other is the script's own, or nohup's, and is kept.
-_DEFAULT_HANDLERS = {
+_DEFAULT_HANDLERS: dict[signal.Signals, list[object]] = {
     signal.SIGHUP: [signal.SIG_DFL],
     signal.SIGTERM: [signal.SIG_DFL],
     # A shell starts its background jobs with SIGINT ignored.

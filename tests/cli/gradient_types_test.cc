@@ -22,9 +22,10 @@ TEST_F(GradientTypesTest, APredictionCompressesOnlyWhatHasMoreThan16Bits) {
     std::ofstream("profile.json") << absl::StrCat(
         R"({"format": 1, "layers": [{"name": "fc", "forward_ms": 1, "backward_ms": 2, )",
         R"("elements": [500000, 500000], "gradient_types": [)", types, "]}]}");
-    ASSERT_EQ(Command("predict --profile profile.json --mode allreduce --algorithm ring --workers 2 "
-                      "--link 1gbit --compression none,fp16 --json"),
-              0)
+    ASSERT_EQ(
+        Command("predict --profile profile.json --mode allreduce --algorithm ring --workers 2 "
+                "--link 1gbit --compression none,fp16 --json"),
+        0)
         << err.str();
     const v1::Result result = Document(out.str());
     const v1::Run& plain = result.runs(0);

@@ -39,9 +39,11 @@ def test_replay_and_prediction_send_what_the_recorded_types_need(tmp_path):
     profile = result_of(f"profile --steps 4 --out {tmp_path}", *two_layers("bfloat16", "float64"))
     assert [layer["elements"] for layer in profile["layers"][1:]] == [[ELEMENTS]] * 2
 
-    flags = "--workers 2 --mode allreduce --overlap backward --compression none,bf16 --json".split()
+    flags = "--workers 2 --mode allreduce --overlap backward --compression none,bf16 --json"
     for command in (["compare", "--steps", 4], ["predict", "--link", "1gbit"]):
-        shown = run(GRADSYNC, *command, "--profile", tmp_path / "profile.json", *flags).stdout
+        shown = run(
+            GRADSYNC, *command, "--profile", tmp_path / "profile.json", *flags.split()
+        ).stdout
         runs = json.loads(shown)["runs"]
         sent = [each["bytes_sent_per_step"] for each in runs]
         assert sent == pytest.approx([(2 + 8) * ELEMENTS, (2 + 2) * ELEMENTS], rel=0.02)

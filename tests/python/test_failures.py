@@ -132,8 +132,9 @@ def test_children_of_a_script_do_not_outlive_it(tmp_path):
 
 def test_peer_gets_an_exception_with_the_cause():
     code = """
-        assert rank == 0, "bad data"
         try:
+            gradsync.barrier()  # So that rank 0 has returned from init().
+            assert rank == 0, "bad data"
             gradsync.barrier()
         except gradsync.Error as error:
             print("caught", error)"""
