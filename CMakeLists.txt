@@ -32,6 +32,8 @@ if(GRADSYNC_SANITIZER)
   add_compile_definitions(NDEBUG_SANITIZER)
   add_compile_options(-fsanitize=${GRADSYNC_SANITIZER} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
+  # With these checks, GCC cannot compile Abseil's hash tables. A null pointer still crashes.
+  add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
   add_link_options(-fsanitize=${GRADSYNC_SANITIZER})
 endif()
 

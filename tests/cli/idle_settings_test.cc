@@ -94,7 +94,7 @@ TEST_F(IdleSettings, AreRefusedAsFlagsAndInFiles) {
     SCOPED_TRACE(line + flag);
     EXPECT_OK(Parse(line).status());
     EXPECT_THAT(Parse(line + flag).status(), FailsWith("--" + name + " "));
-    EXPECT_THAT(ParseWithFile(command, flag + " " + beside).status(),
+    EXPECT_THAT(ParseWithFile(command, absl::StrCat(flag, " ", beside)).status(),
                 FailsWith("job.yaml:1: " + name + " "));
     if (beside.ends_with("--mode allreduce")) continue;  // It chooses among a file's settings.
     EXPECT_THAT(ParseWithFile(line, flag).status(), FailsWith("job.yaml:1: " + name + " "));

@@ -135,7 +135,8 @@ TEST_F(OutFolderTest, TrainingResumesOnlyWithTheSameSeedAndTheSameDataWhereverTh
   fs::rename("images", "moved");
   WriteImages("images", "ac");
   for (const std::string steps : {"4", "8"})
-    ExpectRefusal(train + "--data images --steps " + steps, "images before its content changed");
+    ExpectRefusal(absl::StrCat(train, "--data images --steps ", steps),
+                  "images before its content changed");
   EXPECT_EQ(ReadTextFile("o/result.json").value(), result);
   EXPECT_EQ(LaunchesOf(train + "--data moved --steps 8 --mode ps --workers 3 --lr 0.5"), 1);
 }
