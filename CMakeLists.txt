@@ -71,7 +71,11 @@ foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
 
-if(NOT GRADSYNC_SANITIZER)
+if(GRADSYNC_SANITIZER)
+  # A sanitizer slows each call, and these make several for every element unless they are inlined.
+  target_compile_options(gradsync_core PRIVATE -O1)
+  target_compile_options(gradsync_graph PRIVATE -O1)
+else()
   include(cmake/install.cmake)
 endif()
 

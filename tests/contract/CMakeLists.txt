@@ -1,6 +1,7 @@
 # One suite, linked with a harness for each backend.
 add_library(contract_suite OBJECT failure_suite.cc results_suite.cc)
-target_compile_options(contract_suite PRIVATE -O0)
+# It checks every element, in dozens of tests.
+target_compile_options(contract_suite PRIVATE -O1)
 target_link_libraries(contract_suite PUBLIC gradsync_core GTest::gmock)
 
 gradsync_test_program(contract_memory SOURCES memory_harness.cc
