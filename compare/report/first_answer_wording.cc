@@ -55,7 +55,7 @@ std::string SummarizeVerdict(const Setting& setting) {
                                   DescribeLead(setting), ".");
   if (verdict.cheapest() != verdict.fastest()) {
     absl::StrAppend(&text, " Counting the servers' machines, ",
-                    verdict.cheapest() == "tie" ? "the modes tie"
+                    verdict.cheapest() == "tie" ? "the modes' best layouts tie"
                                                 : OutcomeName(verdict.cheapest()) + " is faster",
                     ".");
   }

@@ -21,7 +21,7 @@ set(under_test
   ps/shard.cc ps/update_rule.cc ps/weight_shard.cc ps/wire.cc
   transport/frame_reader.cc
   worker/checkpoint/*.cc worker/data/*.cc runtime/job_options.cc worker/profile.cc
-  worker/graph/csv.cc worker/graph/graph.cc worker/graph/ogb.cc)
+  worker/graph/csv.cc worker/graph/graph.cc worker/graph/numbered_headers.cc worker/graph/ogb.cc)
 list(TRANSFORM under_test PREPEND ${root}/)
 file(GLOB under_test CONFIGURE_DEPENDS ${under_test})
 
@@ -44,14 +44,15 @@ link_directories(${environment}/lib)
 
 add_library(instrumented OBJECT ${under_test} ../fuzz.cc ../libfuzzer_main.cc)
 target_link_libraries(instrumented PUBLIC gRPC::grpc++ hwy::hwy protobuf::libprotobuf
-  utf8_range::utf8_validity yaml-cpp::yaml-cpp crypto jpeg png xxhash z)
+  utf8_range::utf8_validity yaml-cpp::yaml-cpp crypto jpeg metis mpi nl-3 png prometheus-cpp-core
+  prometheus-cpp-pull xxhash z)
 
-set(libraries proto core control runtime worker cluster compare)
-list(TRANSFORM libraries REPLACE ".+" "${release}/\\0/libgradsync_\\0.a")
+file(GLOB libraries ${release}/*/libgradsync_*.a ${release}/compare/*/libgradsync_*.a
+  ${release}/worker/*/libgradsync_*.a)
 
 file(GLOB sources CONFIGURE_DEPENDS ../*_fuzz.cc)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM program)
   add_executable(${program} ${source})
-  target_link_libraries(${program} PRIVATE instrumented "$<LINK_GROUP:RESCAN,${libraries}>")
+  target_link_libraries(${program} PRIVATE "$<LINK_GROUP:RESCAN,${libraries}>" instrumented)
 endforeach()
