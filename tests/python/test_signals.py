@@ -48,7 +48,8 @@ if __name__ == "__main__":
 def started(folder, *command, **options):
     with (folder / "log").open("a") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | options
-        words = [str(word) for word in command]
+        # Under nohup, the tests would pass on an ignored SIGHUP, which gradsync respects.
+        words = ["env", "--default-signal=HUP", *map(str, command)]
         with subprocess.Popen(words, cwd=folder, **streams) as process:
             try:
                 yield process
