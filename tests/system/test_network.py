@@ -38,6 +38,18 @@ def changed(host, change, undo):
         host.run(*undo.split())
 
 
+@contextlib.contextmanager
+def shaped_cable(hosts, index, rate):
+    """Limits both ends of a node's cable."""
+    node = hosts.nodes[index]
+    add = f"tc qdisc add dev {{}} root tbf rate {rate} burst 128k limit 16m"
+    with (
+        changed(node, add.format("eth0"), "tc qdisc del dev eth0 root"),
+        changed(hosts.login, add.format(node.name), f"tc qdisc del dev {node.name} root"),
+    ):
+        yield
+
+
 def sent(host, interface):
     return int(host.run("cat", f"/sys/class/net/{interface}/statistics/tx_bytes"))
 
@@ -125,13 +137,10 @@ def test_a_slow_link_is_named_and_not_the_hosts_that_wait_for_it(hosts, mode):
     profile = {"format": 1, "model": "one", "batch_size": 1, "layers": LAYERS}
     (hosts.folder / "one.json").write_text(json.dumps(profile))
     (hosts.folder / "three").write_text("login\nnode1\nnode2\n")
-    assert "slow_link" not in warnings()
-    # Both ends of node1's cable.
-    slow = "tc qdisc add dev {} root tbf rate 100mbit burst 128k limit 16m"
-    with (
-        changed(hosts.nodes[0], slow.format("eth0"), "tc qdisc del dev eth0 root"),
-        changed(hosts.login, slow.format("node1"), "tc qdisc del dev node1 root"),
-    ):
+    # Unshaped, a link's rate is whatever CPU time its processes happen to get.
+    with shaped_cable(hosts, 0, "200mbit"), shaped_cable(hosts, 1, "200mbit"):
+        assert "slow_link" not in warnings()
+    with shaped_cable(hosts, 0, "100mbit"):
         found = warnings()
     assert found["slow_link"].startswith("the link of node1 is slow")
     assert "straggler" not in found
