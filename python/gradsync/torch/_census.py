@@ -9,7 +9,7 @@ from gradsync._arrays import Dense
 from gradsync._job import Job
 from gradsync._keys import Group, Pending, Spec
 
-type Counts = np.ndarray[Any, np.dtype[np.int32]]
+Counts = np.ndarray[Any, np.dtype[np.int32]]
 
 
 class Place(enum.IntEnum):
@@ -60,6 +60,12 @@ class Ballot:
             self.outdated,  # The group's keys no longer fit its parameters.
             self.gradient_digest,
         ) = self.values[ends[2] :].reshape(5, groups)
+
+    def partial(self, counts: Counts) -> list[int]:
+        """In a sum, the indices of flags that some of the training ranks have set, but not all."""
+        ranks = self.places.sum() - self.places[Place.JOIN]
+        indices: list[int] = np.flatnonzero((counts > 0) & (counts < ranks)).tolist()
+        return indices
 
 
 def disagree(own_digests: Any, sums: Any, ranks: int) -> Any:

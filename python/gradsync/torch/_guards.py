@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-type Callback = Callable[[Tensor], None]
+Callback = Callable[[Tensor], None]
 
 # These tell nothing of the values.
 _FACTS = ["device", "dtype", "grad_fn", "is_cuda", "is_leaf", "is_sparse", "layout", "shape"]

@@ -6,7 +6,7 @@ import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -23,9 +23,9 @@ from gradsync.torch._deferred import DeferredUpdates, can_defer
 from gradsync.torch._gradients import GradientGroup, Slot
 from gradsync.torch._steps import Steps
 
-type Overlap = Literal["none", "backward", "full"]
-type Compression = Literal["none", "fp16", "bf16"]
-type _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Overlap = Literal["none", "backward", "full"]
+Compression = Literal["none", "fp16", "bf16"]
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class DistributedOptimizer(Optimizer):
@@ -43,7 +43,9 @@ class DistributedOptimizer(Optimizer):
 
     _gradsync: "_Training"
 
-    def __new__(cls, optimizer: Optimizer, model: nn.Module, *_: Any, **__: Any) -> Self:
+    def __new__(
+        cls, optimizer: Optimizer, model: nn.Module, *_: Any, **__: Any
+    ) -> "DistributedOptimizer":
         _check_arguments(optimizer, model)
         if not isinstance(optimizer, DistributedOptimizer):
             optimizer.__class__ = _joined_class(type(optimizer))  # type: ignore[arg-type]
@@ -198,11 +200,11 @@ class _Training:
 
     def count_step(self, slots: list[Slot], *, was_deferred: bool) -> None:
         """Tells the gradsync command of the overlap that most steps have had."""
-        lead = self.averager.lead
+        lead = self.averager.rounds.lead
         if lead is not None and lead.overlap == "full" and slots[0].group is lead:
             self._deferred_lead += 1 if was_deferred else -1
             usual = "full" if self._deferred_lead >= 0 else "backward"
-            self._job.part(Steps).introduce(self.averager, usual, lead.compression)
+            self._job.part(Steps).introduce(self.averager.roster, usual, lead.compression)
 
 
 # That of the newest job in which an optimizer was wrapped.

@@ -16,7 +16,7 @@ from gradsync.torch import _guards
 from gradsync.torch._autograd import in_backward
 
 # What a mark begins. ("forward", LAYER) begins too; ("ready", LAYER) is a moment within backward.
-type Activity = tuple[str, str]
+Activity = tuple[str, str]
 _OTHER, _UPDATE, _BACKWARD = ("other", ""), ("update", ""), ("backward", "")
 
 _UNTIMED_STEPS = 2

@@ -71,6 +71,17 @@ class Roster:
     def slots_of(self, ids: Iterable[int]) -> list[Slot]:
         return [self._live[each] for each in ids if each in self._live]
 
+    def named_parameters(self) -> dict[str, Tensor]:
+        models: dict[GradientGroup, dict[str, Tensor]] = {}
+        for slot in self.slots:
+            if slot.parameter is not None and slot.needs_key:
+                models.setdefault(slot.group, {})[slot.name] = slot.parameter
+        return {
+            f"{number}/{name}" if len(models) > 1 else name: parameter
+            for number, model in enumerate(models.values())
+            for name, parameter in model.items()
+        }
+
     def enrol(
         self, model: nn.Module, optimizer: Optimizer, overlap: str, compression: str
     ) -> Enrolment:
