@@ -14,8 +14,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # Most of a file's compile time goes into the headers of Abseil and Protocol Buffers, so a target's
-# files are compiled eight at a time. Relative paths let ccache serve every checkout.
+# files are compiled as one. Relative paths let ccache serve every checkout.
 option(CMAKE_UNITY_BUILD "Compile several files as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 
 find_program(CCACHE_PROGRAM ccache)

@@ -37,10 +37,12 @@ endfunction()
 # cases to CTest.
 function(gradsync_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;EXCEPT;DEPS")
-  gradsync_test_program(${name} SOURCES ${arg_SOURCES} EXCEPT ${arg_EXCEPT} DEPS ${arg_DEPS})
   if(NOT arg_LABEL)
     set(arg_LABEL default)
+  elseif(GRADSYNC_SANITIZER)
+    return()  # Only the release build runs the system tests.
   endif()
+  gradsync_test_program(${name} SOURCES ${arg_SOURCES} EXCEPT ${arg_EXCEPT} DEPS ${arg_DEPS})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     PROPERTIES LABELS ${arg_LABEL})
 endfunction()

@@ -1,7 +1,24 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-# Every generated file has the same private names.
-set(CMAKE_UNITY_BUILD OFF)
+
+# Every generated file has the same private names, so in a unity build each gets a suffix. The header
+# comes first because one of its structs has a member of such a name.
+set(rename [[
+#include "google/protobuf/generated_message_reflection.h"
+#define GRADSYNC_PASTE(name, suffix) name##suffix
+#define GRADSYNC_RENAME(name, suffix) GRADSYNC_PASTE(name, suffix)
+]])
+foreach(name schemas file_message_globals file_reflection_data _static_init2_)
+  string(APPEND rename "#define ${name} GRADSYNC_RENAME(${name}, GRADSYNC_FILE)\n")
+endforeach()
+
+# Defines the static library gradsync_NAME from `sources`.
+function(add_proto_library name)
+  add_library(gradsync_${name} STATIC ${sources})
+  target_compile_options(gradsync_${name} PRIVATE -w)
+  set_target_properties(gradsync_${name} PROPERTIES
+    UNITY_BUILD_UNIQUE_ID GRADSYNC_FILE UNITY_BUILD_CODE_BEFORE_INCLUDE "${rename}")
+endfunction()
 
 # Adds the code of proto/NAME.proto to `sources`, with gRPC's stubs if GRPC follows the name.
 function(compile_proto name)
@@ -29,8 +46,7 @@ compile_proto(ps)
 compile_proto(report)
 compile_proto(result)
 
-add_library(gradsync_proto STATIC ${sources})
-target_compile_options(gradsync_proto PRIVATE -w)
+add_proto_library(proto)
 target_include_directories(gradsync_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(gradsync_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
 
@@ -39,7 +55,7 @@ if(NOT GRADSYNC_SANITIZER)
   set(sources)
   compile_proto(health)
   compile_proto(service GRPC)
-  add_library(gradsync_service_proto STATIC ${sources})
-  target_compile_options(gradsync_service_proto PRIVATE -w -O0)
+  add_proto_library(service_proto)
+  target_compile_options(gradsync_service_proto PRIVATE -O0)
   target_link_libraries(gradsync_service_proto PUBLIC gradsync_proto)
 endif()

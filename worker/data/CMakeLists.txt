@@ -7,5 +7,4 @@ gradsync_library(data SOURCES *.cc
   DEPS gradsync_core absl::cleanup JPEG::JPEG PNG::PNG ZLIB::ZLIB ${XXHASH_LIBRARY})
 
 # -O2 leaves the loops over pixels scalar.
-set_source_files_properties(image.cc in_memory.cc synthetic.cc
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+target_compile_options(gradsync_data PRIVATE $<$<CONFIG:Release>:-O3>)
