@@ -4,40 +4,38 @@ add_library(contract_suite OBJECT failure_suite.cc results_suite.cc)
 target_compile_options(contract_suite PRIVATE -O1)
 target_link_libraries(contract_suite PUBLIC gradsync_core GTest::gmock)
 
-gradsync_test_program(contract_memory SOURCES memory_harness.cc
-  DEPS contract_suite gradsync_allreduce)
-add_test(NAME Contract.RingOverMemory COMMAND contract_memory --gtest_brief=1)
+# With this, tests/gpu runs the same programs on CUDA tensors.
+gradsync_library(mirror_store SOURCES ../gpu/mirror_store.cc DEPS gradsync_runtime)
+target_compile_options(gradsync_mirror_store PRIVATE -O0)
+
+gradsync_test_program(contract_threads SOURCES *_harness.cc thread_harnesses.cc
+  EXCEPT mpi_harness.cc DEPS contract_suite gradsync_mirror_store)
+
+# add_thread_test(NAME FILTER VARIABLE=VALUE...)
+function(add_thread_test name filter)
+  add_test(NAME Contract.${name} COMMAND contract_threads --gtest_brief=1 --gtest_filter=${filter})
+  set_property(TEST Contract.${name} PROPERTY ENVIRONMENT ${ARGN})
+endfunction()
+add_thread_test(RingOverMemory * HARNESS=memory)
+add_thread_test(Ps * HARNESS=ps)
+add_thread_test(Tracker * HARNESS=tracker)
+
 # A sanitizer is slow, so on each layout it gets only some of the random jobs.
 set(layout_sample *)
 if(GRADSYNC_SANITIZER)
   set(layout_sample -Seeds/*/??)
 endif()
 # See layouts.h. The first layout is even for 4 ranks; in the other the ranks come out of order.
-function(add_layout_tests name program backend)
+function(add_layout_tests name harness backend)
   foreach(layout aabb abaC)
-    add_test(NAME Contract.${name}.${layout}
-      COMMAND ${program} --gtest_brief=1 --gtest_filter=${layout_sample})
-    set_tests_properties(Contract.${name}.${layout} PROPERTIES
-      ENVIRONMENT "BACKEND=${backend};LAYOUT=${layout}")
+    add_thread_test(${name}.${layout} ${layout_sample}
+      HARNESS=${harness} BACKEND=${backend} LAYOUT=${layout})
   endforeach()
 endfunction()
-add_layout_tests(MultiringOverMemory contract_memory multiring)
-add_layout_tests(TreeOverMemory contract_memory tree)
-
-# With this, tests/gpu runs the same programs on CUDA tensors.
-gradsync_library(mirror_store SOURCES ../gpu/mirror_store.cc DEPS gradsync_runtime)
-target_compile_options(gradsync_mirror_store PRIVATE -O0)
-
-gradsync_test_program(contract_ps SOURCES ps_harness.cc DEPS contract_suite gradsync_mirror_store)
-add_test(NAME Contract.Ps COMMAND contract_ps --gtest_brief=1)
-add_layout_tests(PsSummingInHosts contract_ps ps)
-
-gradsync_test_program(contract_tracker SOURCES tracker_harness.cc
-  DEPS contract_suite gradsync_runtime)
-add_test(NAME Contract.Tracker COMMAND contract_tracker --gtest_brief=1)
-
-gradsync_test_program(contract_tcp SOURCES tcp_harness.cc DEPS contract_suite gradsync_runtime)
-add_layout_tests(AutoOverTcp contract_tcp auto)
+add_layout_tests(MultiringOverMemory memory multiring)
+add_layout_tests(TreeOverMemory memory tree)
+add_layout_tests(PsSummingInHosts ps ps)
+add_layout_tests(AutoOverTcp tcp auto)
 
 # ThreadSanitizer cannot see how Open MPI synchronises.
 if(GRADSYNC_SANITIZER STREQUAL "thread")

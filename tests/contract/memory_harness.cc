@@ -13,8 +13,8 @@
 #include "allreduce/allreduce_backend.h"
 #include "core/engine.h"
 #include "runtime/option_names.h"
-#include "tests/contract/harness.h"
 #include "tests/contract/layouts.h"
+#include "tests/contract/thread_harnesses.h"
 #include "transport/memory_network.h"
 
 namespace gradsync {
@@ -101,7 +101,7 @@ class MemoryLink final : public JobLink {
 
 }  // namespace
 
-void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunMemoryJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
   const int workers = std::max(2, wish.workers);
   const char* backend = std::getenv("BACKEND");
   const char* layout = std::getenv("LAYOUT");

@@ -8,14 +8,14 @@
 #include "ps/shard_server.h"
 #include "runtime/join.h"
 #include "runtime/server.h"
-#include "tests/contract/harness.h"
 #include "tests/contract/layouts.h"
+#include "tests/contract/thread_harnesses.h"
 #include "tests/gpu/mirror_store.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
 
-void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunPsJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
   // Before gRPC starts, and before the threads that would race to set it.
   ConfigureGrpcForChunks();
   // As a launcher would.

@@ -7,13 +7,13 @@
 
 #include "runtime/join.h"
 #include "runtime/option_names.h"
-#include "tests/contract/harness.h"
 #include "tests/contract/layouts.h"
+#include "tests/contract/thread_harnesses.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
 
-void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunTcpJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
   const Algorithm algorithm = ValueIn(kAlgorithmNames, std::getenv("BACKEND")).value();
   const char* layout = std::getenv("LAYOUT");
   std::promise<std::string> published;

@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "runtime/tracker_join.h"
-#include "tests/contract/harness.h"
+#include "tests/contract/thread_harnesses.h"
 #include "tests/local_tracker.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
 
-void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunTrackerJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
   // All jobs share it, and an id too, which is free again once a job has its tree.
   static const LocalTracker tracker;
   std::vector<std::jthread> ranks;

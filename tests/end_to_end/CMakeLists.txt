@@ -12,13 +12,11 @@ target_link_libraries(odd_rank PRIVATE gradsync_runtime)
 add_executable(without_ptrace without_ptrace.cc)
 
 set(system container_test.cc lab_test.cc layout_test.cc system_test.cc)
-gradsync_test(end_to_end_test SOURCES *_test.cc EXCEPT ${system} tracker_test.cc
-  DEPS gradsync_end_to_end)
+gradsync_test(end_to_end_test SOURCES *_test.cc EXCEPT ${system} DEPS gradsync_end_to_end)
 gradsync_test(system_test SOURCES ${system} DEPS gradsync_end_to_end LABEL system)
 
 add_executable(endless_rank endless_rank.cc)
 target_link_libraries(endless_rank PRIVATE gradsync_runtime)
-gradsync_test(tracked_job_test SOURCES tracker_test.cc DEPS gradsync_end_to_end)
-target_compile_definitions(tracked_job_test PRIVATE
+target_compile_definitions(end_to_end_test PRIVATE
   GRADSYNC_AVERAGE="$<TARGET_FILE:average>" GRADSYNC_ENDLESS_RANK="$<TARGET_FILE:endless_rank>")
-add_dependencies(tracked_job_test average endless_rank)
+add_dependencies(end_to_end_test average endless_rank)

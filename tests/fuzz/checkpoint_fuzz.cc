@@ -11,7 +11,7 @@
 #include "worker/checkpoint/checkpoint_folder.h"
 #include "worker/checkpoint/safetensors.h"
 
-namespace gradsync {
+namespace gradsync::checkpoint_fuzz {
 namespace {
 
 constexpr int64_t kStep = 5;
@@ -91,4 +91,6 @@ void Fuzz(Input input) {
   FuzzFolder(kFiles[choice], input.Rest());
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("checkpoint", Fuzz);
+
+}  // namespace gradsync::checkpoint_fuzz

@@ -9,7 +9,7 @@
 #include "core/version.h"
 #include "tests/fuzz/fuzz.h"
 
-namespace gradsync {
+namespace gradsync::coordinator_fuzz {
 namespace {
 
 using google::protobuf::FieldDescriptor;
@@ -144,4 +144,6 @@ void Fuzz(Input input) {
   job.FallSilent();
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("coordinator", Fuzz);
+
+}  // namespace gradsync::coordinator_fuzz

@@ -10,7 +10,7 @@
 #include "worker/data/dataset.h"
 #include "worker/data/image.h"
 
-namespace gradsync {
+namespace gradsync::data_fuzz {
 namespace {
 
 constexpr std::array<ModelInfo, 2> kSmallModels = {{{"grey", 1, 3, 0}, {"colour", 3, 8, 0}}};
@@ -94,4 +94,6 @@ void Fuzz(Input input) {
   }
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("data", Fuzz);
+
+}  // namespace gradsync::data_fuzz

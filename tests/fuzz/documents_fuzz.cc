@@ -10,7 +10,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "worker/profile.h"
 
-namespace gradsync {
+namespace gradsync::documents_fuzz {
 namespace {
 
 void FuzzConfiguration(const std::string& path, const CommandInfo& command) {
@@ -47,4 +47,6 @@ void Fuzz(Input input) {
   FuzzProfile(path);
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("documents", Fuzz);
+
+}  // namespace gradsync::documents_fuzz

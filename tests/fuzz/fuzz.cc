@@ -10,6 +10,11 @@ namespace gradsync {
 
 namespace fs = std::filesystem;
 
+std::map<std::string_view, FuzzTarget::Function>& FuzzTarget::All() {
+  static std::map<std::string_view, Function> targets;
+  return targets;
+}
+
 void Require(bool holds, std::source_location where) {
   if (holds) return;
   std::cerr << where.file_name() << ":" << where.line() << ": this does not hold\n";

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -42,8 +43,17 @@ class Input {
   std::string_view rest_;
 };
 
-// Each target defines this. It aborts, or a sanitizer does, when it has found a fault.
-void Fuzz(Input input);
+// Each NAME_fuzz.cc defines one target, in a namespace of its own. A target aborts, or a sanitizer
+// does, when it has found a fault.
+class FuzzTarget {
+ public:
+  using Function = void (*)(Input);
+
+  FuzzTarget(std::string_view name, Function function) { All()[name] = function; }
+
+  // The targets that are linked into this program, by name.
+  static std::map<std::string_view, Function>& All();
+};
 
 void Require(bool holds, std::source_location where = std::source_location::current());
 

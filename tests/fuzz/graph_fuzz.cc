@@ -7,7 +7,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "worker/graph/ogb.h"
 
-namespace gradsync {
+namespace gradsync::graph_fuzz {
 
 void Fuzz(Input input) {
   const Scratch folder;
@@ -32,4 +32,6 @@ void Fuzz(Input input) {
   }
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("graph", Fuzz);
+
+}  // namespace gradsync::graph_fuzz

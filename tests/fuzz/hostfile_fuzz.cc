@@ -11,7 +11,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "utf8_validity.h"
 
-namespace gradsync {
+namespace gradsync::hostfile_fuzz {
 
 void Fuzz(Input input) {
   const Scratch folder;
@@ -34,4 +34,6 @@ void Fuzz(Input input) {
   Require(ParseHostfile(plain, path) == hosts);
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("hostfile", Fuzz);
+
+}  // namespace gradsync::hostfile_fuzz

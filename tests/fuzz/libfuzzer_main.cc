@@ -44,6 +44,8 @@ extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static gradsync::CpuAlarm hang(SIGABRT);  // libFuzzer saves the input.
   hang.Set(gradsync::kHangSeconds);
-  gradsync::Fuzz(gradsync::Input({reinterpret_cast<const char*>(data), size}));
+  // Each of these programs is linked with one target.
+  const auto fuzz = gradsync::FuzzTarget::All().begin()->second;
+  fuzz(gradsync::Input({reinterpret_cast<const char*>(data), size}));
   return 0;
 }

@@ -21,7 +21,7 @@
 #include "tests/core/conversion_reference.h"
 #include "tests/fuzz/fuzz.h"
 
-namespace gradsync {
+namespace gradsync::shard_fuzz {
 namespace {
 
 using Copies = std::vector<std::pair<int, std::string>>;  // With their ranks.
@@ -217,4 +217,6 @@ void Fuzz(Input input) {
   }
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("shard", Fuzz);
+
+}  // namespace gradsync::shard_fuzz

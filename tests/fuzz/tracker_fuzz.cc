@@ -10,7 +10,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "transport/frame_reader.h"
 
-namespace gradsync {
+namespace gradsync::tracker_fuzz {
 namespace {
 
 constexpr TrackerLimits kLimits = {.timeout = absl::Seconds(20), .most_clients = 8};
@@ -119,4 +119,6 @@ void Fuzz(Input input) {
   if (reader == 2) ReadControl(input);
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("tracker", Fuzz);
+
+}  // namespace gradsync::tracker_fuzz

@@ -13,7 +13,7 @@
 #include "control/interfaces.h"
 #include "tests/fuzz/fuzz.h"
 
-namespace gradsync {
+namespace gradsync::words_fuzz {
 namespace {
 
 void FuzzValues(std::string_view text) {
@@ -74,4 +74,6 @@ void Fuzz(Input input) {
   for (const auto fuzz : {FuzzValues, FuzzRate, FuzzAddress, FuzzInterface, FuzzNodes}) fuzz(text);
 }
 
-}  // namespace gradsync
+const FuzzTarget kTarget("words", Fuzz);
+
+}  // namespace gradsync::words_fuzz

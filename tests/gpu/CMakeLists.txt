@@ -7,11 +7,12 @@ gradsync_test_program(gpu_bench SOURCES bench.cc DEPS gradsync_runtime)
 gradsync_test_program(gpu_probe SOURCES probe.cc DEPS gradsync_core)
 
 # What `pack` takes.
-add_custom_target(gpu_check DEPENDS contract_mpi contract_ps gpu_bench gpu_job gpu_probe gpu_test)
+add_custom_target(gpu_check
+  DEPENDS contract_mpi contract_threads gpu_bench gpu_job gpu_probe gpu_test)
 
 if(GRADSYNC_CUDA)
   # Lets LD_LIBRARY_PATH put the double ahead of the environment's NCCL.
-  foreach(program contract_mpi contract_ps gpu_bench gpu_double_test gpu_job gpu_test)
+  foreach(program contract_mpi contract_threads gpu_bench gpu_double_test gpu_job gpu_test)
     target_link_options(${program} PRIVATE LINKER:--enable-new-dtags)
   endforeach()
 endif()
@@ -33,8 +34,9 @@ set(may_fail --prtemca prte_allowed_exit_without_sync 1)
 # A third of the random jobs. NCCL, which no other test reaches, gets them all.
 set(sample Contract.*:Seeds/*/?:Seeds/*/1?)
 
-add_test(NAME Gpu.Contract.ps COMMAND contract_ps --gtest_brief=1 --gtest_filter=${sample}:Failure.*)
-on_double(Gpu.Contract.ps DEVICE=cuda)
+add_test(NAME Gpu.Contract.ps
+  COMMAND contract_threads --gtest_brief=1 --gtest_filter=${sample}:Failure.*)
+on_double(Gpu.Contract.ps HARNESS=ps DEVICE=cuda)
 
 foreach(job ring,3,${sample} mpi,3,${sample} nccl,3,-Failure.* auto,2,${sample}
             nccl,8,*NearTheLargestFloat16*)

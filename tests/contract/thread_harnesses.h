@@ -1,0 +1,18 @@
+#ifndef GRADSYNC_TESTS_CONTRACT_THREAD_HARNESSES_H_
+#define GRADSYNC_TESTS_CONTRACT_THREAD_HARNESSES_H_
+
+#include <functional>
+
+#include "tests/contract/harness.h"
+
+namespace gradsync {
+
+// The forms of RunJob whose ranks are threads of this process.
+void RunMemoryJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
+void RunPsJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
+void RunTcpJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
+void RunTrackerJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_TESTS_CONTRACT_THREAD_HARNESSES_H_
