@@ -43,10 +43,12 @@ def unused_declarations(source: Path) -> Iterator[str]:
             yield f"{source}: the using-declaration of {name} is unused"
 
 
-def is_compiled_with_others(source: Path) -> bool:
-    """Beside the libraries and test suites there are only programs of one file."""
+def shares_a_namespace(source: Path) -> bool:
+    """Programs of one file do not, and each fuzz target has a namespace of its own."""
     if source.parts[0] in ("bench", "examples", "tests"):
-        return source.stem.endswith(("_test", "_suite")) or source.parent.name == "double"
+        return (
+            source.stem.endswith(("_harness", "_suite", "_test")) or source.parent.name == "double"
+        )
     return True
 
 
@@ -55,8 +57,8 @@ def main() -> int:
     parser.add_argument("--ctags", type=Path, required=True)
     parser.add_argument("files", type=Path, nargs="+")
     arguments = parser.parse_args()
-    sources = [f for f in arguments.files if f.suffix == ".cc" and is_compiled_with_others(f)]
-    faults = list(clashes(arguments.ctags, sources))
+    sources = [file for file in arguments.files if file.suffix == ".cc"]
+    faults = list(clashes(arguments.ctags, list(filter(shares_a_namespace, sources))))
     faults += [fault for source in sources for fault in unused_declarations(source)]
     for fault in faults:
         print(fault)

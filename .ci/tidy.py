@@ -4,25 +4,19 @@ import argparse
 import hashlib
 import json
 import os
-import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / "build"
+from includes import BUILD, ROOT, included_by
 
 
 def fingerprint(entry: dict[str, str], tool: Path) -> str:
     """Changes with the tool, its settings, the flags, and every file of ours that is compiled."""
-    words = shlex.split(entry["command"])
-    output = words.index("-o")
-    del words[output : output + 2]
-    rule = subprocess.check_output([*words, "-M"], cwd=entry["directory"], text=True)
-    inputs = [Path(word) for word in shlex.split(rule.replace("\\\n", ""))[1:]]
-    digest = hashlib.sha256(f"{tool} {words}".replace(str(ROOT), "").encode())
-    for path in [ROOT / ".clang-tidy", *inputs]:
+    unit = Path(entry["file"])
+    digest = hashlib.sha256(f"{tool} {entry['command']}".replace(str(ROOT), "").encode())
+    for path in [ROOT / ".clang-tidy", unit, *sorted(included_by(unit))]:
         if path.is_relative_to(ROOT):
             digest.update(path.read_bytes())
     return digest.hexdigest()
