@@ -22,7 +22,8 @@ dependencies:
   - libnl=3.11
   - libpng=1.6
   - libprotobuf=7.35.1
-  - libsqlite=3.54
+  # The newest build without ICU that can share an environment with it. ICU would double a wheel.
+  - libsqlite=3.53.4=h0c1763c_0
   - libtorch=2.14.1=cpu*
   - metis=5.2.1
   - nlohmann_json=3.12
@@ -42,3 +43,8 @@ dependencies:
   - pytorch=2.14.1=cpu*
   - safetensors=0.7
   - scikit-build-core=1.1
+
+  # Every install of the package uses the first two, and `./dev wheel` the third.
+  - patchelf=0.19
+  - pyelftools=0.32
+  - auditwheel=6.6
