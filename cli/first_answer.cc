@@ -26,6 +26,13 @@ namespace {
 
 constexpr auto kOutputFlags = std::to_array<std::string_view>({"json", "out", "resume", "dry-run"});
 
+// What runs on this machine. Its times decide nothing, so one launch of a small job is enough. The
+// model visibly learns, and each takes seconds even on a busy machine.
+constexpr std::string_view kTrainingHere =
+    "compare --model mlp --steps 100 --workers 2 --repeats 1";
+constexpr std::string_view kReplayHere =
+    "compare --profile resnet50-a100 --steps 6 --workers 2 --repeats 1";
+
 // The cluster stays where the predictor has been checked: 8 workers, and links of up to 10 Gbit/s.
 // On faster links, real TCP reaches far less than the rate. Allreduce also gets our own ring, which
 // is simulated as the parameter server is, so that the speed assumed for NCCL cannot make it lose.
@@ -43,15 +50,20 @@ constexpr auto kTryNext = std::to_array<std::pair<std::string_view, std::string_
     {"Predict your own PyTorch script, once it uses gradsync.torch",
      "gradsync predict --workers 8 --link 10G --servers colocated,8 --algorithm ring "
      "-- python train.py"},
-    {"Measure both modes on your own hosts",
-     "gradsync compare --hostfile hosts.txt --model resnet50 --out results"},
+    {"Measure that script in both modes on your own hosts",
+     "gradsync compare --hostfile hosts.txt --out results -- python train.py"},
 });
 
-// Adds the predicted runs to the measured ones, and replaces the verdict on those.
-absl::Status AddPrediction(const System& system, v1::Result& result) {
-  const std::vector<std::string> arguments = absl::StrSplit(kPrediction, ' ');
+absl::StatusOr<Request> ParseOwnCommand(std::string_view command) {
+  const std::vector<std::string> arguments = absl::StrSplit(command, ' ');
   ASSIGN_OR_RETURN(const CommandLine line, ParseCommandLine(arguments));
-  ASSIGN_OR_RETURN(const v1::Result predicted, MakePrediction(std::get<Request>(line), system));
+  return std::get<Request>(line);
+}
+
+// Adds the predicted runs to this machine's, and replaces the verdict on those.
+absl::Status AddPrediction(const System& system, v1::Result& result) {
+  ASSIGN_OR_RETURN(const Request request, ParseOwnCommand(kPrediction));
+  ASSIGN_OR_RETURN(const v1::Result predicted, MakePrediction(request, system));
   for (const v1::Run* run : report::AllRuns(predicted)) {
     if (report::HasFigures(*run)) continue;
     return absl::InternalError(absl::StrCat("cannot predict ", run->id(), ": ", run->error()));
@@ -99,8 +111,9 @@ std::string EfficiencyTable(const v1::Result& predicted) {
 
 std::string FormatFirstAnswer(const v1::Result& result) {
   const v1::Result predicted = report::PredictedPart(result);
-  std::string text = Wrap("Measured: ", report::DescribeTrainingHere(result));
-  for (const std::string& sentence : report::DescribeMeasuredRuns(result)) {
+  std::string text = Wrap(report::IsReplayedHere(result) ? "Replayed: " : "Measured: ",
+                          report::DescribeJobHere(result));
+  for (const std::string& sentence : report::DescribeRunsHere(result)) {
     text += Wrap("  ", sentence);
   }
   absl::StrAppend(&text, "\n", Wrap("Predicted: ", report::DescribePredictedCluster(result)),
@@ -126,13 +139,13 @@ bool AsksForFirstAnswer(const Request& request) {
 }
 
 ExitStatus RunFirstAnswer(const Request& request, const System& system) {
-  // The timings decide nothing, so one launch of a small job is enough. This one visibly learns,
-  // and takes seconds even on a busy machine.
+  const absl::StatusOr<Request> here =
+      ParseOwnCommand(system.has_models ? kTrainingHere : kReplayHere);
+  if (!here.ok()) return Complain(here.status(), system.err);
   Request brief = request;
-  brief.job.set_model("mlp");
-  brief.job.set_steps(100);
-  brief.job.mutable_sweep()->add_workers(2);
-  brief.job.set_repeats(1);
+  brief.job = here->job;
+  brief.job.set_out(request.job.out());
+  brief.job.set_resume(request.job.resume());
   const Epilogue epilogue = {
       .extend = [&](v1::Result& result) { return AddPrediction(system, result); },
       .format = FormatFirstAnswer,

@@ -6,7 +6,8 @@
 
 // One machine has no network, so timing both modes on it cannot say which scales better. When the
 // user has not said what to compare, `compare` therefore trains briefly in both modes, and takes
-// its verdicts from a prediction of a typical GPU cluster.
+// its verdicts from a prediction of a typical GPU cluster. A program without the built-in models
+// replays that cluster's profile instead of training.
 
 namespace gradsync {
 

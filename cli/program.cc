@@ -64,8 +64,10 @@ absl::StatusOr<int64_t> CountNodes(v1::Job job) {
 absl::StatusOr<int64_t> CountTrainingSamples(const v1::Job& job) {
   if (!HasModels()) {
     return absl::InvalidArgumentError(
-        "this gradsync was built without LibTorch, so it has no models; give --profile, or a "
-        "script after --");
+        absl::StrCat("this gradsync has no LibTorch, which the built-in model ", job.model(),
+                     " needs. Give your own script, as in `-- python train.py`, or a profile to "
+                     "replay or predict, as in `--profile resnet50`. For the built-in models, "
+                     "install with `./dev install PREFIX`"));
   }
   if (IsGraph(job)) return CountNodes(job);
   ASSIGN_OR_RETURN(const auto dataset,
@@ -133,6 +135,7 @@ absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> arguments, char
       .terminal_columns = TerminalColumns(),
       .environment = DescribeEnvironment(),
       .memory_bytes = AvailableMemoryBytes(),
+      .has_models = HasModels(),
       .make_launcher = [](const v1::Job& job) { return Launcher::Create(job); },
       .count_training_samples = CountTrainingSamples,
   };

@@ -24,6 +24,7 @@ struct System {
   int terminal_columns = 0;  // Of `err`; 0 if it is not a terminal.
   v1::Environment environment;
   int64_t memory_bytes = 0;
+  bool has_models = true;              // A wheel has none, since they need LibTorch.
   std::optional<Placement> placement;  // Set where this process is one rank of the job.
   std::function<absl::StatusOr<std::unique_ptr<Launcher>>(const v1::Job&)> make_launcher;
   // Checks the job's data too.

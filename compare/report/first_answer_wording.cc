@@ -22,17 +22,27 @@ std::string DescribeLead(const Setting& setting) {
 
 }  // namespace
 
-std::string DescribeTrainingHere(const v1::Result& result) {
+bool IsReplayedHere(const v1::Result& result) { return result.runs(0).source() == "replayed"; }
+
+std::string DescribeJobHere(const v1::Result& result) {
   const v1::Job& job = result.runs(0).config();
+  const std::string work = IsReplayedHere(result)
+                               ? absl::StrCat("slept through the compute of ", job.profile(),
+                                              " and averaged its gradients")
+                               : absl::StrCat("trained ", job.model(), " on ", job.data(), " data");
   return absl::StrFormat(
-      "%s trained %s on %s data in both modes. They shared this machine and had no network between "
-      "them, so these times decide no verdict.",
-      Plural(job.workers(), "worker"), job.model(), job.data());
+      "%s %s in both modes. They shared this machine and had no network between them, so these "
+      "times decide no verdict.",
+      Plural(job.workers(), "worker"), work);
 }
 
-std::vector<std::string> DescribeMeasuredRuns(const v1::Result& result) {
+std::vector<std::string> DescribeRunsHere(const v1::Result& result) {
   std::vector<std::string> sentences;
   for (const v1::Run& run : result.runs()) {
+    if (run.source() == "replayed") {
+      sentences.push_back(
+          absl::StrFormat("%s: a step took %s.", RunName(run), FormatSeconds(run.step_seconds())));
+    }
     if (run.source() != "measured" || run.losses().empty()) continue;
     sentences.push_back(absl::StrFormat("%s: the loss went from %.4f to %.4f in %s of %s.",
                                         RunName(run), run.losses(0), *run.losses().rbegin(),

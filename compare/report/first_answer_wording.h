@@ -11,11 +11,14 @@
 
 namespace gradsync::report {
 
-// What was trained for real, and why that decides no verdict.
-std::string DescribeTrainingHere(const v1::Result& result);
+// Whether this machine replayed a profile, rather than trained a model.
+bool IsReplayedHere(const v1::Result& result);
 
-// A sentence for each mode, with its loss and its speed.
-std::vector<std::string> DescribeMeasuredRuns(const v1::Result& result);
+// What ran on this machine, and why that decides no verdict.
+std::string DescribeJobHere(const v1::Result& result);
+
+// A sentence for each mode, with its speed, and its loss if it trained.
+std::vector<std::string> DescribeRunsHere(const v1::Result& result);
 
 // The model and the cluster that were predicted, with a step's compute and gradients.
 std::string DescribePredictedCluster(const v1::Result& result);

@@ -222,8 +222,9 @@ json FirstAnswerPageData(const v1::Result& result) {
   json data = PageData(predicted);
   json& answer = data["first_answer"] = {
       {"cluster", DescribePredictedCluster(result)},
-      {"training", DescribeTrainingHere(result)},
-      {"measured_runs", DescribeMeasuredRuns(result)},
+      {"source_here", result.runs(0).source()},
+      {"job_here", DescribeJobHere(result)},
+      {"runs_here", DescribeRunsHere(result)},
   };
   for (const Setting& setting : SettingsOf(predicted)) {
     answer["verdicts"].push_back(SummarizeVerdict(setting));

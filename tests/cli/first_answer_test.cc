@@ -120,6 +120,25 @@ TEST_F(FirstAnswerTest, FitsOneScreenAndIsInTheReportToo) {
   ExpectRefusal("predict --profile resnet50-a100 --link 10gbit --measured o", "no finished run");
 }
 
+TEST_F(FirstAnswerTest, WithoutModelsReplaysAShippedProfileAndSaysSo) {
+  system.has_models = false;
+  system.count_training_samples = [](const v1::Job&) { return absl::InternalError("no models"); };
+  ASSERT_EQ(Answer("compare --out o"), 0) << err.str();
+  const std::string screen = out.str();
+  EXPECT_THAT(screen, testing::StartsWith("Replayed: 2 workers slept through"));
+  EXPECT_LE(std::ranges::count(screen, '\n'), 23);
+  const std::string page = ReadTextFile("o/report.html").value();
+  EXPECT_THAT(page, HasSubstr("On this machine <span class=\"tag\">replayed<"));
+  for (const std::string& text : {screen, page}) {
+    EXPECT_THAT(text, AllOf(HasSubstr("PS (colocated): a step took"),
+                            HasSubstr("allreduce: a step took"), Not(HasSubstr("the loss went")),
+                            HasSubstr("On 10 Gbit/s (predicted), the modes tie."),
+                            Not(HasSubstr("--model"))));
+  }
+  ASSERT_EQ(Answer("compare --out o --resume"), 0) << err.str();
+  EXPECT_EQ(out.str(), screen);
+}
+
 TEST_F(FirstAnswerTest, IsNotGivenIfAModeFailsToTrain) {
   script.amend = [](const v1::Job& job, int, Outcome&) {
     return job.mode() == "ps" ? absl::AbortedError("no shard") : absl::OkStatus();
