@@ -8,8 +8,9 @@ try:
     from gradsync._native import version as __version__
 except ImportError as error:
     raise ImportError(
-        f"gradsync cannot load its library: {error}. It needs the libgrpc, libprotobuf, libabseil, "
-        "libhwy and openmpi that it was built with"
+        f"gradsync cannot load its extension: {error}. The package of `./dev build` is for ./dev's "
+        "own Python, and that of `./dev install` for Python 3.12 or later. For any Python, install "
+        "the wheel that `./dev wheel` makes, and use that wheel's gradsync command"
     ) from None
 
 from gradsync._collectives import (

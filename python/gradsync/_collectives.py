@@ -7,7 +7,7 @@ handle at once. No gradient flows through any of them.
 import collections
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from gradsync._keys import Group, Pending, Spec
 if TYPE_CHECKING:
     import torch
 
-type Array = np.ndarray[Any, Any] | torch.Tensor
-type Value = Array | np.generic[Any] | float
+Array: TypeAlias = "np.ndarray[Any, Any] | torch.Tensor"
+T = TypeVar("T")
+ArrayT = TypeVar("ArrayT", bound=Array)
+ValueT = TypeVar("ValueT", bound="Array | np.generic[Any] | float")
 
 # Operations on arrays of one shape and type that can be in flight at once. One more waits.
 _LANES = 8
@@ -27,7 +29,7 @@ _LANES = 8
 _MOST_SHAPES = 256
 
 
-class Handle[T]:
+class Handle(Generic[T]):
     """An operation that may still be running. Until it ends, leave an in-place argument alone."""
 
     def __init__(self, pending: Pending, result: Callable[[], T]) -> None:
@@ -67,7 +69,7 @@ class _Lanes:
         return lanes[0]
 
 
-def start_sum[T](value: T, *, in_place: bool, mean: bool, compression: str = "none") -> Handle[T]:
+def start_sum(value: T, *, in_place: bool, mean: bool, compression: str = "none") -> Handle[T]:
     job = current()
     number = float(value) if mean and isinstance(value, int) else value
     operand = operand_of(number, in_place=in_place, arithmetic=True)
@@ -82,7 +84,7 @@ def check_root(job: Job, root_rank: int) -> None:
         raise ValueError(f"root_rank is {root_rank}, but the ranks are 0 to {job.size - 1}")
 
 
-def _start_broadcast[T](value: T, root_rank: int, *, in_place: bool) -> Handle[T]:
+def _start_broadcast(value: T, root_rank: int, *, in_place: bool) -> Handle[T]:
     job = current()
     check_root(job, root_rank)
     operand = operand_of(value, in_place=in_place, arithmetic=False)
@@ -97,61 +99,61 @@ def barrier() -> None:
     current().native.barrier().wait()
 
 
-def average[T: Value](x: T) -> T:
+def average(x: ValueT) -> ValueT:
     """The mean of all ranks' `x`, the same bits on each. An integer array's rounds toward zero."""
     return average_async(x).wait()
 
 
-def average_[T: Array](x: T) -> T:
+def average_(x: ArrayT) -> ArrayT:
     """Replaces `x` with the mean of all ranks'."""
     return average_async_(x).wait()
 
 
-def average_async[T: Value](x: T) -> Handle[T]:
+def average_async(x: ValueT) -> Handle[ValueT]:
     """Starts `average`."""
     return start_sum(x, in_place=False, mean=True)
 
 
-def average_async_[T: Array](x: T) -> Handle[T]:
+def average_async_(x: ArrayT) -> Handle[ArrayT]:
     """Starts `average_`."""
     return start_sum(x, in_place=True, mean=True)
 
 
-def sum[T: Value](x: T) -> T:
+def sum(x: ValueT) -> ValueT:
     """The sum of all ranks' `x`, the same bits on each."""
     return sum_async(x).wait()
 
 
-def sum_[T: Array](x: T) -> T:
+def sum_(x: ArrayT) -> ArrayT:
     """Replaces `x` with the sum of all ranks'."""
     return sum_async_(x).wait()
 
 
-def sum_async[T: Value](x: T) -> Handle[T]:
+def sum_async(x: ValueT) -> Handle[ValueT]:
     """Starts `sum`."""
     return start_sum(x, in_place=False, mean=False)
 
 
-def sum_async_[T: Array](x: T) -> Handle[T]:
+def sum_async_(x: ArrayT) -> Handle[ArrayT]:
     """Starts `sum_`."""
     return start_sum(x, in_place=True, mean=False)
 
 
-def broadcast[T: Value](x: T, root_rank: int = 0) -> T:
+def broadcast(x: ValueT, root_rank: int = 0) -> ValueT:
     """The `x` of `root_rank`. The other ranks give one of the same shape and type."""
     return broadcast_async(x, root_rank).wait()
 
 
-def broadcast_[T: Array](x: T, root_rank: int = 0) -> T:
+def broadcast_(x: ArrayT, root_rank: int = 0) -> ArrayT:
     """Replaces `x` with that of `root_rank`."""
     return broadcast_async_(x, root_rank).wait()
 
 
-def broadcast_async[T: Value](x: T, root_rank: int = 0) -> Handle[T]:
+def broadcast_async(x: ValueT, root_rank: int = 0) -> Handle[ValueT]:
     """Starts `broadcast`."""
     return _start_broadcast(x, root_rank, in_place=False)
 
 
-def broadcast_async_[T: Array](x: T, root_rank: int = 0) -> Handle[T]:
+def broadcast_async_(x: ArrayT, root_rank: int = 0) -> Handle[ArrayT]:
     """Starts `broadcast_`."""
     return _start_broadcast(x, root_rank, in_place=True)

@@ -10,13 +10,16 @@ import sys
 import traceback
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from gradsync import _lineage, _native
 from gradsync._rendezvous import through_process_group, through_torchrun
 
-type Mode = Literal["allreduce", "ps"]
-type Algorithm = Literal["auto", "ring", "multiring", "tree", "mpi", "nccl"]
+Mode = Literal["allreduce", "ps"]
+Algorithm = Literal["auto", "ring", "multiring", "tree", "mpi", "nccl"]
+
+_T = TypeVar("_T")
+_Enum = TypeVar("_Enum", bound=enum.Enum)
 
 _LONGEST_TRACEBACK = 32_000
 
@@ -41,6 +44,7 @@ class Job:
         self.on_step_end: Callable[[], None] = lambda: None
         # Each runs at shutdown, on all ranks in the same order. An error there fails the job.
         self.before_leaving: list[Callable[[], None]] = []
+        self._is_leaving = False
         self._script_marks_steps = False
         self.key_names: set[str] = set()
         # By key, the arrays that the library may still touch.
@@ -73,6 +77,15 @@ class Job:
         self.check_process_group()
         return self._native
 
+    def prepare_to_leave(self) -> None:
+        """In `before_leaving`, waits for all ranks to get there. A collective must follow.
+
+        Unlike that collective, it fails a rank at once that still waits for this one elsewhere.
+        """
+        if not self._is_leaving:
+            self._is_leaving = True
+            self._native.prepare_to_leave()
+
     def leave(self) -> None:
         try:
             with contextlib.ExitStack() as callbacks:
@@ -88,11 +101,11 @@ class Job:
     def fail(self, message: str) -> None:
         self._native.fail(message)
 
-    def part[T](self, kind: type[T]) -> T:
+    def part(self, kind: type[_T]) -> _T:
         """The job's one instance of a class that keeps another module's state."""
         if kind not in self._parts:
             self._parts[kind] = kind()
-        instance: T = self._parts[kind]
+        instance: _T = self._parts[kind]
         return instance
 
     def end_step(self, *, by_script: bool) -> None:
@@ -157,7 +170,7 @@ def _group_outranks(launcher: _native.Placement, group_size: int) -> bool:
     return is_spawned or group_size > launcher.workers
 
 
-def choice[E: enum.Enum](kind: type[E], name: str, value: str) -> E:
+def choice(kind: type[_Enum], name: str, value: str) -> _Enum:
     if value not in kind.__members__:
         raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(kind.__members__)}")
     return kind[value]
@@ -308,7 +321,7 @@ def _leave_at_exit() -> None:
     try:
         shutdown()
     except _native.Error as error:
-        if not hasattr(sys, "last_exc"):
+        if not hasattr(sys, "last_value"):
             print(f"gradsync: {error}", file=sys.stderr)
             if isinstance(error, DriftError):
                 _exit_with_failure()

@@ -1,5 +1,6 @@
 """Data-parallel training of PyTorch models: Horovod's optimizer, and a hook for DDP."""
 
+from gradsync.torch import _version  # noqa: F401
 from gradsync.torch._broadcast import broadcast_optimizer_state, broadcast_parameters
 from gradsync.torch._ddp import ddp_hook
 from gradsync.torch._loader_workers import shield_loader_workers
