@@ -14,25 +14,56 @@ endif()
 set_target_properties(${programs} gradsync_shared ${extension}
   PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 
+get_target_property(abseil absl::status LOCATION)
+cmake_path(GET abseil PARENT_PATH dependencies)
+
+# install_step(SCRIPT ARGUMENT...) runs packaging/SCRIPT while installing. In an argument, PREFIX/
+# stands for the folder that is installed to.
+function(install_step script)
+  list(TRANSFORM ARGN REPLACE "^PREFIX/" "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/")
+  list(JOIN ARGN "\" \"" arguments)
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND \"${python}\" -B
+    \"${PROJECT_SOURCE_DIR}/packaging/${script}\" \"${arguments}\")")
+endfunction()
+
+# install_libraries(PACKAGE BINARY...) gives the package in that folder its private libraries.
+function(install_libraries package)
+  install(CODE "file(REMOVE_RECURSE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${package}/lib\")")
+  install_step(bundle.py --strip ${CMAKE_STRIP} PREFIX/${package}/lib ${ARGN})
+endfunction()
+
+if(GRADSYNC_PYTHON)
+  get_directory_property(python DIRECTORY python DEFINITION Python_EXECUTABLE)
+
+  add_executable(launcher EXCLUDE_FROM_ALL packaging/launcher.cc)
+  target_compile_definitions(launcher PRIVATE GRADSYNC_VERSION="${PROJECT_VERSION}")
+  target_link_options(launcher PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+endif()
+
 if(SKBUILD)
-  # A wheel also finds those of the environment that it is installed in, from bin and from
-  # lib/python3.13/site-packages/gradsync.
-  set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/../../..")
-  install(TARGETS ${programs} DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  option(GRADSYNC_LICENSES "Add the bundled libraries' licences, from conda's package cache" OFF)
+  install(TARGETS ${programs} DESTINATION gradsync/bin)
   install(TARGETS _native DESTINATION gradsync)
+  install(PROGRAMS $<TARGET_FILE:launcher> DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME gradsync)
+  # gradsync-torch, if there is one, goes on using the environment's LibTorch and libraries.
+  set(binaries PREFIX/gradsync/bin/gradsync PREFIX/gradsync/$<TARGET_FILE_NAME:_native>
+    ${SKBUILD_SCRIPTS_DIR}/gradsync)
+  if(GRADSYNC_LICENSES)
+    install_step(licenses.py ${dependencies}/.. ${SKBUILD_METADATA_DIR}/licenses/bundled ${binaries})
+  endif()
+  install_libraries(gradsync ${binaries})
   return()
 endif()
 
 install(TARGETS ${programs} DESTINATION bin)
 if(GRADSYNC_PYTHON)
-  install(TARGETS _native DESTINATION lib/gradsync/python/gradsync)
-  install(DIRECTORY python/gradsync DESTINATION lib/gradsync/python PATTERN __pycache__ EXCLUDE)
+  set(package lib/gradsync/python/gradsync)
+  install(DIRECTORY python/gradsync/ DESTINATION ${package} PATTERN __pycache__ EXCLUDE)
+  install(TARGETS _native DESTINATION ${package})
+  install_libraries(${package} PREFIX/${package}/$<TARGET_FILE_NAME:_native>)
 endif()
 
 # The library needs the C++ runtime that it was built with, which lies beside Abseil.
-get_target_property(abseil absl::status LOCATION)
-cmake_path(GET abseil PARENT_PATH dependencies)
 target_link_directories(gradsync_shared INTERFACE $<INSTALL_INTERFACE:${dependencies}>)
 
 include(CMakePackageConfigHelpers)

@@ -1,14 +1,17 @@
-find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG REQUIRED)
 
-# One build serves every Python from 3.12 on, and it links no LibTorch.
-nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+# One build serves every Python from 3.12 on, and it links no LibTorch. Its own domain keeps nanobind
+# from sharing state with other extensions, which have another C++ runtime.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN gradsync
   native/job.cc native/module.cc native/waiting.cc)
-target_compile_options(nanobind-static-abi3 PRIVATE -w)
+get_target_property(nanobind_library _native LINK_LIBRARIES)
+target_compile_options(${nanobind_library} PRIVATE -w)
 target_link_libraries(_native PRIVATE gradsync_runtime)
-target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(_native
+  PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 add_dependencies(gradsync _native)
 
 # With links to the sources beside the extension, this folder's build is one for PYTHONPATH.
