@@ -33,7 +33,7 @@ class GraphJob : public testing::Test {
 
   // Two rings of 8 nodes, of which only the first has training nodes.
   std::string TwoRings() const {
-    std::string edges;
+    std::string edges = "from,to\n";
     std::string features;
     std::string labels;
     for (int node = 0; node < 16; ++node) {
@@ -169,7 +169,7 @@ TEST_F(GraphJob, RanksWithDifferentGraphsFailAtOnce) {
 
 TEST_F(GraphJob, BadDataIsRefusedBeforeAnyWorkerStarts) {
   const std::string job = Train(TwoRings());
-  folder.Write("rings/raw/edge.csv", "0,1\n1,16\n");
+  folder.Write("rings/raw/edge.csv", "1,0\n1,16\n");
   Program refused(job);
   EXPECT_EQ(refused.Wait(), 2);
   EXPECT_EQ(refused.err(),

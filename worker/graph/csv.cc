@@ -96,11 +96,8 @@ class Table {
     // A spreadsheet's empty row.
     if (fields_.size() > 1 && std::ranges::all_of(fields_, &std::string_view::empty))
       return absl::OkStatus();
-    if (!std::exchange(may_be_header_, false)) return AddRow();
-    if (!options_.has_numbered_header) {
-      if (!IsHeader(fields_)) return AddRow();
-      header_ = {.names = {fields_.begin(), fields_.end()}, .line = line_number_};
-    }
+    if (!std::exchange(may_be_header_, false) || !IsHeader(fields_)) return AddRow();
+    header_ = {.names = {fields_.begin(), fields_.end()}, .line = line_number_};
     // One field, or words with spaces, may be a title, which says nothing of the columns.
     if (fields_.size() > 1 && separator_ != ' ') columns_ = fields_.size();
     return absl::OkStatus();
@@ -129,6 +126,7 @@ class Table {
       return AtLine(absl::StrFormat("has %d field%s, but the lines before it have %d",
                                     fields_.size(), fields_.size() == 1 ? "" : "s", columns_));
     }
+    if (std::exchange(skips_row_, false)) return absl::OkStatus();
     if (rows_ == 0) ReadLayout();
     if (ends_in_separator_) {
       if (!fields_.back().empty()) return AtLine("has a last field, which the first row lacks");
@@ -174,6 +172,7 @@ class Table {
   int64_t line_number_ = 0;
   int64_t rows_ = 0;
   bool may_be_header_ = true;
+  bool skips_row_ = options_.has_numbered_header;
   char separator_ = ',';
   size_t columns_ = 0;  // 0 until a line has told.
   CsvHeader header_;

@@ -22,7 +22,7 @@ using RowVisitor = absl::FunctionRef<absl::Status(Fields fields)>;
 struct CsvOptions {
   // Each row is a node, so a column such as node_id only repeats the row's number.
   bool rows_are_nodes = false;
-  // The first line is a header although it has only numbers.
+  // What would be the first row is a header, although it has only numbers.
   bool has_numbered_header = false;
   int64_t most_rows = std::numeric_limits<int64_t>::max();
 };

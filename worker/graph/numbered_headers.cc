@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -44,39 +45,28 @@ absl::StatusOr<Tally> TallyOf(const std::string& path, bool needs_highest = fals
   return tally;
 }
 
-// What the rows after a first line of "0,1" say about that line.
-struct OtherEdges {
-  bool go_both_ways = false;  // There are several, and each is listed both ways.
-  bool repeat_it = false;
-  // A graph that is numbered along a path, by age or by first mention starts with the edge 0,1, and
-  // joins its other first nodes too. Any other large graph seldom has just that edge.
-  bool make_it_unlikely = false;
-};
-
-absl::StatusOr<OtherEdges> SurveyOtherEdges(const std::string& path) {
+// Judges an edge list that starts with "0,1". Many graphs start with that edge, and edge lists
+// often come from another program than the other files, so only the list and its count can tell.
+absl::StatusOr<FirstLine> JudgeEdges(const std::string& path, std::optional<int64_t> count) {
   constexpr int64_t kFewestBothWays = 4;
-  constexpr int64_t kFewestOfLargeGraph = 100;
-  constexpr int64_t kFirstNodes = 10;
-  constexpr int64_t kFewestAmongFirstNodes = 3;
-  OtherEdges others;
-  int64_t rows = 0;
-  int64_t among_first_nodes = 0;
+  int64_t other_rows = 0;
+  int64_t self_loops = 0;
   uint64_t imbalance = 0;
+  bool is_listed_again = false;
   const auto take = [&](Fields fields) {
     const int64_t from = ParseWholeNumber(fields.front()).value_or(-1);
     const int64_t to = ParseWholeNumber(fields.back()).value_or(-1);
-    if (from == to) return absl::OkStatus();
-    ++rows;
+    ++other_rows;
+    if (from == to) ++self_loops;
     imbalance += absl::HashOf(from, to) - absl::HashOf(to, from);
-    if (std::max(from, to) < kFirstNodes) ++among_first_nodes;
-    others.repeat_it |= std::min(from, to) == 0 && std::max(from, to) == 1;
+    is_listed_again |= std::min(from, to) == 0 && std::max(from, to) == 1;
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(ReadCsv(path, {.has_numbered_header = true}, take).status());
-  others.go_both_ways = rows >= kFewestBothWays && imbalance == 0;
-  others.make_it_unlikely =
-      rows >= kFewestOfLargeGraph && among_first_nodes < kFewestAmongFirstNodes;
-  return others;
+  if (count > other_rows) return FirstLine::kData;
+  if (is_listed_again) return FirstLine::kTellsNothing;
+  const bool others_go_both_ways = other_rows - self_loops >= kFewestBothWays && imbalance == 0;
+  return count == other_rows || others_go_both_ways ? FirstLine::kHeader : FirstLine::kEither;
 }
 
 // Settles one kind of file after another. It reads past a file's first line only if that is in
@@ -91,43 +81,43 @@ class HeaderSearch {
       if (!path.empty()) RETURN_IF_ERROR(Peek(path));
     }
     RETURN_IF_ERROR(SettleNodes());
-    RETURN_IF_ERROR(SettleEdges());
+    ASSIGN_OR_RETURN(const std::optional<int64_t> edge_count, CountIn(files_.edge_count));
+    if (FirstLine& edges = first_lines_[files_.edges]; edges == FirstLine::kEither) {
+      ASSIGN_OR_RETURN(edges, JudgeEdges(files_.edges, edge_count));
+    }
     RETURN_IF_ERROR(SettleSplits());
     std::vector<std::string> open;
-    bool has_headerless = false;
     for (const auto& [path, first] : first_lines_) {
       if (first == FirstLine::kHeader) headers_.insert(path);
       if (first == FirstLine::kEither) open.push_back(path);
-      has_headerless |= first == FirstLine::kData;
     }
-    const bool has_numbered = !headers_.empty() || has_sign_of_header_;
-    if (open.empty() || (has_headerless && !has_numbered)) return headers_;
-    // Either only some files have pandas' header, or all the others have one with names.
-    if (has_headerless || !has_numbered) {
-      const std::string others = absl::StrJoin(open.begin() + 1, open.end(), ", ");
-      return BadData(
-          open[0],
-          absl::StrCat("its first line may be data, or a header that numbers the columns, as "
-                       "pandas' does",
-                       others.empty() ? "" : "; so may that of ", others,
-                       ". Put a header with names, such as 'node' or 'from,to', in its place if "
-                       "it is a header, or else above it"));
-    }
-    // One program has written all the files.
-    headers_.insert(open.begin(), open.end());
-    return headers_;
+    if (open.empty()) return headers_;
+    const std::string others = absl::StrJoin(open.begin() + 1, open.end(), ", ");
+    return BadData(
+        open[0],
+        absl::StrCat(
+            "its first line may be data, or a header that numbers the columns, as pandas' does",
+            others.empty() ? "" : "; so may that of ", others,
+            ". Put a line with a name for each column, such as '",
+            open[0] == files_.edges      ? "from,to"
+            : open[0] == files_.features ? "a,b"
+                                         : "node",
+            "', above it if it is data, or in its place if it is a header"));
   }
 
  private:
   absl::Status Peek(const std::string& path) {
     FirstLine first = FirstLine::kTellsNothing;
+    int64_t columns = 0;
     const auto take = [&](Fields fields) {
       first = NumbersItsColumns(fields) ? FirstLine::kEither : FirstLine::kData;
-      if (path == files_.features) features_ = std::ssize(fields);
+      columns = std::ssize(fields);
       return absl::OkStatus();
     };
     ASSIGN_OR_RETURN(const CsvHeader header, ReadCsv(path, {.most_rows = 1}, take));
-    first_lines_[path] = header.names.empty() ? first : FirstLine::kTellsNothing;
+    // A title is no header, and may stand above one.
+    first_lines_[path] = std::ssize(header.names) == columns ? FirstLine::kTellsNothing : first;
+    if (path == files_.features) features_ = columns;
     return absl::OkStatus();
   }
 
@@ -155,7 +145,6 @@ class HeaderSearch {
     if (features == FirstLine::kEither) {
       ASSIGN_OR_RETURN(features, JudgeFeatures(of_features.rows, of_labels.rows, count));
     }
-    has_sign_of_header_ |= features == FirstLine::kEither;
     if (labels != FirstLine::kEither || features == FirstLine::kEither) return absl::OkStatus();
     const int64_t nodes = of_features.rows - (features == FirstLine::kHeader ? 1 : 0);
     const bool is_header = features != FirstLine::kData && of_labels.rows == nodes + 1;
@@ -170,45 +159,18 @@ class HeaderSearch {
     if (has_rows_of_labels && first_lines_.at(files_.labels) != FirstLine::kEither)
       return FirstLine::kData;
     // A node's features are often 0, or 0 and 1, but hardly ever count any further.
-    if (features_ > 2) return FirstLine::kHeader;
+    const bool looks_like_data = features_ <= 2;
     for (const std::string& path :
          {files_.edges, files_.training, files_.validation, files_.test}) {
       ASSIGN_OR_RETURN(const Tally ids, TallyOf(path, /*needs_highest=*/true));
       // The last node would be missing if the first row were none.
-      if (ids.highest >= rows - 1) return FirstLine::kData;
+      if (ids.highest >= rows - 1) return looks_like_data ? FirstLine::kData : FirstLine::kEither;
     }
-    if (has_rows_of_labels) return FirstLine::kEither;
-    return rows == label_rows + 1 ? FirstLine::kHeader : FirstLine::kData;
+    if (!looks_like_data || rows == label_rows + 1) return FirstLine::kHeader;
+    return has_rows_of_labels ? FirstLine::kEither : FirstLine::kData;
   }
 
-  absl::Status SettleEdges() {
-    FirstLine& edges = first_lines_[files_.edges];
-    ASSIGN_OR_RETURN(const std::optional<int64_t> count, CountIn(files_.edge_count));
-    if (edges != FirstLine::kEither) return absl::OkStatus();
-    if (!count) {
-      ASSIGN_OR_RETURN(const OtherEdges others, SurveyOtherEdges(files_.edges));
-      if (others.go_both_ways) {
-        edges = FirstLine::kHeader;
-      } else if (others.repeat_it) {
-        edges = FirstLine::kTellsNothing;
-      } else {
-        has_sign_of_header_ |= others.make_it_unlikely;
-      }
-      return absl::OkStatus();
-    }
-    ASSIGN_OR_RETURN(const Tally tally, TallyOf(files_.edges));
-    // The count may be from before each edge was listed both ways.
-    const auto fits = [counted = *count](int64_t rows) {
-      return rows == counted || (rows % 2 == 0 && rows / 2 == counted);
-    };
-    if (fits(tally.rows)) {
-      edges = FirstLine::kData;
-    } else if (fits(tally.rows - 1)) {
-      edges = FirstLine::kHeader;
-    }
-    return absl::OkStatus();
-  }
-
+  // The labels and the splits each have one column of whole numbers, so tend to be saved alike.
   absl::Status SettleSplits() {
     std::vector<std::string> paths = {files_.training, files_.validation, files_.test};
     std::erase(paths, "");
@@ -218,13 +180,16 @@ class HeaderSearch {
     };
     if (!any_starts_with(FirstLine::kEither)) return absl::OkStatus();
     absl::flat_hash_map<int64_t, const std::string*> first_lister;
+    std::set<std::string> unsorted;
     bool share_zero = false;
     bool share_another = false;
     for (const std::string& path : paths) {
       int64_t zeros = 0;
+      int64_t last = 0;
       const auto take = [&](Fields fields) {
         const int64_t node = ParseWholeNumber(fields[0]).value_or(-1);
         if (node == 0) ++zeros;
+        if (std::exchange(last, node) > node && node >= 0) unsorted.insert(path);
         if (first_lister.try_emplace(node, &path).first->second != &path)
           (node == 0 ? share_zero : share_another) = true;
         return absl::OkStatus();
@@ -233,11 +198,19 @@ class HeaderSearch {
       if (zeros > 1 && first_lines_[path] == FirstLine::kEither)
         first_lines_[path] = FirstLine::kTellsNothing;
     }
+    const FirstLine labels = first_lines_[files_.labels];
+    ASSIGN_OR_RETURN(const Tally of_labels, TallyOf(files_.labels));
+    const int64_t nodes = of_labels.rows - (labels == FirstLine::kHeader ? 1 : 0);
+    const bool cover_all_nodes = std::ssize(first_lister) == nodes;
+    const bool one_lacks_a_header = labels == FirstLine::kData || any_starts_with(FirstLine::kData);
     // Splits that share just one node seldom do so on purpose.
-    if (share_zero && !share_another) {
-      has_sign_of_header_ |= any_starts_with(FirstLine::kEither);
-    } else if (any_starts_with(FirstLine::kData)) {
-      for (const std::string& path : paths) first_lines_[path] = FirstLine::kData;
+    const bool share_only_zero = share_zero && !share_another;
+    for (const std::string& path : paths) {
+      FirstLine& first = first_lines_[path];
+      if (first != FirstLine::kEither) continue;
+      if (share_only_zero && !one_lacks_a_header) first = FirstLine::kHeader;
+      if (!share_only_zero && one_lacks_a_header && (cover_all_nodes || !unsorted.contains(path)))
+        first = FirstLine::kData;
     }
     return absl::OkStatus();
   }
@@ -245,8 +218,7 @@ class HeaderSearch {
   const OgbFiles& files_;
   std::map<std::string, FirstLine> first_lines_;  // Of all files but the counts, by path.
   std::set<std::string> headers_;
-  int64_t features_ = 0;             // In the first row.
-  bool has_sign_of_header_ = false;  // In some file that is still kEither.
+  int64_t features_ = 0;  // In the first row.
 };
 
 }  // namespace

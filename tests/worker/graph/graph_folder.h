@@ -20,7 +20,7 @@ class GraphFolder : public testing::Test {
     folder = mkdtemp(pattern.data());
     data = folder / "data";
     setenv("GRADSYNC_CACHE", (folder / "cache").c_str(), /*replace=*/1);
-    Write("raw/edge.csv", "0,1\n1,2\n");
+    Write("raw/edge.csv", "1,2\n0,1\n");
     Write("raw/node-feat.csv", "0.5,1\n2,3\n4,5\n6,-7e-1\n");
     Write("raw/node-label.csv", "0\n1\n2\n1\n");
     Write("split/a/train.csv", "0\n1\n");

@@ -62,11 +62,11 @@ TEST_F(Ogb, EdgesJoinBothWaysOnceAndSelfLoopsGo) {
 
 TEST_F(Ogb, EdgeListsMayHaveSpacesAndComments) {
   for (const std::string_view text : {
-           "0 1\n1 2\n",
-           "  0   1 \n  1   2\n",
+           "1 0\n1 2\n",
+           "  1   0 \n  1   2\n",
            "from to\n0 1\n1 2\n",
-           "A small graph\n0,1\n1,2\n",
-           "# Undirected graph, 4 nodes\n# FromNodeId\tToNodeId\n0\t1\n # more\n1\t2\n",
+           "A small graph\n1,0\n1,2\n",
+           "# Undirected graph, 4 nodes\n# FromNodeId\tToNodeId\n1\t0\n # more\n1\t2\n",
            "0 1 {}\n1 2 {}\n",
            ",0,1\n0,0,1\n1,1,2\n",
            "node,neighbour\n0,1\n1,2\n",
@@ -116,7 +116,7 @@ TEST_F(Ogb, IdsThatAFloatCannotTellApartAreRefusedToo) {
 }
 
 TEST_F(Ogb, PandasHeadersAreNeitherNodesNorEdges) {
-  Write("raw/edge.csv", "0,1\n1,2\n2,3\n");
+  Write("raw/edge.csv", "0,1\n1,2\n2,3\n2,1\n3,2\n");
   Write("raw/node-label.csv", "0\n1\n0\n2\n1\n");
   Write("split/a/train.csv", "0\n1\n");
   Write("split/a/valid.csv", "0\n2\n");
@@ -130,6 +130,10 @@ TEST_F(Ogb, PandasHeadersAreNeitherNodesNorEdges) {
       Write("raw/num-node-list.csv", has_counts ? "0\n4\n" : "");
       Write("raw/num-edge-list.csv", has_counts ? "0\n2\n" : "");
       const absl::StatusOr<Graph> graph = Read();
+      if (!has_counts && (features.starts_with("0\n") || features.starts_with("0,1\n"))) {
+        EXPECT_THAT(graph.status(), FailsWith("node-feat.csv: its first line may be data"));
+        continue;
+      }
       ASSERT_OK(graph.status());
       EXPECT_EQ(graph->inputs[0], 5);
       EXPECT_THAT(graph->labels, ElementsAre(1, 0, 2, 1));
@@ -147,7 +151,8 @@ TEST_F(Ogb, ACountOrEdgesThatGoBothWaysTellAHeaderFromTheFirstEdge) {
   Write("raw/edge.csv", "0,1\n1,2\n");
   Write("raw/num-edge-list.csv", "2\n");
   EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(1, 0, 2, 1));
-  for (const std::string_view text : {"0,1\n1,2\n2,3\n", "0,1\n1,2\n2,1\n2,3\n3,2\n"}) {
+  for (const std::string_view text :
+       {"0,1\n1,2\n2,3\n", "0,1\n1,2\n2,1\n2,3\n3,2\n", "Edges\n0,1\n1,2\n2,3\n"}) {
     Write("raw/edge.csv", text);
     EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(2, 1, 3, 2)) << text;
   }
@@ -179,7 +184,8 @@ TEST_F(Ogb, AFirstLineOfNumbersIsRefusedIfEveryOtherFileHasAHeader) {
   Write("split/a/train.csv", "node\n0\n1\n");
   Write("split/a/valid.csv", "node\n2\n");
   Write("split/a/test.csv", "node\n3\n");
-  EXPECT_THAT(Read().status(), FailsWith("edge.csv: its first line may be data, or a header"));
+  EXPECT_THAT(ErrorWith("raw/edge.csv", "0,1\n1,2\n"),
+              FailsWith("edge.csv: its first line may be data, or a header"));
   // The line makes no difference if the edge is listed again.
   Write("raw/edge.csv", "0,1\n1,0\n1,2\n");
   EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(1, 0, 2, 1));
@@ -187,34 +193,35 @@ TEST_F(Ogb, AFirstLineOfNumbersIsRefusedIfEveryOtherFileHasAHeader) {
               FailsWith("train.csv: its first line may be data, or a header"));
 }
 
-TEST_F(Ogb, AFirstEdgeThatTheOthersMakeUnlikelyIsRefused) {
-  std::string features;
-  std::string labels;
-  std::string scattered = "0,1\n";
-  std::string path;
-  std::string tree;
-  std::string by_first_mention;
-  for (int node = 0; node < 256; ++node) {
-    absl::StrAppend(&features, "0.5\n");
-    absl::StrAppend(&labels, node % 2, "\n");
+TEST_F(Ogb, AFirstEdgeThatMayBePandasHeaderIsRefusedWithAWayOut) {
+  for (const std::string_view text : {"0,1\n1,2\n", "0 1\n1 2\n", "0;1\r\n0;2\r\n1;2\r\n",
+                                      "# edges\n0,1\n1,2\n", "Edges\n0,1\n1,2\n"}) {
+    EXPECT_THAT(ErrorWith("raw/edge.csv", text),
+                testing::AllOf(FailsWith("edge.csv: its first line may be data, or a header"),
+                               FailsWith("'from,to', above it if it is data, or in its place")))
+        << text;
   }
-  for (int edge = 0; edge < 128; ++edge) {
-    absl::StrAppend(&scattered, edge, ",", 128 + edge * 37 % 128, "\n");
-    absl::StrAppend(&path, edge, ",", edge + 1, "\n");
-    absl::StrAppend(&tree, edge / 2, ",", edge + 1, "\n");
-    absl::StrAppend(&by_first_mention, 2 * edge, ",", 2 * edge + 1, "\n");
-  }
-  Write("raw/node-feat.csv", features);
-  Write("raw/node-label.csv", labels);
-  EXPECT_THAT(ErrorWith("raw/edge.csv", scattered),
-              FailsWith("edge.csv: its first line may be data, or a header"));
-  for (const std::string& edges :
-       {path, tree, by_first_mention, "from,to\n" + scattered, scattered + "1,0\n"}) {
-    Write("raw/edge.csv", edges);
-    const absl::StatusOr<Graph> graph = Read();
-    ASSERT_OK(graph.status()) << edges;
-    EXPECT_EQ(graph->neighbours.columns[0], 1) << edges;
-  }
+  Write("raw/edge.csv", "from,to\n0,1\n1,2\n");
+  EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(1, 0, 2, 1));
+  Write("raw/edge.csv", "from,to\n1,2\n");
+  EXPECT_THAT(Read().value().neighbours.columns, ElementsAre(2, 1));
+
+  // That the other files have pandas' header says nothing of an edge list from elsewhere.
+  Write("raw/node-feat.csv", "0,1,2\n5,1,1\n5,1,1\n7,1,1\n8,1,1\n");
+  Write("raw/node-label.csv", "0\n1\n0\n2\n1\n");
+  Write("split/a/train.csv", "0\n1\n");
+  Write("split/a/valid.csv", "0\n2\n");
+  Write("split/a/test.csv", "0\n3\n");
+  ASSERT_OK(Read().status());
+  EXPECT_THAT(ErrorWith("raw/edge.csv", "0,1\n1,2\n"), FailsWith("edge.csv: its first line may"));
+}
+
+TEST_F(Ogb, AShuffledSplitThatStartsWithZeroIsRefusedUnlessNoNodeIsLeftOut) {
+  fs::remove(data / "split/a/valid.csv");
+  EXPECT_THAT(ErrorWith("split/a/train.csv", "0\n3\n1\n"),
+              FailsWith("train.csv: its first line may be data, or a header"));
+  Write("split/a/train.csv", "0\n2\n1\n");
+  EXPECT_THAT(Read().value().roles, ElementsAre(kTraining, kTraining, kTraining, kTest));
 }
 
 TEST_F(Ogb, OnlyANameIsASplitsHeader) {
@@ -257,7 +264,7 @@ TEST_F(Ogb, AFaultIsNamedWithItsFileAndLine) {
   expect("raw/edge.csv", "a,b\n0,1\n\n1,4\n", "line 4: node 4 is out of range: ids go from 0 to 3");
   expect("raw/edge.csv", "-1,0\n", "line 1: node -1 is out of range");
   expect("raw/edge.csv", "0,1\n2\n", "line 2: has 1 field, but the lines before it have 2");
-  expect("raw/edge.csv", "0,1,2\n", "line 1: has 3 fields, but an edge is two ids");
+  expect("raw/edge.csv", "1,2,3\n", "line 1: has 3 fields, but an edge is two ids");
   expect("raw/edge.csv", "0,l\n1,2\n", "line 1: 'l' is not a node's id");
   expect("raw/edge.csv", "0,1.5\n", "line 1: '1.5' is not a node's id");
   expect("raw/edge.csv", "0\0,\0"sv, "has zero bytes");
