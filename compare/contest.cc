@@ -17,12 +17,6 @@ namespace {
 // Close figures with an interval wider than this are noise, not a tie.
 constexpr double kTieIntervalRatio = 1.05;
 
-// The most CPU time that communication is believed to take from a step's compute. Sending a byte
-// and receiving one cost about 1.4 ns by the predictor's default costs. The rest is room for TLS,
-// conversion and a slower CPU, and for the messages of a small model.
-constexpr double kMostCpuSecondsPerByteSent = 4e-9;
-constexpr double kMostCpuSecondsPerStep = 2e-3;
-
 // A noisy lead can be neither of these.
 bool IsAhead(const Ratio& lead) { return lead.value > kTieRatio && lead.low > 1; }
 bool IsNotAhead(const Ratio& lead) {
@@ -59,9 +53,7 @@ double CpuAllowanceSeconds(const Measurement& m, const Measurement& rival) {
   const bool recurs = std::min(m.rounds.size(), rival.rounds.size()) > 1;
   const bool rival_is_too_fast = FindWarning(rival.run, kImpossibleEfficiencyCode) != nullptr &&
                                  FindWarning(m.run, kImpossibleEfficiencyCode) == nullptr;
-  if (!recurs || rival_is_too_fast) return 0;
-  const double bytes_sent = static_cast<double>(m.run.bytes_sent_per_step()) / m.run.shrink();
-  return kMostCpuSecondsPerStep + kMostCpuSecondsPerByteSent * bytes_sent;
+  return recurs && !rival_is_too_fast ? m.preempted_seconds : 0;
 }
 
 // Returns the share of its step that a run would need if it computed as fast as `rival`, apart

@@ -89,6 +89,7 @@ void AddChoicesOfProgram(const v1::Job& job, const v1::RankResult& first, v1::Ru
                                           : absl::StrCat("the program ran with ", in_force)),
          run);
   };
+  if (job.device() == "cuda") check("device", job.device(), run.device());
   check("overlap", job.overlap(), first.overlap());
   check("compression", job.compression(), first.compression());
   if (first.step_seconds_size() < job.steps()) {
@@ -131,6 +132,13 @@ void CheckCompression(v1::Run& run) {
 
 double MeanWaitSeconds(const v1::RankResult& rank) {
   return Mean(Timed(rank.exposed_comm_seconds()));
+}
+
+// Compute that queued for longer than the worker's other threads ran has waited for other
+// processes. Threads that ran for longer than it queued had a CPU of their own.
+double PreemptedSeconds(const v1::RankResult& rank) {
+  return std::min(rank.thread_times().main_queued_seconds(),
+                  rank.thread_times().others_running_seconds());
 }
 
 void AddTimeToAccuracy(const Trial& trial, Measurement& measurement) {
@@ -292,6 +300,7 @@ Measurement MeasureSteps(const Trial& trial) {
   Rounds rounds;
   std::vector<double> exposed_seconds;
   std::vector<double> least_wait_shares;
+  std::vector<double> preempted_seconds;
   for (const Outcome& outcome : trial.outcomes) {
     // One rank's steps, because each step's maximum over the ranks would count a wait twice.
     const auto slowest = std::ranges::max_element(
@@ -300,6 +309,7 @@ Measurement MeasureSteps(const Trial& trial) {
     rounds.emplace_back(steps.begin(), steps.end());
     const auto least_waiting = std::ranges::min_element(outcome.ranks, {}, MeanWaitSeconds);
     least_wait_shares.push_back(std::min(1.0, MeanWaitSeconds(*least_waiting) / Mean(steps)));
+    preempted_seconds.push_back(PreemptedSeconds(*least_waiting));
     for (const v1::RankResult& rank : outcome.ranks) {
       exposed_seconds.push_back(MeanWaitSeconds(rank));
       AddTraffic(rank.bytes_sent_per_step() + rank.boundary_bytes_per_step(),
@@ -325,6 +335,7 @@ Measurement MeasureSteps(const Trial& trial) {
   const double step_seconds = measurement.run.step_seconds();
   measurement.least_wait_seconds = Mean(least_wait_shares) * step_seconds;
   measurement.slowest_compute_seconds = step_seconds - measurement.least_wait_seconds;
+  measurement.preempted_seconds = Mean(preempted_seconds);
   AddTimeToAccuracy(trial, measurement);
   return measurement;
 }

@@ -38,6 +38,8 @@ struct Measurement {
   // rank, so only its wait is due to communication.
   double slowest_compute_seconds = 0;
   double least_wait_seconds = 0;
+  // The most that communication can have added to that compute, by taking its CPU.
+  double preempted_seconds = 0;
 };
 
 // Without the steps of warm-up.

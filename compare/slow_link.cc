@@ -16,14 +16,18 @@ namespace {
 // With less than this, a rate is that of acknowledgements and of TCP's first steps.
 constexpr int64_t kFewestBytes = 1 << 20;
 constexpr double kSlowerBy = 3;
+// Linux may delay one acknowledgement by this long, and the connection counts as busy meanwhile.
+constexpr double kLongestAckDelaySeconds = 0.2;
 
 // What one worker sent to another host.
 struct Flow {
   std::string from;
   std::string to;
-  double bytes_per_second;  // While it had anything to send.
-  double busy_share;
+  double bytes;
+  double busy_seconds;  // For which it had anything to send.
+  double run_seconds;
 
+  double BytesPerSecond() const { return bytes / busy_seconds; }
   bool Touches(const std::string& host) const { return from == host || to == host; }
 };
 
@@ -47,10 +51,22 @@ std::vector<Flow> FlowsOf(std::span<const v1::RankResult> ranks) {
       if (to == rank.host()) continue;
       // The kernel counts in ticks, so a fast link may seem never to have been busy.
       const double busy_seconds = std::max(link.busy_seconds(), 0.01);
-      flows.push_back({rank.host(), to, link.bytes() / busy_seconds, busy_seconds / seconds});
+      flows.push_back({rank.host(), to, static_cast<double>(link.bytes()), busy_seconds, seconds});
     }
   }
   return flows;
+}
+
+// Returns the part of a flow's busy time that only its link can explain. A connection also stays
+// busy while the threads that should read from it queue for a CPU.
+double SecondsDueToLink(const Flow& flow, std::span<const v1::RankResult> ranks) {
+  double queued_seconds = 0;
+  for (const v1::RankResult& rank : ranks) {
+    if (!flow.Touches(rank.host())) continue;
+    queued_seconds = std::max(
+        queued_seconds, rank.thread_times().others_queued_seconds() * rank.step_seconds_size());
+  }
+  return flow.busy_seconds - queued_seconds - kLongestAckDelaySeconds;
 }
 
 }  // namespace
@@ -58,12 +74,12 @@ std::vector<Flow> FlowsOf(std::span<const v1::RankResult> ranks) {
 std::optional<std::string> FindSlowLink(std::span<const v1::RankResult> ranks) {
   const std::vector<Flow> flows = FlowsOf(ranks);
   if (flows.empty()) return std::nullopt;
-  const Flow& slowest = *std::ranges::min_element(flows, {}, &Flow::bytes_per_second);
-  if (slowest.busy_share < 0.25) return std::nullopt;
+  const Flow& slowest = *std::ranges::min_element(flows, {}, &Flow::BytesPerSecond);
+  if (SecondsDueToLink(slowest, ranks) < 0.25 * slowest.run_seconds) return std::nullopt;
 
   std::vector<Flow> slow;
   for (const Flow& flow : flows) {
-    if (flow.bytes_per_second < kSlowerBy * slowest.bytes_per_second) slow.push_back(flow);
+    if (flow.BytesPerSecond() < kSlowerBy * slowest.BytesPerSecond()) slow.push_back(flow);
   }
   const auto explains_all = [&](const std::string& host) {
     return std::ranges::all_of(slow, [&](const Flow& flow) { return flow.Touches(host); });
@@ -76,14 +92,14 @@ std::optional<std::string> FindSlowLink(std::span<const v1::RankResult> ranks) {
   for (const Flow& flow : flows) {
     const bool suspect =
         (!sender || flow.Touches(slowest.from)) && (!receiver || flow.Touches(slowest.to));
-    if (!suspect) others.push_back(flow.bytes_per_second);
+    if (!suspect) others.push_back(flow.BytesPerSecond());
   }
   if (others.empty()) return std::nullopt;
   const std::string link = sender && receiver
                                ? absl::StrCat("between ", slowest.from, " and ", slowest.to)
                                : absl::StrCat("of ", sender ? slowest.from : slowest.to);
   return absl::StrCat("the link ", link, " is slow: a connection over it carried ",
-                      FormatBytes(slowest.bytes_per_second), "/s while it was busy, and others ",
+                      FormatBytes(slowest.BytesPerSecond()), "/s while it was busy, and others ",
                       FormatBytes(Median(std::move(others))), "/s");
 }
 

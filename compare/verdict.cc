@@ -119,7 +119,7 @@ std::string DescribeEncryption(const Contest& speed, const v1::Verdict& verdict)
                           : ", which may have made the difference; compare without it to tell.");
 }
 
-// Decide has found this much compute to be within what communication can take from it.
+// Decide has found this much compute to be within what communication took from it.
 std::string DescribeLeadInCompute(const Contest& speed, const v1::Verdict& verdict) {
   const v1::Run& leader = speed.leader->run;
   if (verdict.fastest() != leader.mode() || leader.source() != "measured" ||
@@ -127,8 +127,8 @@ std::string DescribeLeadInCompute(const Contest& speed, const v1::Verdict& verdi
       WaitingExplainsLead(speed)) {
     return "";
   }
-  return " Most of the lead lies in compute and recurred over the rounds, as when communication "
-         "takes CPU time from compute.";
+  return " Most of the lead lies in compute and recurred over the rounds, because communication "
+         "shared its CPUs.";
 }
 
 std::optional<std::string> PerMachineRemark(const Group& group, const v1::Verdict& verdict) {

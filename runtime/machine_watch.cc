@@ -93,6 +93,7 @@ v1::CpuLoad MachineWatch::Cpu() {
 void MachineWatch::AddTo(v1::RankResult& result, int64_t steps) {
   result.set_wire_bytes_per_step(WireBytes() / steps);
   *result.mutable_cpu() = Cpu();
+  *result.mutable_thread_times() = thread_timer_.PerStep(steps);
   for (const v1::LinkUse& link : Links()) *result.add_links() = link;
   for (const std::string& address : HostAddresses()) result.add_addresses(address);
 }

@@ -12,6 +12,7 @@
 #include "core/mutex.h"
 #include "proto/job.pb.h"
 #include "proto/report.pb.h"
+#include "runtime/thread_times.h"
 
 namespace gradsync {
 
@@ -31,7 +32,8 @@ class MachineWatch {
   // samples it, in the lab and in replay; otherwise it is zero.
   v1::CpuLoad Cpu();
 
-  // Gives a rank's result all of the above, for the steps that it has taken meanwhile.
+  // Gives a rank's result all of the above and its threads' times, for the steps that it has taken
+  // meanwhile.
   void AddTo(v1::RankResult& result, int64_t steps);
 
  private:
@@ -42,6 +44,7 @@ class MachineWatch {
   const bool pinned_;
   const std::optional<int64_t> wire_bytes_at_start_;
   const std::map<int, Sending> sending_at_start_ = SendingSoFar();
+  const ThreadTimer thread_timer_;
   Mutex mutex_;
   absl::Time sampled_at_ ABSL_GUARDED_BY(mutex_);
   std::vector<double> idle_seconds_ ABSL_GUARDED_BY(mutex_);

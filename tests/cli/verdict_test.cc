@@ -202,22 +202,43 @@ TEST_F(VerdictTest, AStragglerDecidesOnlyIfItWasAskedFor) {
   EXPECT_EQ(Compare("--workers 3 --straggler 1:1.5").verdicts(0).fastest(), "undecided");
 }
 
+// Under PS, the connections of rank 2's host are busy for `seconds`, and others for a hundredth.
+void SlowDownHost2(const v1::Job& job, double seconds, v1::RankResult& rank) {
+  rank.set_host(absl::StrCat("host", rank.rank()));
+  rank.add_addresses(absl::StrCat("address", rank.rank()));
+  for (int peer = 0; peer < job.workers(); ++peer) {
+    v1::LinkUse& link = *rank.add_links();
+    link.set_address(absl::StrCat("address", peer));
+    link.set_bytes(100'000'000);
+    const bool is_slow = job.mode() == "ps" && (peer == 2 || rank.rank() == 2);
+    link.set_busy_seconds(is_slow ? seconds : seconds / 100);
+  }
+}
+
 TEST_F(VerdictTest, ASlowLinkDecidesNothing) {
   ps = {.wait = 1};
-  amend = [](const v1::Job& job, v1::RankResult& rank) {
-    rank.set_host(absl::StrCat("host", rank.rank()));
-    rank.add_addresses(absl::StrCat("address", rank.rank()));
-    for (int peer = 0; peer < job.workers(); ++peer) {
-      v1::LinkUse& link = *rank.add_links();
-      link.set_address(absl::StrCat("address", peer));
-      link.set_bytes(100'000'000);
-      link.set_busy_seconds(job.mode() == "ps" && (peer == 2 || rank.rank() == 2) ? 10 : 0.1);
-    }
-  };
+  amend = [](const v1::Job& job, v1::RankResult& rank) { SlowDownHost2(job, 10, rank); };
   const v1::Result result = Compare("--hostfile hosts --workers 3");
   EXPECT_THAT(result.runs(0).warnings(), Warns("slow_link", true));
   EXPECT_EQ(result.verdicts(0).fastest(), "undecided");
   EXPECT_THAT(result.verdicts(0).reason(), HasSubstr("the link of host2 is slow"));
+}
+
+TEST_F(VerdictTest, ALinkIsNotBlamedForABusyCpuOrOneLateAcknowledgement) {
+  ps = {.wait = 1};
+  amend = [](const v1::Job& job, v1::RankResult& rank) {
+    SlowDownHost2(job, 10, rank);
+    if (rank.rank() != 2) return;
+    rank.mutable_thread_times()->set_others_queued_seconds(9.0 / job.steps());
+  };
+  const v1::Result starved = Compare("--hostfile hosts --workers 3");
+  EXPECT_THAT(starved.runs(0).warnings(), IsEmpty());
+  EXPECT_EQ(starved.verdicts(0).fastest(), "allreduce");
+
+  ps = {.compute = 0.01, .wait = 0.01};
+  amend = [](const v1::Job& job, v1::RankResult& rank) { SlowDownHost2(job, 0.1, rank); };
+  EXPECT_THAT(Compare("--hostfile hosts --workers 3 --steps 6").runs(0).warnings(),
+              Not(Contains(Property(&v1::Warning::code, "slow_link"))));
 }
 
 TEST_F(VerdictTest, AnImpossibleEfficiencyDecidesNothing) {
@@ -256,11 +277,20 @@ TEST_F(VerdictTest, SlowComputeThatMakesUpForALongWaitIsNoTie) {
   EXPECT_EQ(Compare("--workers 2").verdicts(0).fastest(), "undecided");
 }
 
-TEST_F(VerdictTest, CpuTimeThatTrafficCanExplainCountsOnlyIfItRecurs) {
+TEST_F(VerdictTest, SlowerComputeCountsOnlyIfCommunicationTookItsCpuInSeveralRounds) {
   ps = {.compute = 1.1};
-  amend = [](const v1::Job&, v1::RankResult& rank) { rank.set_bytes_sent_per_step(100'000'000); };
-  EXPECT_EQ(Compare("--workers 2 --repeats 1").verdicts(0).fastest(), "undecided");
-  const v1::Verdict recurring = Compare("--workers 2 --repeats 3").verdicts(0);
+  const auto verdict_with = [&](double queued, double others_running, int repeats) {
+    amend = [=](const v1::Job&, v1::RankResult& rank) {
+      rank.set_bytes_sent_per_step(100'000'000);
+      rank.mutable_thread_times()->set_main_queued_seconds(queued);
+      rank.mutable_thread_times()->set_others_running_seconds(others_running);
+    };
+    return Compare(absl::StrCat("--workers 2 --repeats ", repeats)).verdicts(0);
+  };
+  EXPECT_EQ(verdict_with(0, 0.14, 3).fastest(), "undecided") << "it had a CPU of its own";
+  EXPECT_EQ(verdict_with(0.1, 0.01, 3).fastest(), "undecided") << "another process took the CPU";
+  EXPECT_EQ(verdict_with(0.1, 0.14, 1).fastest(), "undecided");
+  const v1::Verdict recurring = verdict_with(0.1, 0.14, 3);
   EXPECT_EQ(recurring.fastest(), "allreduce");
   EXPECT_THAT(recurring.reason(), HasSubstr("lies in compute and recurred"));
 }
