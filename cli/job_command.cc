@@ -85,13 +85,13 @@ absl::Status CheckPlanOfRank(const Plan& plan, const Placement& placement) {
   if (placement.has_mpi || placement.workers == 1) return absl::OkStatus();
   if (job.algorithm() == "mpi") {
     return absl::InvalidArgumentError(
-        "--algorithm mpi needs ranks that MPI connects: start them with mpirun or srun "
-        "--mpi=pmix, or use another algorithm");
+        "--algorithm mpi needs ranks that MPI connects: install Open MPI 4 or 5 and start them "
+        "with its mpirun or srun --mpi=pmix, or use another algorithm");
   }
   if (job.coordinator().empty()) {
     return absl::InvalidArgumentError(
         "ranks that MPI does not connect need --coordinator HOST:PORT, an address of rank 0; or "
-        "start them with mpirun or srun --mpi=pmix");
+        "start them with mpirun or srun --mpi=pmix; the MPI must be Open MPI 4 or 5");
   }
   return absl::OkStatus();
 }
@@ -255,10 +255,17 @@ ExitStatus RunAndReport(const Request& request, const Prepared& prepared, Metric
     if (result.status() != "stopped" || !saved.ok()) return status;
   }
   if (!folder.empty()) Say(absl::StrCat("wrote ", ResultPath(folder)), system.err);
-  if (result.status() == "stopped") {
-    return Complain(absl::CancelledError("stopped by a signal"), system.err);
-  }
+  if (result.status() == "stopped") return kExitStopped;
   return result.status() == "ok" ? kExitDone : kExitFailed;
+}
+
+// `folder` is the one that the run used, which need not have been given.
+std::string ExplainStop(const Request& given, const std::string& folder) {
+  std::string text = "stopped by a signal";
+  if (folder.empty() || !(HasWeights(given) || given.command->command == kCompare)) return text;
+  text += "; to continue, run the same command";
+  if (given.job.out().empty()) return absl::StrCat(text, " with --resume --out ", folder);
+  return text + (given.job.resume() ? " again" : " with --resume");
 }
 
 }  // namespace
@@ -299,7 +306,6 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   ASSIGN_OR_RETURN(std::unique_ptr<Launcher> launcher, system.make_launcher(job));
   resources.capacity = launcher->Capacity(job.threads());
   resources.gpu_capacity = GpuCapacityFor(request, *launcher);
-  resources.gpus_are_known = !system.placement.has_value();
   if (job.hostfile().empty()) resources.memory_bytes = system.memory_bytes;
 
   ASSIGN_OR_RETURN(Plan plan, MakePlan(request.command->task, job, resources));
@@ -352,6 +358,8 @@ ExitStatus RunJobCommand(const Request& given, const System& system,
   const ExitStatus status = Reports(system)
                                 ? RunAndReport(request, *prepared, metrics, system, epilogue)
                                 : RunSilentRank(*prepared, metrics, system.err);
+  if (status == kExitStopped && Reports(system))
+    Say(ExplainStop(given, request.job.out()), system.err);
   folder->reset();
   if (status != kExitUsage) (*served)->Linger();
   return status;

@@ -38,11 +38,16 @@ void ProgressPrinter::Update(const v1::Progress& progress, absl::Time now) {
   const bool ends_phase = progress.done() == progress.total();
   const absl::Duration period = terminal_columns_ > 0 ? kTerminalPeriod : kPipePeriod;
   if (!opens_phase && !ends_phase && now - shown_ < period) return;
+  // The service sends a job's last progress again with any other news of that job.
+  if (!opens_phase && progress.done() == shown_done_) return;
   shown_phase_ = progress.phase();
+  shown_done_ = progress.done();
 
   std::string text = absl::StrCat(UnitOf(progress.phase()), " ", progress.done());
   if (progress.total() > 0) absl::StrAppend(&text, "/", progress.total());
   if (progress.has_loss()) absl::StrAppendFormat(&text, ", loss %.4f", progress.loss());
+  if (progress.loss_age_steps() > 0)
+    absl::StrAppend(&text, " at step ", progress.done() - progress.loss_age_steps());
   if (progress.samples_per_second() > 0) {
     absl::StrAppendFormat(&text, ", %.1f samples/s", progress.samples_per_second());
   }

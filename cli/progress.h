@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_CLI_PROGRESS_H_
 #define GRADSYNC_CLI_PROGRESS_H_
 
+#include <cstdint>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -39,6 +40,7 @@ class ProgressPrinter {
   absl::Time began_;
   absl::Time shown_;
   v1::Progress::Phase shown_phase_ = v1::Progress::PHASE_UNSPECIFIED;
+  int64_t shown_done_ = 0;
 };
 
 }  // namespace gradsync

@@ -160,7 +160,9 @@ class Training {
     }
     ASSIGN_OR_RETURN(drained_, loop_->Drain());
     agreed_ = loop_->agreed();
-    return Collect(loop_->TakeLosses());
+    RETURN_IF_ERROR(Collect(loop_->TakeLosses()));
+    Report(steps_taken());
+    return absl::OkStatus();
   }
 
   absl::Status StepFreely(int64_t end, MachineWatch& watch) {
@@ -170,7 +172,9 @@ class Training {
     ASSIGN_OR_RETURN(const FreeRun run,
                      RunFreely(steps_taken(), end, hooks, *loop_, workload_, store_));
     agreed_ = run.agreed;
-    return Collect(run.losses);
+    RETURN_IF_ERROR(Collect(run.losses));
+    Report(steps_taken());
+    return absl::OkStatus();
   }
 
   absl::Status Save() {
@@ -210,15 +214,23 @@ class Training {
       news.set_parameters(result_.parameters());
       *news.mutable_cpu() = watch.Cpu();
     });
-    Report();
+    // A step's mean loss comes only during the next. A replay has none to wait for.
+    Report(job_.profile().empty() ? steps_taken() - 1 : steps_taken());
   }
 
-  void Report() const {
-    v1::Progress progress =
-        ProgressOf(v1::Progress::PHASE_TRAINING, steps_taken(), job_.steps(), start_);
+  // Reports the end of `step`, which is the last that was taken or the one before.
+  void Report(int64_t step) {
+    if (step <= std::max(reported_step_, result_.resumed_steps())) return;
+    reported_step_ = step;
+    v1::Progress progress = ProgressOf(v1::Progress::PHASE_TRAINING, step, job_.steps(), start_);
+    if (step < steps_taken())
+      progress.set_seconds(progress.seconds() - *result_.step_seconds().rbegin());
     progress.set_done_before(result_.resumed_steps());
     progress.set_samples_per_second(RecentSamplesPerSecond(job_, result_));
-    if (!losses_.empty() && job_.profile().empty()) progress.set_loss(losses_.back());
+    if (!losses_.empty() && job_.profile().empty()) {
+      progress.set_loss(losses_.back());
+      progress.set_loss_age_steps(step - std::ssize(losses_));
+    }
     context_.progress(progress);
   }
 
@@ -257,6 +269,7 @@ class Training {
   std::unique_ptr<StepLoop> loop_;
   absl::Time start_;
   std::optional<int64_t> evaluated_at_;
+  int64_t reported_step_ = 0;
   int64_t swapped_in_steps_ = 0;
   StepLoop::Wishes agreed_;   // In the last stretch.
   StepLoop::Timing drained_;  // Of the next step's work, what was done ahead at that stretch's end.

@@ -299,7 +299,7 @@ TEST_F(CliTest, ARankThatMustExitSavesItsFailure) {
 }
 
 // Twenty steps of one second, in the first of two launches.
-std::string ShownProgress(int terminal_columns) {
+std::string ShownProgress(int terminal_columns, int copies_of_each_update = 1) {
   std::ostringstream out;
   ProgressPrinter printer(out, terminal_columns);
   printer.Begin("ps-2w", 0, 2, absl::UnixEpoch());
@@ -311,7 +311,8 @@ std::string ShownProgress(int terminal_columns) {
   for (int step = 1; step <= 20; ++step) {
     progress.set_done(step);
     progress.set_seconds(step);
-    printer.Update(progress, absl::FromUnixSeconds(step));
+    for (int copy = 0; copy < copies_of_each_update; ++copy)
+      printer.Update(progress, absl::FromUnixSeconds(step));
   }
   return out.str();
 }
@@ -321,6 +322,22 @@ TEST(Progress, PipedIsPlainAndSparse) {
   EXPECT_THAT(text, HasSubstr("[1/2] ps-2w: step 6/20, loss 0.5000, 64.0 samples/s, 34s left\n"));
   EXPECT_THAT(text, Not(HasSubstr("\r")));
   EXPECT_EQ(std::ranges::count(text, '\n'), 6);
+}
+
+TEST(Progress, AnEarlierStepsLossIsLabelledSo) {
+  std::ostringstream out;
+  ProgressPrinter printer(out, /*terminal_columns=*/0);
+  v1::Progress progress;
+  progress.set_phase(v1::Progress::PHASE_TRAINING);
+  progress.set_done(12);
+  progress.set_loss(0.5);
+  progress.set_loss_age_steps(2);
+  printer.Update(progress, absl::UnixEpoch());
+  EXPECT_THAT(out.str(), HasSubstr("step 12, loss 0.5000 at step 10\n"));
+}
+
+TEST(Progress, WhatTheServiceSendsAgainIsShownOnce) {
+  EXPECT_EQ(ShownProgress(0, /*copies_of_each_update=*/2), ShownProgress(0));
 }
 
 TEST(Progress, ATerminalGetsOneLineThatFits) {

@@ -115,6 +115,20 @@ TEST_F(OutFolderTest, ARankThatOutlivedItsLauncherStillHoldsTheFolder) {
   EXPECT_FALSE(fs::exists("o/result.json"));
 }
 
+TEST_F(OutFolderTest, AStoppedJobSaysHowToResumeIfItCan) {
+  script.amend = [](const v1::Job&, int, Outcome&) { return absl::CancelledError("stopped"); };
+  for (const auto& [line, ending] :
+       {std::pair("train --out a", "; to continue, run the same command with --resume\n"),
+        {"compare --out b", "; to continue, run the same command with --resume\n"},
+        {"train --resume --out c", "; to continue, run the same command again\n"},
+        {"train", "\n"},
+        {"train --profile vgg16 --step-time 1s --out d", "\n"},
+        {"bench --out e", "\n"}}) {
+    EXPECT_EQ(Command(line), kExitStopped) << line;
+    EXPECT_THAT(err.str(), testing::EndsWith(std::string("stopped by a signal") + ending)) << line;
+  }
+}
+
 TEST_F(OutFolderTest, AStoppedJobThatSavedExitsWith75ThoughItCannotPrint) {
   script.amend = [this](const v1::Job&, int, Outcome& outcome) {
     outcome.stopped = true;

@@ -61,6 +61,8 @@ TEST_P(StopSignal, ToTheLauncherARankOrEveryProcessLosesNoStepAndChangesNoBit) {
       ASSERT_NO_FATAL_FAILURE(SignalInTraining(job, target, signal));
       const int before = std::exchange(steps, StepsOfStopped(job));
       ASSERT_GT(steps, before);
+      EXPECT_TRUE(signal == SIGINT || !absl::StrContains(job.err(), "Ctrl-C")) << job.err();
+      EXPECT_THAT(job.err(), HasSubstr("to continue, run the same command again"));
       ASSERT_TRUE(
           std::filesystem::exists(folder / absl::StrFormat("out/checkpoints/step-%010d", steps)));
     }

@@ -41,6 +41,19 @@ TEST_P(Workers, MatchOneWorkerWithTheWholeBatchInEveryModeAlgorithmAndOverlap) {
 
 INSTANTIATE_TEST_SUITE_P(Train, Workers, testing::Values(2, 3, 4));
 
+TEST(Train, AProgressLineHasTheLossOfItsOwnStep) {
+  Program job("gradsync train --model mlp --workers 1 --steps 5 --json");
+  const v1::Result result = job.Result();
+  ASSERT_THAT(result.runs(), SizeIs(1));
+  for (int step = 1; step <= 5; ++step) {
+    const std::string count = absl::StrFormat("step %d/5", step);
+    // Only the last step's line is sure to be shown.
+    if (step < 5 && job.err().find(count) == std::string::npos) continue;
+    const double loss = result.runs(0).losses(step - 1);
+    EXPECT_THAT(job.err(), HasSubstr(absl::StrFormat("%s, loss %.4f,", count, loss)));
+  }
+}
+
 TEST(Train, FullVgg16TakesThreeStepsInEachMode) {
   for (const std::string mode : {"ps", "allreduce"}) {
     const v1::Run run = RunOf(
