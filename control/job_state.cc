@@ -70,7 +70,8 @@ bool JobState::Receive(Connection from, const v1::ToCoordinator& message) {
   if (outcome_) return true;
   const bool worker = index < shape_.workers;
   // Each of these changes who waits for what.
-  if (message.has_quiet() || message.has_active() || message.has_claims() || message.has_leave()) {
+  if (message.has_quiet() || message.has_active() || message.has_claims() ||
+      message.has_prepare_to_leave() || message.has_leave()) {
     all_quiet_for_ = absl::ZeroDuration();
     stall_explained_ = false;
   }
@@ -80,6 +81,8 @@ bool JobState::Receive(Connection from, const v1::ToCoordinator& message) {
   } else if (message.has_ready()) {
     member.ready = message.ready();
     SendRosters();
+  } else if (message.has_prepare_to_leave() && worker) {
+    PrepareToLeave(index, message.prepare_to_leave().operations());
   } else if (message.has_leave() && worker) {
     Leave(index, message.leave().operations());
   } else if (message.has_can_stop() && worker) {
@@ -234,7 +237,8 @@ void JobState::SettleClaims() {
   const std::span workers = std::span(members_).first(shape_.workers);
   const auto claims = [](const Member& member) { return member.claims.has_value(); };
   const auto waiting = std::ranges::find_if(workers, claims);
-  const auto gone = std::ranges::find_if(workers, &Member::left);
+  const auto gone =
+      std::ranges::find_if(workers, [](const Member& m) { return m.left || m.is_leaving; });
   if (waiting != workers.end() && gone != workers.end()) {
     return End(absl::FailedPreconditionError(
         absl::StrFormat("%s left the job while rank %d waits for it in Init",
@@ -281,10 +285,33 @@ void JobState::SendRosters() {
   }
 }
 
+void JobState::PrepareToLeave(int rank, int64_t operations) {
+  members_[rank].is_leaving = true;
+  AnnounceDeparture(rank, operations);
+  const std::span workers = std::span(members_).first(shape_.workers);
+  if (!std::ranges::all_of(workers, &Member::is_leaving)) return;
+  for (Member& worker : workers) worker.is_leaving = false;
+  v1::FromCoordinator reply;
+  *reply.mutable_agreement() = ToProto(absl::OkStatus());
+  SendToWorkers(reply);
+}
+
 void JobState::Leave(int rank, int64_t operations) {
   members_[rank].left = true;
   if (std::ranges::all_of(std::span(members_).first(shape_.workers), &Member::left)) {
     return End(absl::OkStatus());
+  }
+  AnnounceDeparture(rank, operations);
+}
+
+void JobState::AnnounceDeparture(int rank, int64_t operations) {
+  const std::span workers = std::span(members_).first(shape_.workers);
+  const auto waiting = std::ranges::find_if(workers, &Member::is_leaving);
+  const auto gone = std::ranges::find_if(workers, &Member::left);
+  if (waiting != workers.end() && gone != workers.end()) {
+    return End(absl::FailedPreconditionError(
+        absl::StrFormat("%s left the job while rank %d waits for it to take part in a last sum",
+                        NameOf(gone - workers.begin()), waiting - workers.begin())));
   }
   v1::FromCoordinator news;
   news.mutable_peer_left()->set_rank(rank);
@@ -370,7 +397,8 @@ void JobState::WatchForStall(absl::Duration elapsed) {
   stall_explained_ = true;
   std::vector<QuietWorker> quiet;
   for (int rank = 0; const Member& worker : workers) {
-    quiet.push_back({NameOf(rank++), &*worker.quiet, worker.claims.has_value(), worker.left});
+    quiet.push_back({NameOf(rank++), &*worker.quiet, worker.claims.has_value(),
+                     worker.left || worker.is_leaving});
   }
   const Stall stall = ExplainStall(quiet);
   if (stall.is_deadlock)

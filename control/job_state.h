@@ -81,6 +81,7 @@ class JobState {
     absl::Duration supervisor_silence;
     std::optional<v1::Claims> claims;
     std::optional<v1::Ready> ready;
+    bool is_leaving = false;  // It waits in PrepareToLeave.
     bool left = false;
     std::optional<v1::Exit> exit;
     bool supervisor_lost = false;
@@ -96,7 +97,9 @@ class JobState {
   void SettleClaims();
   absl::Status CompareClaims(int rank) const;
   void SendRosters();
+  void PrepareToLeave(int rank, int64_t operations);
   void Leave(int rank, int64_t operations);
+  void AnnounceDeparture(int rank, int64_t operations);
   void NoteStopSignal(int member, int signal);
   void NoteDeath(int member);
   void BlameSoon(absl::Duration grace);

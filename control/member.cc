@@ -118,6 +118,12 @@ class GrpcMember final : public Member,
   void Fail(const absl::Status& status) override { Complain(status, /*maybe_echo=*/false); }
   void Suspect(const absl::Status& status) override { Complain(status, /*maybe_echo=*/true); }
 
+  absl::Status PrepareToLeave(int64_t operations) override {
+    v1::ToCoordinator message;
+    message.mutable_prepare_to_leave()->set_operations(operations);
+    return Ask(message).status();
+  }
+
   absl::Status Leave(int64_t operations) override {
     v1::ToCoordinator message;
     message.mutable_leave()->set_operations(operations);

@@ -236,6 +236,20 @@ absl::Status Engine::Drain() {
   return absl::OkStatus();
 }
 
+absl::Status Engine::PrepareToLeave() {
+  RETURN_IF_ERROR(Drain());
+  int64_t operations = 0;
+  {
+    MutexLock lock(mutex_);
+    operations = operations_;
+  }
+  RETURN_IF_ERROR(job_->PrepareToLeave(operations));
+  // No real departure is forgotten: none can come before this rank's part of the last operation.
+  MutexLock lock(mutex_);
+  earliest_departure_.reset();
+  return absl::OkStatus();
+}
+
 absl::Status Engine::Leave() {
   if (steps_) steps_->OnLeave();
   absl::Status early;

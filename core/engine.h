@@ -86,6 +86,10 @@ class Engine final : public KVStore,
   // Fails the job with an error of this rank's.
   void Fail(const absl::Status& status);
 
+  // Blocks until every worker has made this call. Until then this rank counts as having left, so
+  // one that still waits for it fails at once. Then all must take part in a last operation.
+  absl::Status PrepareToLeave();
+
   // Leaves the job as the destructor would, and says how the job ended.
   absl::Status Leave();
 

@@ -57,6 +57,10 @@ class JobLink {
   // process gets the blame instead.
   virtual void Suspect(const absl::Status& status) = 0;
 
+  // Tells the listeners that this worker has left, as Leave does, but blocks only until every
+  // worker has made this call. By then the listener has heard of them all, and the job goes on.
+  virtual absl::Status PrepareToLeave(int64_t operations) = 0;
+
   // Blocks until every worker has left or the job has failed, and says which.
   virtual absl::Status Leave(int64_t operations) = 0;
 };

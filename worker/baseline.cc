@@ -24,6 +24,7 @@ class NoPeers final : public JobLink {
   absl::Status Agree(const std::vector<std::string>&) override { return absl::OkStatus(); }
   void Fail(const absl::Status&) override {}
   void Suspect(const absl::Status&) override {}
+  absl::Status PrepareToLeave(int64_t) override { return absl::OkStatus(); }
   absl::Status Leave(int64_t) override { return absl::OkStatus(); }
 };
 

@@ -73,15 +73,17 @@ class TreeLink final : public JobLink {
   absl::Status Agree(const std::vector<std::string>& claims) override {
     v1::ToCoordinator message;
     message.mutable_claims()->mutable_claims()->Assign(claims.begin(), claims.end());
-    Tell(message);
-    MutexLock lock(mutex_);
-    while (!agreement_ && !end_) changed_.Wait(mutex_);
-    if (agreement_) return *std::exchange(agreement_, std::nullopt);
-    return end_->ok() ? absl::FailedPreconditionError("the job is over") : *end_;
+    return Ask(message);
   }
 
   void Fail(const absl::Status& status) override { Complain(status, /*maybe_echo=*/false); }
   void Suspect(const absl::Status& status) override { Complain(status, /*maybe_echo=*/true); }
+
+  absl::Status PrepareToLeave(int64_t operations) override {
+    v1::ToCoordinator message;
+    message.mutable_prepare_to_leave()->set_operations(operations);
+    return Ask(message);
+  }
 
   absl::Status Leave(int64_t operations) override {
     v1::ToCoordinator message;
@@ -93,6 +95,15 @@ class TreeLink final : public JobLink {
   }
 
  private:
+  // For a message that is answered by an agreement.
+  absl::Status Ask(const v1::ToCoordinator& question) {
+    Tell(question);
+    MutexLock lock(mutex_);
+    while (!agreement_ && !end_) changed_.Wait(mutex_);
+    if (agreement_) return *std::exchange(agreement_, std::nullopt);
+    return end_->ok() ? absl::FailedPreconditionError("the job is over") : *end_;
+  }
+
   void Complain(const absl::Status& status, bool maybe_echo) {
     v1::ToCoordinator message;
     *message.mutable_trouble()->mutable_status() = ToProto(status);

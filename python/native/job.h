@@ -53,6 +53,8 @@ class Job {
 
   void Fail(const std::string& message);
 
+  void PrepareToLeave() { Block(&Engine::PrepareToLeave); }
+
   // Waits for what is in flight, and for the other workers to leave. Every later call throws.
   void Leave();
 

@@ -113,6 +113,7 @@ void BindJob(nb::module_& module) {
       .def("describe", &Job::Describe)
       .def("stop_requested", &Job::StopRequested)
       .def("fail", &Job::Fail)
+      .def("prepare_to_leave", &Job::PrepareToLeave)
       .def("leave", &Job::Leave);
 }
 

@@ -64,8 +64,15 @@ class MemoryLink final : public JobLink {
 
   void Suspect(const absl::Status& status) override { Fail(status); }
 
+  absl::Status PrepareToLeave(int64_t operations) override {
+    AnnounceDeparture(operations);
+    absl::Status agreed = Agree({"left the job"});
+    meeting_.messenger.Call([] {});  // Waits for the announcements.
+    return agreed;
+  }
+
   absl::Status Leave(int64_t operations) override {
-    Tell([rank = rank_, operations](Listener& listener) { listener.OnPeerLeft(rank, operations); });
+    AnnounceDeparture(operations);
     MutexLock lock(meeting_.mutex);
     if (++meeting_.left == std::ssize(meeting_.claims) && !meeting_.end) meeting_.end.emplace();
     meeting_.changed.NotifyAll();
@@ -74,6 +81,10 @@ class MemoryLink final : public JobLink {
   }
 
  private:
+  void AnnounceDeparture(int64_t operations) {
+    Tell([rank = rank_, operations](Listener& listener) { listener.OnPeerLeft(rank, operations); });
+  }
+
   void Settle() {
     const std::vector<std::string>& claims = meeting_.claims;
     const auto odd = std::ranges::find_if(claims, [&](const auto& c) { return c != claims[0]; });

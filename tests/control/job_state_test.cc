@@ -209,6 +209,37 @@ TEST_F(Job, NobodyWaitsInInitForARankThatLeft) {
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) left the job while rank 0 waits"));
 }
 
+TEST_F(Job, AWorkerThatPreparesToLeaveCountsAsGoneUntilAllDo) {
+  JoinAll();
+  Say(1, "prepare_to_leave { operations: 5 }");
+  EXPECT_EQ(last[0].peer_left().operations(), 5);
+  Say(0, "quiet { keys { name: 'w' submitted: 5 started: 5 finished: 5 } }");
+  Say(1, "quiet { keys { name: 'w' submitted: 5 started: 5 finished: 5 } }");
+  Pass(100, {0, 1, 2});
+  EXPECT_THAT(warnings, testing::IsEmpty());
+  EXPECT_FALSE(last[1].has_agreement());
+  Say(0, "prepare_to_leave { operations: 5 }");
+  EXPECT_TRUE(last[0].has_agreement() && last[1].has_agreement());
+  Say(0, "leave { operations: 6 }");
+  EXPECT_THAT(Outcome(), FailsWith("still running"));
+  Say(1, "leave { operations: 6 }");
+  EXPECT_OK(Outcome());
+}
+
+TEST_F(Job, NobodyWaitsInInitForARankThatPreparesToLeave) {
+  JoinAll();
+  Say(1, "prepare_to_leave {}");
+  Say(0, "claims { claims: 'w' }");
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) left the job while rank 0 waits"));
+}
+
+TEST_F(Job, NobodyPreparesToLeaveWithARankThatLeft) {
+  JoinAll();
+  Say(0, "prepare_to_leave {}");
+  Say(1, "leave {}");
+  EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) left the job while rank 0 waits"));
+}
+
 TEST(Address, ReadsWhatItWrites) {
   for (const char* text : {"node1:7000", "[::1]:0"})
     EXPECT_EQ(ParseAddress(text)->ToString(), text);

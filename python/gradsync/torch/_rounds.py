@@ -87,8 +87,6 @@ class Rounds:
             total.edited[total.gone > 0] = 0
             if place == Place.LEAVING:
                 return own, total
-            if total.places[Place.LEAVING]:
-                continue  # The next census fails, with the name of the rank that has left.
             if not total.totals[Total.UNLISTED]:
                 break
             self.relist()

@@ -56,6 +56,8 @@ class WeightCheck:
             self._rotation.read()
 
     def before_leaving(self) -> None:
+        if self._job.size > 1:
+            self._job.prepare_to_leave()
         slots = self._at_their_end(set(self._rounds.listed))
         when = self._rounds.comparison_due or _drift.AT_THE_END
         self._compare(Place.LEAVING, slots, self._job.size, when)
