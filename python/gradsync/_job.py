@@ -151,6 +151,15 @@ def _process_group() -> tuple[int, int] | None:
     return dist.get_rank(), dist.get_world_size()
 
 
+def _torch_has_started_nccl() -> bool:
+    if _process_group() is None:
+        return False
+    torch: Any = sys.modules["torch"]
+    if "cuda:nccl" not in torch.distributed.get_backend_config():
+        return False
+    return bool(torch.distributed.group.WORLD._get_backend(torch.device("cuda"))._is_initialized())
+
+
 def _parents_place() -> _lineage.Place | None:
     """The place of the rank that this process works for, as a data loader's worker does."""
     return _lineage.inherited_place() if _job is None and _process_group() is None else None
@@ -237,6 +246,9 @@ def init(
         placement = _native.Placement()
         placement.rank, placement.workers = options.rank, options.workers = group
 
+    # The gradsync command has done this before the script began, by its own flags.
+    if (interface or transport == "tcp") and "GRADSYNC_LAUNCHER" not in os.environ:
+        _native.steer_nccl(options, _torch_has_started_nccl())
     # What gRPC would log, our errors say.
     _native.silence_grpc()
     if not any(name.startswith("MALLOC_") for name in os.environ):

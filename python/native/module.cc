@@ -17,6 +17,7 @@
 #include "core/version.h"
 #include "python/native/job.h"
 #include "python/native/waiting.h"
+#include "runtime/nccl_steering.h"
 #include "runtime/option_names.h"
 #include "runtime/placement.h"
 
@@ -61,6 +62,9 @@ void BindOptions(nb::module_& module) {
       .def_rw("single_host", &Placement::single_host)
       .def_rw("local_rank", &Placement::local_rank);
   module.def("network_id", NetworkId);
+  module.def("steer_nccl", [](const Options& options, bool has_started) {
+    ThrowIfError(SteerNccl(options, has_started));
+  });
   module.def("silence_grpc", [] { SetGrpcDefault("GRPC_VERBOSITY", "NONE"); });
   module.def("detect_placement", [] {
     const absl::StatusOr<std::optional<Placement>> placement = DetectPlacement();
