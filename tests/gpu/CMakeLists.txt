@@ -8,7 +8,7 @@ gradsync_test_program(gpu_probe SOURCES probe.cc DEPS gradsync_core)
 
 # What `pack` takes.
 add_custom_target(gpu_check
-  DEPENDS contract_mpi contract_threads gpu_bench gpu_job gpu_probe gpu_test)
+  DEPENDS contract_mpi contract_threads gpu_bench gpu_job gpu_probe gpu_test nccl_double)
 
 if(GRADSYNC_CUDA)
   # Lets LD_LIBRARY_PATH put the double ahead of the environment's NCCL.
