@@ -32,6 +32,29 @@ def test_the_slurm_script_follows_the_request_for_gpus(tmp_path, variables, prog
 
 
 @pytest.mark.parametrize(
+    ("present", "workload", "chosen"),
+    [
+        ("bin build build/cuda", "-- python train.py", "bin"),
+        ("build build/cuda", "-- python train.py", "build/cuda"),
+        ("build", "-- python train.py", "build"),
+        ("bin", "--profile vgg16", "bin"),
+        ("bin build build/cuda", "--model mlp", "build/cuda"),
+        ("bin build", "--model mlp", "bin"),
+        ("build", "--model mlp", ""),
+    ],
+)
+def test_the_slurm_script_finds_a_program_that_can_do_the_job(tmp_path, present, workload, chosen):
+    for folder in present.split():
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "gradsync").write_text(f"#!/bin/sh\necho {folder}\n")
+        (tmp_path / folder / "gradsync").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}/bin:{os.defpath}", "SLURM_CPUS_PER_TASK": "1"}
+    environment["SLURM_GPUS_PER_NODE"] = "4"
+    script = ["sh", ROOT / "deploy/compare.sbatch", *workload.split()]
+    assert run(*script, cwd=tmp_path, env=environment, status=0 if chosen else 2).strip() == chosen
+
+
+@pytest.mark.parametrize(
     "workload", ["--model mlp", "--profile vgg16", "--profile=vgg16", "-- true --profile x"]
 )
 def test_the_slurm_script_gives_only_flags_that_the_workload_takes(tmp_path, workload):

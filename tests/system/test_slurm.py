@@ -133,6 +133,24 @@ def test_the_shipped_script_compares_both_modes_across_a_requeue(hosts):
     assert [verdict["workers"] for verdict in json.loads(result)["verdicts"]] == [2]
 
 
+def test_the_shipped_script_compares_a_users_script_with_gpus_and_no_checkout(hosts):
+    (hosts.folder / "my train.py").write_text("""import gradsync, numpy, os, sys
+gradsync.init()
+open(f"seen{gradsync.rank()}", "w").write(f"{sys.argv[1:]} {os.environ['SLURM_GPUS_ON_NODE']}")
+while True:
+    gradsync.average(numpy.ones(1000, "float32"))
+    gradsync.end_step()""")
+    path = f"PATH={GRADSYNC.parent}:{Path(sys.executable).parent}:{os.defpath}"
+    batch = ["sbatch", "--parsable", "--gpus-per-node=1", ROOT / "deploy" / "compare.sbatch"]
+    flags = ["--steps", "4", "--repeats", "1", "--", "python", "my train.py", "--profile", "a b"]
+    job = hosts.login.run("env", path, *batch, *flags).strip()
+    assert exit_status(hosts, job) == 0, hosts.read(f"gradsync-{job}.log")
+    result = hosts.read(f"results-{job}/result.json")
+    assert hosts_by_run(result) == {"ps-2w": (2, 2), "allreduce-2w": (2, 2)}
+    # The job is exclusive, so it has all of a node's GPUs.
+    assert hosts.read("seen1") == "['--profile', 'a b'] 2"
+
+
 @pytest.mark.parametrize(
     ("cpus", "tasks", "cores", "per_task", "threads"),
     [
