@@ -1,4 +1,4 @@
-# environment.yml with CUDA's LibTorch and NCCL: 4 GB to download. `./dev --cuda` creates it.
+# environment.yml with CUDA's PyTorch and NCCL: 4 GB to download. `./dev --cuda` creates it.
 # That LibTorch holds gRPC back, and Open MPI holds CUDA at 12.
 name: gradsync-cuda
 channels:
@@ -35,3 +35,11 @@ dependencies:
   - xxhash=0.8
   - yaml-cpp=0.8
   - zlib=1.3
+
+  # The Python package, and the scripts that use it.
+  - nanobind=2.12
+  - numpy=2
+  - patchelf=0.19
+  - pyelftools=0.32
+  - python=3.13
+  - pytorch=2.10.0=cuda*
