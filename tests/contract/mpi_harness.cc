@@ -1,5 +1,5 @@
-// This process is one rank under mpirun. BACKEND, which is ps or an algorithm, and TRANSPORT in the
-// environment choose how, and LAYOUT may say where the ranks are.
+// This process is one rank, under mpirun or of the GPU check. BACKEND, which is ps or an algorithm,
+// and TRANSPORT in the environment choose how, and LAYOUT may say where the ranks are.
 
 #include <cstdlib>
 
@@ -7,6 +7,7 @@
 #include "runtime/option_names.h"
 #include "tests/contract/harness.h"
 #include "tests/contract/layouts.h"
+#include "tests/gpu/meeting.h"
 #include "tests/gpu/mirror_store.h"
 #include "tests/status_matchers.h"
 
@@ -17,9 +18,11 @@ void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
   const char* transport = std::getenv("TRANSPORT");
   ASSERT_TRUE(backend != nullptr && transport != nullptr);
   const bool ps = std::string_view(backend) == "ps";
-  JoinExtras extras;
+  JoinExtras extras{.rendezvous = NextMeeting()};
   if (const char* layout = std::getenv("LAYOUT")) {
-    extras.site = SiteIn(layout, std::stoi(std::getenv("OMPI_COMM_WORLD_RANK")));
+    const absl::StatusOr<Placement> placement = PlacementWith(extras);
+    ASSERT_OK(placement.status());
+    extras.site = SiteIn(layout, placement->rank);
   }
   auto joined = JoinJob({.mode = ps ? Mode::kPs : Mode::kAllreduce,
                          .algorithm = ValueIn(kAlgorithmNames, ps ? "auto" : backend).value(),
