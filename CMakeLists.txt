@@ -38,14 +38,19 @@ if(GRADSYNC_SANITIZER)
   add_link_options(-fsanitize=${GRADSYNC_SANITIZER})
 endif()
 
-set(MPI_CXX_SKIP_MPICXX ON)
 # Other packages set this later. Otherwise a second configuration would change the flags of the first.
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
-find_package(MPI REQUIRED COMPONENTS CXX)
+
+# gradsync loads MPI at run time. Only the tests and a benchmark's peer are built against it.
+include(CTest)
+if(BUILD_TESTING)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+endif()
 
 if(GRADSYNC_CUDA)
   find_path(CUDA_INCLUDE_DIR cuda_runtime.h REQUIRED
@@ -80,7 +85,6 @@ else()
   include(cmake/install.cmake)
 endif()
 
-include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

@@ -11,42 +11,43 @@
 namespace gradsync {
 namespace {
 
-MPI_Datatype MpiTypeOf(DataType type) {
+MpiDatatype MpiTypeOf(DataType type) {
   switch (type) {
     case DataType::kFloat32:
-      return MPI_FLOAT;
+      return Mpi().ompi_mpi_float;
     case DataType::kFloat64:
-      return MPI_DOUBLE;
+      return Mpi().ompi_mpi_double;
     case DataType::kInt32:  // Unsigned, so that overflow wraps.
-      return MPI_UINT32_T;
+      return Mpi().ompi_mpi_uint32_t;
     case DataType::kInt64:
-      return MPI_UINT64_T;
+      return Mpi().ompi_mpi_uint64_t;
     case DataType::kFloat16:  // MPI has neither, so these come with a sum of ours.
     case DataType::kBFloat16:
-      return MPI_UINT16_T;
+      return Mpi().ompi_mpi_uint16_t;
   }
-  return MPI_DATATYPE_NULL;
+  return nullptr;
 }
 
 template <DataType kType>
-MPI_Op HalfSum() {
-  static const MPI_Op sum = [] {
-    const auto add = [](void* addend, void* total, int* count, MPI_Datatype*) {
+MpiOp HalfSum() {
+  static const MpiOp sum = [] {
+    const auto add = [](void* addend, void* total, int* count, MpiDatatype*) {
       const size_t bytes = SizeOf(kType) * *count;
       Accumulate(kType, Op::kSum, std::span(static_cast<const std::byte*>(addend), bytes),
                  {static_cast<std::byte*>(total), bytes});
     };
-    MPI_Op made = MPI_OP_NULL;
-    MPI_Op_create(add, /*commute=*/1, &made);
+    MpiOp made = nullptr;
+    Mpi().MPI_Op_create(add, /*commute=*/1, &made);
     return made;
   }();
   return sum;
 }
 
-MPI_Op MpiOpOf(const ChunkHeader& header) {
-  if (header.op == Op::kBitOr) return MPI_BOR;
+MpiOp MpiOpOf(const ChunkHeader& header) {
+  if (header.op == Op::kBitOr) return Mpi().ompi_mpi_op_bor;
   if (header.type == DataType::kFloat16) return HalfSum<DataType::kFloat16>();
-  return header.type == DataType::kBFloat16 ? HalfSum<DataType::kBFloat16>() : MPI_SUM;
+  return header.type == DataType::kBFloat16 ? HalfSum<DataType::kBFloat16>()
+                                            : Mpi().ompi_mpi_op_sum;
 }
 
 class MpiCollective final : public Collective {
@@ -58,24 +59,24 @@ class MpiCollective final : public Collective {
     const bool bits = chunk.header.op == Op::kBitOr;
     const int count = static_cast<int>(chunk.header.bytes / (bits ? 1 : SizeOf(chunk.header.type)));
     Call& call = calls_.emplace_back(Call{.id = chunk.header.id});
-    const void* input = MPI_IN_PLACE;
+    const void* input = MpiInPlace();
     // With fewer elements than ranks Open MPI falls back on a ring, which cannot work in place.
     if (count < communicator_->size()) {
       call.input.assign(chunk.data.begin(), chunk.data.end());
       input = call.input.data();
     }
-    return MpiStatus(MPI_Iallreduce(input, chunk.data.data(), count,
-                                    bits ? MPI_UINT8_T : MpiTypeOf(chunk.header.type),
-                                    MpiOpOf(chunk.header), communicator_->get(), &call.request),
-                     "MPI_Iallreduce");
+    return MpiStatus(
+        Mpi().MPI_Iallreduce(input, chunk.data.data(), count,
+                             bits ? Mpi().ompi_mpi_uint8_t : MpiTypeOf(chunk.header.type),
+                             MpiOpOf(chunk.header), communicator_->get(), &call.request),
+        "MPI_Iallreduce");
   }
 
   absl::StatusOr<std::vector<ChunkId>> Poll() override {
     std::vector<ChunkId> ended;
     for (auto call = calls_.begin(); call != calls_.end();) {
       int done = 0;
-      RETURN_IF_ERROR(
-          MpiStatus(MPI_Test(&call->request, &done, MPI_STATUS_IGNORE), "MPI_Iallreduce"));
+      RETURN_IF_ERROR(MpiStatus(Mpi().MPI_Test(&call->request, &done, nullptr), "MPI_Iallreduce"));
       if (done) ended.push_back(call->id);
       call = done ? calls_.erase(call) : std::next(call);
     }
@@ -86,7 +87,7 @@ class MpiCollective final : public Collective {
   struct Call {
     ChunkId id;
     std::vector<std::byte> input;
-    MPI_Request request = MPI_REQUEST_NULL;
+    MpiRequest request = Mpi().ompi_request_null;
   };
 
   const std::shared_ptr<Communicator> communicator_;

@@ -1,3 +1,7 @@
+if(NOT BUILD_TESTING)
+  return()
+endif()
+
 # The peers share no code with gradsync. Only `./dev bench` needs them.
 add_executable(mpi_allreduce EXCLUDE_FROM_ALL peers/mpi_allreduce.cc)
 target_link_libraries(mpi_allreduce PRIVATE MPI::MPI_CXX)

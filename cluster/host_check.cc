@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cluster/cores.h"
+#include "cluster/mpirun.h"
 #include "cluster/process.h"
 #include "cluster/programs.h"
 #include "cluster/slurm.h"
@@ -91,12 +92,14 @@ absl::StatusOr<Inquiry> Ask(const Route& route, const Host& host, v1::Job job) {
     job.clear_data();
     job.clear_profile();
   }
+  const std::string mpirun =
+      FindMpirun().ok() ? FindMpirun()->installation.mpirun.string() : std::string(kNoMpirun);
   ASSIGN_OR_RETURN(auto output, OutputPipe::Open());
-  ASSIGN_OR_RETURN(
-      auto process,
-      Process::Start({.arguments = OnHost(route, host.name,
-                                          {ProgramPath(), "internal", "inspect", ToWord(job)}),
-                      .output_fd = output->write_fd()}));
+  ASSIGN_OR_RETURN(auto process,
+                   Process::Start({.arguments = OnHost(
+                                       route, host.name,
+                                       {ProgramPath(), "internal", "inspect", mpirun, ToWord(job)}),
+                                   .output_fd = output->write_fd()}));
   return Inquiry{&host, std::move(output), std::move(process)};
 }
 
@@ -135,8 +138,9 @@ absl::Status Compare(const v1::HostFacts& theirs, const v1::HostFacts& ours, boo
 
 }  // namespace
 
-absl::Status PrintHostFacts(const v1::Job& job) {
-  ASSIGN_OR_RETURN(const v1::HostFacts facts, FactsOfThisHost(job));
+absl::Status PrintHostFacts(const v1::Job& job, const std::string& mpirun) {
+  ASSIGN_OR_RETURN(v1::HostFacts facts, FactsOfThisHost(job));
+  if (const auto found = FindMpirun({.chosen = mpirun}); found.ok()) facts.set_mpi(found->version);
   std::cout << kMarker << ToWord(facts) << '\n';
   return absl::OkStatus();
 }

@@ -13,9 +13,9 @@
 
 namespace gradsync {
 
-// Looks at this host's programs and, if the job names a folder, its data. Prints the facts for
-// CheckHosts to read.
-absl::Status PrintHostFacts(const v1::Job& job);
+// Looks at this host's programs, its Open MPI at the path `mpirun` and, if the job names a folder,
+// its data. Prints the facts for CheckHosts to read.
+absl::Status PrintHostFacts(const v1::Job& job, const std::string& mpirun);
 
 // Asks all hosts at once, and gives each one's facts by name. InvalidArgument, naming the host,
 // unless all answer with this version, these programs and, where workers run, the same data.

@@ -63,7 +63,7 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
     }
   }
   if (command == "inspect" && FromWord(arguments.back(), job)) {
-    RETURN_IF_ERROR(PrintHostFacts(job));
+    RETURN_IF_ERROR(PrintHostFacts(job, /*mpirun=*/arguments[1]));
     return 0;
   }
   if (command == "partition" && FromWord(arguments.back(), job)) {

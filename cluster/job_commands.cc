@@ -15,7 +15,7 @@
 #include "proto/launch.pb.h"
 #include "runtime/job_options.h"
 #include "runtime/word.h"
-#include "transport/mpi_library.h"
+#include "transport/mpi_world.h"
 
 namespace gradsync {
 namespace {
@@ -24,45 +24,61 @@ std::vector<std::string> Supervised(const v1::Launch& launch) {
   return {ProgramPath(), "internal", "supervise", ToWord(launch)};
 }
 
-Starter Mpirun(const v1::Launch& launch, const std::vector<HostShare>& shares, const Route& route) {
+// What the runtime beneath mpirun calls things: ORTE in Open MPI 4, and PRRTE in 5.
+struct MpirunDialect {
+  const char* set_parameter;
+  const char* runtime;
+  const char* daemon;
+  const char* remote_shell;
+};
+
+Starter UnderMpirun(const Mpirun& mpirun, const v1::Launch& launch,
+                    const std::vector<HostShare>& shares, const Route& route) {
+  const v1::Job& job = launch.assignment().job();
   std::vector<std::string> slots(shares.size());
   for (size_t i = 0; i < shares.size(); ++i) {
     const std::string& host = shares[i].host;
     slots[i] = absl::StrCat(route.IsHere(host) ? "localhost" : host, ":", shares[i].workers.size());
   }
-  ProcessSpec command;
-  command.arguments = {MpirunPath(), "-n", absl::StrCat(launch.assignment().job().workers()),  //
-                       "--host", absl::StrJoin(slots, ","), "--map-by", "slot",
-                       // The hosts are ours to choose and to reach, even inside a Slurm allocation.
-                       "--prtemca", "ras", "^slurm", "--prtemca", "plm", "ssh",
-                       // The supervisors pin.
-                       "--bind-to", "none",
-                       // mpirun reaches every host from here, by our way of doing so, under the
-                       // name that we gave.
-                       "--prtemca", "plm_ssh_agent",
-                       "gradsync internal agent " + route.Name(),           //
-                       "--prtemca", "prte_launch_agent", "shielded prted",  // See the agent.
-                       "--prtemca", "plm_ssh_no_tree_spawn", "1",           //
-                       "--prtemca", "prte_keep_fqdn_hostnames", "1"};
+  ProcessSpec command{.arguments = {mpirun.installation.mpirun, "-n", absl::StrCat(job.workers()),
+                                    "--host", absl::StrJoin(slots, ","), "--map-by", "slot",
+                                    // The supervisors pin.
+                                    "--bind-to", "none"}};
+  const MpirunDialect dialect = mpirun.major_version == 4
+                                    ? MpirunDialect{"--mca", "orte", "orted", "rsh"}
+                                    : MpirunDialect{"--prtemca", "prte", "prted", "ssh"};
+  const auto set = [&](const std::string& name, const std::string& value) {
+    command.arguments.insert(command.arguments.end(), {dialect.set_parameter, name, value});
+  };
+  const std::string runtime = dialect.runtime;
+  const std::string plm = absl::StrCat("plm_", dialect.remote_shell);
+  // The hosts are ours to choose and to reach, even inside a Slurm allocation.
+  set("ras", "^slurm");
+  set("plm", dialect.remote_shell);
+  // mpirun reaches every host from here, by our way of doing so, under the name that we gave.
+  set(plm + "_agent", "gradsync internal agent " + route.Name());
+  set(runtime + "_launch_agent", absl::StrCat("shielded ", dialect.daemon));  // See the agent.
+  set(plm + "_no_tree_spawn", "1");
+  set(runtime + "_keep_fqdn_hostnames", "1");
   if (route.kind == Route::kSrun) {
     // A step ends when its task does, so mpirun's daemons may not detach. Each then counts as a
     // launch in progress for as long as it runs.
-    command.arguments.insert(
-        command.arguments.end(),
-        {"--prtemca", "prte_leave_session_attached", "1",  //
-         "--prtemca", "plm_ssh_num_concurrent", absl::StrCat(shares.size() + 1)});
+    set(runtime + "_leave_session_attached", "1");
+    set(plm + "_num_concurrent", absl::StrCat(shares.size() + 1));
   }
-  if (RunsProgram(launch.assignment().job())) {
-    command.arguments.insert(command.arguments.end(),
-                             {"--prtemca", "prte_allowed_exit_without_sync", "1"});
-  }
+  if (RunsProgram(job)) set(runtime + "_allowed_exit_without_sync", "1");
   const bool in_lab = route.kind == Route::kLab;
   // Everyone is root of their own lab.
   if (geteuid() == 0 || in_lab) command.arguments.emplace_back("--allow-run-as-root");
   for (std::string& word : Supervised(launch)) command.arguments.push_back(std::move(word));
   const auto is_here = [&](const HostShare& share) { return route.IsHere(share.host); };
   if (std::ranges::all_of(shares, is_here)) KeepMpirunOnLoopback(command);
-  HideAnotherMpi(command);
+  HideAnotherMpi(mpirun.installation.prefix, command);
+  if (shares.size() == 1 || in_lab || job.transport() == "tcp") {
+    command.environment.insert(kWithoutRdma);
+  }
+  // Whatever the user has set is meant for real hosts.
+  if (in_lab) command.environment.insert({{"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "tcp,self"}});
   if (in_lab) command.arguments = OnHost(route, kLabSwitch, command.arguments);
   // The agent is found on PATH because mpirun would split a path with spaces.
   const char* path = std::getenv("PATH");
@@ -109,7 +125,8 @@ std::vector<Starter> Supervisors(v1::Launch launch, const std::vector<HostShare>
 }  // namespace
 
 std::vector<Starter> StartersOf(v1::Launch launch, const std::string& token,
-                                const std::vector<HostShare>& shares, const Route& route) {
+                                const std::vector<HostShare>& shares, const Route& route,
+                                const std::optional<Mpirun>& mpirun) {
   if (route.kind == Route::kLab)
     launch.mutable_assignment()->mutable_job()->set_interface(kLabInterface);
   for (const char* variable : kTlsVariables) {
@@ -117,19 +134,9 @@ std::vector<Starter> StartersOf(v1::Launch launch, const std::string& token,
     if (file == nullptr || *file == '\0') continue;
     (*launch.mutable_environment())[variable] = std::filesystem::absolute(file);
   }
-  const v1::Assignment& assignment = launch.assignment();
-  const bool needs_mpi = assignment.job().mode() == "allreduce" && assignment.job().workers() > 1;
-  std::vector<Starter> starters =
-      needs_mpi ? std::vector{Mpirun(launch, shares, route)} : Supervisors(launch, shares, route);
-  const bool may_use_rdma = needs_mpi && shares.size() > 1 && assignment.job().transport() != "tcp";
-  for (Starter& starter : starters) {
-    std::map<std::string, std::string>& environment = starter.command.environment;
-    environment[kLaunchTokenVariable] = token;
-    if (!may_use_rdma) environment.insert(kWithoutRdma);
-    if (route.kind != Route::kLab) continue;
-    // Whatever the user has set is meant for real hosts.
-    environment.insert({{"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "tcp,self"}});
-  }
+  std::vector<Starter> starters = mpirun ? std::vector{UnderMpirun(*mpirun, launch, shares, route)}
+                                         : Supervisors(launch, shares, route);
+  for (Starter& starter : starters) starter.command.environment[kLaunchTokenVariable] = token;
   return starters;
 }
 

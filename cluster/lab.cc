@@ -91,10 +91,9 @@ absl::StatusOr<std::unique_ptr<Lab>> Lab::Start(const LabShape& shape) {
   ASSIGN_OR_RETURN(const auto output, OutputPipe::Open());
   std::vector<std::string> arguments = {ProgramPath(), "internal", "lab"};
   for (std::string& word : shape.ToWords()) arguments.push_back(std::move(word));
-  ASSIGN_OR_RETURN(auto keeper, Process::Start({.arguments = arguments,
-                                                .environment = {kWithoutRdma},
-                                                .output_fd = output->write_fd(),
-                                                .shielded = true}));
+  ASSIGN_OR_RETURN(
+      auto keeper,
+      Process::Start({.arguments = arguments, .output_fd = output->write_fd(), .shielded = true}));
   std::string said;
   std::optional<ProcessExit> exit;
   for (const absl::Time deadline = Now() + absl::Minutes(1); !exit && Now() < deadline;) {

@@ -1,7 +1,10 @@
 #include "cluster/launcher.h"
 
 #include <algorithm>
+#include <iostream>
 #include <map>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -13,6 +16,7 @@
 #include "cluster/job_commands.h"
 #include "cluster/lab.h"
 #include "cluster/layout.h"
+#include "cluster/mpirun.h"
 #include "cluster/remote.h"
 #include "cluster/running_job.h"
 #include "cluster/slurm.h"
@@ -43,7 +47,22 @@ struct Cluster {
     if (facts->second.gpus() > 0) return facts->second.gpus();
     return absl::NotFoundError(absl::StrCat("on ", host, ", ", facts->second.why_no_gpu()));
   }
+
+  // With the errors of FindMpirun, or FailedPrecondition if another of these hosts lacks it.
+  absl::StatusOr<Mpirun> MpirunOf(const std::vector<HostShare>& shares) const {
+    ASSIGN_OR_RETURN(Mpirun mpirun, FindMpirun());
+    for (const HostShare& share : shares) {
+      const auto facts = remote_facts.find(share.host);
+      if (facts == remote_facts.end() || facts->second.mpi() == mpirun.version) continue;
+      return absl::FailedPreconditionError(
+          absl::StrFormat("host %s lacks this machine's %s; install it there, at %s", share.host,
+                          mpirun.version, mpirun.installation.mpirun.string()));
+    }
+    return mpirun;
+  }
 };
+
+bool MayUseMpi(const v1::Job& job) { return job.mode() == "allreduce" && job.workers() > 1; }
 
 absl::StatusOr<Cluster> FindCluster(const v1::Job& job) {
   Cluster cluster;
@@ -96,6 +115,7 @@ class HostLauncher final : public Launcher {
       if (!found.ok())
         return absl::InvalidArgumentError(absl::StrCat("--device cuda: ", found.message()));
     }
+    RETURN_IF_ERROR(CheckMpi(job, shares));
     const auto is_here = [&](const HostShare& share) { return !IsRemote(share); };
     if (job.interface().empty() || std::ranges::none_of(shares, is_here)) return absl::OkStatus();
     const absl::Status found = FindInterface(job.interface()).status();
@@ -153,8 +173,9 @@ class HostLauncher final : public Launcher {
     address.port = coordinator->address().port;
     launch.set_coordinator(address.ToString());
     const Route route = lab ? Route{Route::kLab, lab->keeper()} : cluster_.route;
-    RETURN_IF_ERROR(RunToEnd(StartersOf(launch, access.token, shares, route), *coordinator,
-                             {stop_, options.timeout, trains && RunsProgram(job)}));
+    RETURN_IF_ERROR(
+        RunToEnd(StartersOf(launch, access.token, shares, route, MpirunFor(job, shares)),
+                 *coordinator, {stop_, options.timeout, trains && RunsProgram(job)}));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());
@@ -176,6 +197,29 @@ class HostLauncher final : public Launcher {
   }
 
  private:
+  absl::Status CheckMpi(const v1::Job& job, const std::vector<HostShare>& shares) const {
+    if (!MayUseMpi(job)) return absl::OkStatus();
+    absl::Status found = cluster_.MpirunOf(shares).status();
+    if (found.ok() || absl::IsInvalidArgument(found)) return found;
+    if (job.algorithm() != "mpi") return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("--algorithm mpi needs Open MPI, but ", found.message()));
+  }
+
+  // Nothing if the job's processes are ours to start.
+  std::optional<Mpirun> MpirunFor(const v1::Job& job, const std::vector<HostShare>& shares) {
+    if (!MayUseMpi(job)) return std::nullopt;
+    const absl::StatusOr<Mpirun> mpirun = cluster_.MpirunOf(shares);
+    if (mpirun.ok()) return *mpirun;
+    if (absl::IsFailedPrecondition(mpirun.status())) {
+      std::call_once(warned_of_mpi_, [&] {
+        std::cerr << absl::StrCat("gradsync: warning: allreduce uses plain TCP, as ",
+                                  mpirun.status().message(), "\n");
+      });
+    }
+    return std::nullopt;
+  }
+
   // A rank counts logical CPUs, and knows of no quota.
   std::vector<int> HostCoresByRank(const std::vector<HostShare>& shares) const {
     std::vector<int> cores;
@@ -226,6 +270,7 @@ class HostLauncher final : public Launcher {
   const Cluster cluster_;
   const std::optional<Access::Tls> tls_;
   const std::stop_token stop_;
+  std::once_flag warned_of_mpi_;
 };
 
 }  // namespace

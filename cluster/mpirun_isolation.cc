@@ -11,7 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "control/address.h"
-#include "transport/mpi_library.h"
+#include "transport/mpi_installation.h"
 
 // From preload/embedded.cc.
 extern "C" const char gradsync_preload_begin[], gradsync_preload_end[];  // NOLINT
@@ -41,9 +41,11 @@ void KeepMpirunOnLoopback(ProcessSpec& mpirun) {
   if (std::getenv("UCX_NET_DEVICES") == nullptr) mpirun.environment["UCX_NET_DEVICES"] = "lo";
 }
 
-void HideAnotherMpi(ProcessSpec& mpirun) {
+void HideAnotherMpi(const std::filesystem::path& prefix, ProcessSpec& mpirun) {
   std::vector<std::string> words = {"env"};
-  for (const std::string& name : VariablesOfAnotherMpi()) words.insert(words.end(), {"-u", name});
+  for (const std::string& name : VariablesOfAnotherMpi(prefix)) {
+    words.insert(words.end(), {"-u", name});
+  }
   if (words.size() > 1)
     mpirun.arguments.insert(mpirun.arguments.begin(), words.begin(), words.end());
 }

@@ -1,6 +1,8 @@
 #ifndef GRADSYNC_CLUSTER_MPIRUN_ISOLATION_H_
 #define GRADSYNC_CLUSTER_MPIRUN_ISOLATION_H_
 
+#include <filesystem>
+
 #include "cluster/process.h"
 
 namespace gradsync {
@@ -11,7 +13,7 @@ namespace gradsync {
 void KeepMpirunOnLoopback(ProcessSpec& mpirun);
 
 // Hides VariablesOfAnotherMpi from mpirun and its ranks. The first word may then be another.
-void HideAnotherMpi(ProcessSpec& mpirun);
+void HideAnotherMpi(const std::filesystem::path& prefix, ProcessSpec& mpirun);
 
 }  // namespace gradsync
 

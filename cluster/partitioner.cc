@@ -28,7 +28,6 @@ absl::Status PartitionInChild(bool speaks, const v1::Job& job) {
   ASSIGN_OR_RETURN(
       const auto child,
       Process::Start({.arguments = {ProgramPath(), "internal", "partition", ToWord(job)},
-                      .environment = {kWithoutRdma},
                       .output_fd = output->write_fd()}));
   std::string text;
   std::optional<ProcessExit> exit = output->ReadUntilExit(*child, Now() + absl::Seconds(3), text);

@@ -124,7 +124,7 @@ class RunningJob {
     if (!std::exchange(stop_announced_, true)) {
       std::cerr << absl::StrCat(
           "gradsync: ", stop_.by_exit ? "asking the program to stop" : "stopping within two steps",
-          "; a second Ctrl-C ends it at once\n");
+          CaughtStopSignal() == SIGINT ? "; a second Ctrl-C ends it at once\n" : "\n");
     }
     return absl::OkStatus();
   }
@@ -139,7 +139,7 @@ class RunningJob {
       unfinished_line_.erase(0, end + 1);
       if (only_relayed && !OutputRelay::IsRelayed(line)) continue;
       // mpirun and its child both set the child's group, and it warns when the child was first.
-      if (!absl::StrContains(line, "plm:ssh: Warning: setpgid")) std::cerr << line;
+      if (!absl::StrContains(line, "sh: Warning: setpgid")) std::cerr << line;
     }
     return !text.empty();
   }

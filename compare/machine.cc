@@ -1,10 +1,8 @@
 #include "compare/machine.h"
 
-#include <mpi.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 #include <limits>
 #include <sstream>
@@ -13,6 +11,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "cluster/mpirun.h"
 #include "core/version.h"
 
 namespace gradsync {
@@ -29,16 +28,6 @@ std::string ReadField(const char* path, std::string_view key) {
   return "";
 }
 
-// One of the few calls that MPI allows before it is initialised.
-std::string MpiVersion() {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text = {};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  // What follows the name and the version describes the build.
-  const std::string_view version = text.data();
-  return std::string(version.substr(0, version.find_first_of(",\n")));
-}
-
 }  // namespace
 
 v1::Environment DescribeEnvironment() {
@@ -48,7 +37,7 @@ v1::Environment DescribeEnvironment() {
   environment.set_grpc(GRADSYNC_GRPC_VERSION);
   environment.set_protobuf(
       absl::StrCat(kProtobuf / 1000000, ".", kProtobuf / 1000 % 1000, ".", kProtobuf % 1000));
-  environment.set_mpi(MpiVersion());
+  if (FindMpirun().ok()) environment.set_mpi(FindMpirun()->version);
   environment.set_cpu(ReadField("/proc/cpuinfo", "model name"));
   if (cpu_set_t cores; sched_getaffinity(0, sizeof(cores), &cores) == 0) {
     environment.set_cores(CPU_COUNT(&cores));

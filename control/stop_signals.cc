@@ -1,6 +1,5 @@
 #include "control/stop_signals.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -43,21 +42,6 @@ void ChangeMask(int how) {
   sigemptyset(&signals);
   for (const int signal : kStopSignals) sigaddset(&signals, signal);
   pthread_sigmask(how, &signals, nullptr);
-}
-
-// MPI brings in UCX, which as it is loaded makes SIGHUP its switch for debug logs. That hides what
-// nohup has set, and keeps a closing terminal from ending the process.
-[[gnu::constructor]] void TakeSighupBackFromUcx() {
-  void* const restore = dlsym(RTLD_DEFAULT, "ucs_debug_disable_signal");
-  struct sigaction action{};
-  sigaction(SIGHUP, nullptr, &action);
-  Dl_info ucx{};
-  Dl_info handler{};
-  if (dladdr(restore, &ucx) != 0 &&
-      dladdr(reinterpret_cast<void*>(action.sa_handler), &handler) != 0 &&
-      handler.dli_fbase == ucx.dli_fbase) {
-    reinterpret_cast<void (*)(int)>(restore)(SIGHUP);
-  }
 }
 
 }  // namespace

@@ -45,13 +45,14 @@ absl::StatusOr<Placement> Place(const Options& options, const JoinExtras& extras
   const bool without_mpi = workers > 1 && !placement.has_mpi;
   if (without_mpi && options.mode == Mode::kAllreduce && options.algorithm == Algorithm::kMpi) {
     return absl::InvalidArgumentError(
-        "algorithm mpi needs MPI to connect the ranks: start them with mpirun or srun --mpi=pmix, "
-        "or use another algorithm");
+        "algorithm mpi needs Open MPI 4 or 5 to connect the ranks: install it and start them with "
+        "its mpirun or srun --mpi=pmix, or use another algorithm");
   }
   if (!has_address && (options.servers > 0 || (without_mpi && !extras.rendezvous))) {
     return absl::InvalidArgumentError(
         "processes started by hand need a coordinator: give each the HOST:PORT where rank 0 is to "
-        "listen. Or, without dedicated servers, start them with mpirun or srun --mpi=pmix");
+        "listen. Or, without dedicated servers, start them with mpirun or srun --mpi=pmix; "
+        "the MPI must be Open MPI 4 or 5");
   }
   return placement;
 }
@@ -71,11 +72,6 @@ class Joiner {
     }
     if (options_.mode == Mode::kPs) ConfigureGrpcForChunks();
     connections_.tcp_only = options_.transport == Transport::kTcp;
-    if (placement_.has_mpi) {
-      mpi_settings_ = ChooseMpiSettings(connections_.tcp_only, placement_.single_host,
-                                        JobInterface(), interface_.has_value());
-    }
-    const bool warns = options_.mode == Mode::kAllreduce && !mpi_settings_.warning.empty();
     MemberOptions member{
         .timeout = options_.timeout, .index = placement_.rank, .on_failure = extras_.on_failure};
     RETURN_IF_ERROR(FindCoordinator(member));
@@ -103,6 +99,7 @@ class Joiner {
       boundary_.on_error = std::bind_front(&Member::Suspect, member_);
       store->Adopt(MakePolledExchange(std::move(boundary_)));
     }
+    const bool warns = UsesMpi() && !mpi_settings_.warning.empty();
     return Joined{member_,
                   std::move(store),
                   {roster_.machine_cpus().begin(), roster_.machine_cpus().end()},
@@ -136,6 +133,8 @@ class Joiner {
     const absl::StatusOr<Address> coordinator =
         ParseAddress(launcher ? launcher : options_.coordinator);
     if (!coordinator.ok()) return "";
+    // A launcher gives that address only to a job that is all on its machine.
+    if (launcher != nullptr && IsLoopback(coordinator->host)) return "lo";
     const std::string interface = InterfaceWith(LocalAddressToward(*coordinator).value_or(""));
     return interface == "lo" ? "" : interface;
   }
@@ -189,9 +188,43 @@ class Joiner {
           absl::StrCat("not every rank reached MPI within ", absl::FormatDuration(options_.timeout),
                        "; give the ranks a coordinator to learn which are missing"));
     };
+    if (const absl::Status loaded = LoadMpiWithSettings(); !loaded.ok()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("without a coordinator the ranks meet through MPI, but ", loaded.message()));
+    }
     RETURN_IF_ERROR(StartMpi(interrupt));
     return communicator_->ShareFromRoot(text, interrupt);
   }
+
+  absl::Status LoadMpiWithSettings() {
+    ASSIGN_OR_RETURN(mpi_settings_, PrepareMpi(connections_.tcp_only, placement_.single_host,
+                                               JobInterface(), interface_.has_value()));
+    return absl::OkStatus();
+  }
+
+  // Allreduce uses MPI only if every rank can. One that cannot may have loaded another MPI.
+  absl::Status ChooseAllreduceLibrary() {
+    connections_.library =
+        placement_.has_mpi ? Connections::Library::kMpi : Connections::Library::kSockets;
+    if (!placement_.has_mpi || communicator_ != nullptr) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::vector<std::string> obstacles,
+                     member_->Gather(std::string(LoadMpiWithSettings().message())));
+    const auto first = std::ranges::find_if_not(obstacles, &std::string::empty);
+    if (first == obstacles.end()) return absl::OkStatus();
+    const std::string cause =
+        absl::StrCat("rank ", first - obstacles.begin(), " cannot use MPI: ", *first);
+    if (options_.algorithm == Algorithm::kMpi) {
+      return absl::FailedPreconditionError("algorithm mpi was asked for, but " + cause);
+    }
+    if (placement_.rank == 0) {
+      std::cerr << absl::StrCat("gradsync: warning: allreduce uses plain TCP, as ", cause, "\n");
+    }
+    connections_.library = Connections::Library::kSockets;
+    return absl::OkStatus();
+  }
+
+  // Whether MPI carries the tensors.
+  bool UsesMpi() const { return connections_.library == Connections::Library::kMpi; }
 
   absl::Status StartMpi(const Communicator::Interrupt& interrupt) {
     if (communicator_ != nullptr) return absl::OkStatus();
@@ -279,7 +312,7 @@ class Joiner {
       if (LocalAddressToward({peer.tcp()}).ok()) continue;
       const std::string message = absl::StrCat(
           "cannot reach ", peer.tcp(), ": there is no route to it; ", peer.address_advice());
-      if (options_.transport == Transport::kTcp) return absl::UnavailableError(message);
+      if (connections_.tcp_only || !UsesMpi()) return absl::UnavailableError(message);
       // MPI may yet get there by RDMA.
       std::cerr << absl::StrCat("gradsync: warning: ", HostName(), " ", message, "\n");
       break;
@@ -297,11 +330,10 @@ class Joiner {
       ready.mutable_shard()->set_address_advice(InterfaceAdvice());
     }
     ASSIGN_OR_RETURN(roster_, member_->Ready(ready));
+    RETURN_IF_ERROR(ChooseAllreduceLibrary());
     RETURN_IF_ERROR(CheckRoutes());
     ASSIGN_OR_RETURN(Topology topology, LearnTopology(*member_, extras_.site));
     NoteWorkers(topology);
-    connections_.library =
-        placement_.has_mpi ? Connections::Library::kMpi : Connections::Library::kSockets;
     const auto share = [member = member_](const std::string& bytes) -> absl::StatusOr<std::string> {
       ASSIGN_OR_RETURN(const std::vector<std::string> all, member->Gather(bytes));
       return all.empty() ? "" : all.front();
@@ -313,7 +345,7 @@ class Joiner {
         .gpu_collective = MakeNcclCollective(
             {placement_.rank, placement_.workers, share, health, options_.timeout}),
         .shrink = extras_.shrink};
-    if (placement_.has_mpi) {
+    if (UsesMpi()) {
       RETURN_IF_ERROR(StartMpi(health));
       wiring.thread = MpiThread();
       wiring.messenger = MakeMpiMessenger(communicator_);
@@ -334,7 +366,7 @@ class Joiner {
 
   // In the way that allreduce's own messages travel, but apart from them.
   absl::StatusOr<std::unique_ptr<Messenger>> ConnectToAll(const Communicator::Interrupt& health) {
-    if (placement_.has_mpi) {
+    if (UsesMpi()) {
       ASSIGN_OR_RETURN(auto communicator, Communicator::Create(health));
       return MakeMpiMessenger(std::move(communicator));
     }

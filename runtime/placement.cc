@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "core/status_macros.h"
+#include "transport/mpi_library.h"
 
 namespace gradsync {
 namespace {
@@ -105,6 +106,10 @@ absl::StatusOr<std::optional<Placement>> DetectPlacement(
     placement.single_host = value("OMPI_COMM_WORLD_LOCAL_SIZE") == value("OMPI_COMM_WORLD_SIZE");
   } else if (!value("WORLD_SIZE").empty() || !value("RANK").empty()) {
     ASSIGN_OR_RETURN(placement, Read(lookup, "RANK", "WORLD_SIZE"));
+  } else if (!value("MPI_LOCALNRANKS").empty()) {
+    // The mpirun of MPICH or Intel MPI, whose library we cannot use.
+    ASSIGN_OR_RETURN(placement, Read(lookup, "PMI_RANK", "PMI_SIZE"));
+    placement.single_host = value("MPI_LOCALNRANKS") == value("PMI_SIZE");
   } else if (IsSrunStep(value("SLURM_STEP_ID"))) {
     // The shell of `srun --pty bash` is a place to start jobs from.
     if (!value("SLURM_PTY_PORT").empty() && value("SLURM_STEP_NUM_TASKS") == "1") {
@@ -117,13 +122,14 @@ absl::StatusOr<std::optional<Placement>> DetectPlacement(
     return std::nullopt;
   }
   // Slurm's variable may be a list, whose first count will do.
-  for (const char* name :
-       {"OMPI_COMM_WORLD_LOCAL_SIZE", "LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE"}) {
+  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_SIZE", "LOCAL_WORLD_SIZE", "MPI_LOCALNRANKS",
+                           "SLURM_STEP_TASKS_PER_NODE"}) {
     const std::string_view count = value(name).substr(0, value(name).find_first_of("(,"));
     if (absl::SimpleAtoi(count, &placement.local_workers) && placement.local_workers > 0) break;
     placement.local_workers = placement.workers;
   }
-  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK", "SLURM_LOCALID"}) {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
     if (value(name).empty()) continue;
     if (absl::SimpleAtoi(value(name), &placement.local_rank.emplace()) && placement.local_rank >= 0)
       break;
@@ -134,8 +140,14 @@ absl::StatusOr<std::optional<Placement>> DetectPlacement(
 }
 
 absl::StatusOr<std::optional<Placement>> DetectPlacement() {
-  return DetectPlacement([](const char* name) { return std::getenv(name); },
-                         ReadAncestorEnvironments());
+  ASSIGN_OR_RETURN(std::optional<Placement> placement,
+                   DetectPlacement([](const char* name) { return std::getenv(name); },
+                                   ReadAncestorEnvironments()));
+  // srun offers PMIx whether or not Open MPI is installed.
+  if (placement && placement->has_mpi && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
+    placement->has_mpi = IsMpiAtHand();
+  }
+  return placement;
 }
 
 }  // namespace gradsync

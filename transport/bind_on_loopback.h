@@ -10,7 +10,7 @@
 
 namespace gradsync {
 
-// Like bind, but takes the address of every interface to mean loopback. Open MPI 5.0 binds its TCP
+// Like bind, but takes the address of every interface to mean loopback. Open MPI binds its TCP
 // listeners to that address, in mpirun and in the ranks, and has no setting that says otherwise.
 inline int BindOnLoopback(int fd, const sockaddr* address, socklen_t length) {
   sockaddr_in ipv4{};

@@ -1,135 +1,113 @@
 #include "transport/mpi_library.h"
 
+#include <dlfcn.h>
 #include <link.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstdint>
 #include <cstdlib>
-#include <filesystem>
-#include <map>
-#include <span>
+#include <string>
 #include <string_view>
-#include <system_error>
-#include <utility>
+#include <vector>
 
-#include "absl/strings/match.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "transport/bind_on_loopback.h"
+#include "absl/strings/str_format.h"
+#include "core/status_macros.h"
+#include "transport/mpi_installation.h"
 
 namespace gradsync {
 namespace {
 
-namespace fs = std::filesystem;
-
-// The folder above the `lib` of the first loaded library whose path holds `name`; empty if none.
-fs::path PrefixOfLibrary(std::string_view name) {
-  std::pair<std::string_view, fs::path> search = {name, {}};
+// The path of any MPI's library that is in this process, as mpi4py's is; empty if there is none.
+std::string LoadedMpiLibrary() {
+  std::string found;
   dl_iterate_phdr(
       [](dl_phdr_info* library, size_t, void* data) {
-        auto& [wanted, path] = *static_cast<decltype(search)*>(data);
-        if (!absl::StrContains(library->dlpi_name, wanted)) return 0;
-        path = library->dlpi_name;
-        return 1;
+        const std::string_view path = library->dlpi_name;
+        const std::string_view name = path.substr(path.rfind('/') + 1);
+        // The copy in a wheel has a digest after a dash.
+        for (const std::string_view start : {"libmpi.so", "libmpi-", "libmpich.so"}) {
+          if (!name.starts_with(start)) continue;
+          *static_cast<std::string*>(data) = path;
+          return 1;
+        }
+        return 0;
       },
-      &search);
-  std::error_code ignored;
-  return fs::canonical(search.second, ignored).parent_path().parent_path();
+      &found);
+  return found;
 }
 
-bool IsWithin(const fs::path& path, const fs::path& folder) {
-  std::error_code error;
-  const fs::path real = fs::canonical(path, error);
-  return !error && std::ranges::mismatch(folder, real).in1 == folder.end();
-}
-
-template <typename T>
-T* AtAddress(uintptr_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
-// Where the dynamic linker keeps the address that `library` calls for the function `name`.
-std::vector<uintptr_t> ImportSlots(const dl_phdr_info& library, std::string_view name) {
-  std::map<int64_t, uintptr_t> tags;
-  for (const ElfW(Phdr) & segment : std::span(library.dlpi_phdr, library.dlpi_phnum)) {
-    if (segment.p_type != PT_DYNAMIC) continue;
-    const auto* entry = AtAddress<const ElfW(Dyn)>(library.dlpi_addr + segment.p_vaddr);
-    // glibc has already added the library's base to the addresses among these.
-    for (; entry->d_tag != DT_NULL; ++entry) tags[entry->d_tag] = entry->d_un.d_val;
+absl::StatusOr<std::string> ChooseMpiLibrary() {
+  const MpiClues clues = MpiCluesOfThisProcess();
+  if (std::string loaded = LoadedMpiLibrary(); !loaded.empty() && clues.chosen != kNoMpirun) {
+    return loaded;
   }
-  const auto* symbols = AtAddress<const ElfW(Sym)>(tags[DT_SYMTAB]);
-  const auto* names = AtAddress<const char>(tags[DT_STRTAB]);
-  std::vector<uintptr_t> slots;
-  for (const auto& [table, bytes] : {std::pair(DT_JMPREL, DT_PLTRELSZ), {DT_RELA, DT_RELASZ}}) {
-    const std::span relocations(AtAddress<const ElfW(Rela)>(tags[table]),
-                                tags[bytes] / sizeof(ElfW(Rela)));
-    for (const ElfW(Rela) & relocation : relocations) {
-      if (names + symbols[ELF64_R_SYM(relocation.r_info)].st_name != name) continue;
-      slots.push_back(library.dlpi_addr + relocation.r_offset);
-    }
-  }
-  return slots;
+  ASSIGN_OR_RETURN(const std::vector<MpiInstallation> installations, FindMpiInstallations(clues));
+  return installations.front().library.string();
 }
 
-// Returns 0, or an errno.
-int RedirectBind(dl_phdr_info* library, size_t /*size*/, void* /*data*/) {
-  if (!absl::StrContains(library->dlpi_name, "/libopen-pal.")) return 0;
-  const uintptr_t page_bytes = sysconf(_SC_PAGESIZE);
-  for (const uintptr_t slot : ImportSlots(*library, "bind")) {
-    const uintptr_t page = slot - slot % page_bytes;
-    // The dynamic linker protects the pages of this segment, other than a partial last one.
-    const auto protects_page = [&](const ElfW(Phdr) & segment) {
-      const uintptr_t start = library->dlpi_addr + segment.p_vaddr;
-      return segment.p_type == PT_GNU_RELRO && slot >= start &&
-             page + page_bytes <= start + segment.p_memsz;
-    };
-    const bool read_only =
-        std::ranges::any_of(std::span(library->dlpi_phdr, library->dlpi_phnum), protects_page);
-    if (mprotect(AtAddress<void>(page), page_bytes, PROT_READ | PROT_WRITE) != 0) return errno;
-    *AtAddress<decltype(&BindOnLoopback)>(slot) = &BindOnLoopback;
-    if (read_only) mprotect(AtAddress<void>(page), page_bytes, PROT_READ);
+// 0 unless Open MPI's mpirun started this process.
+int MajorVersionOfStarter() {
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return 0;
+  if (std::getenv("PRTE_LAUNCHED") != nullptr) return 5;
+  return std::getenv("OMPI_MCA_orte_launch") != nullptr ? 4 : 0;
+}
+
+// Not by the library's handle: a program that links libmpi has its own copies of the predefined
+// objects, and the library uses those.
+template <typename Pointer>
+absl::Status FindMpiSymbol(const std::string& file, const char* name, Pointer& pointer) {
+  pointer = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
+  return pointer != nullptr ? absl::OkStatus() : NoOpenMpi(absl::StrCat(file, " lacks ", name));
+}
+
+absl::StatusOr<MpiLibrary> OpenMpiLibrary() {
+  ASSIGN_OR_RETURN(const std::string file, ChooseMpiLibrary());
+  // Open MPI's plug-ins may expect its symbols in the global scope.
+  void* const handle = dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  if (handle == nullptr) return NoOpenMpi(absl::StrCat("libmpi does not load: ", dlerror()));
+  if (dlsym(handle, "ompi_mpi_comm_world") == nullptr) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("this process has loaded ", file, ", which is not Open MPI's"));
   }
-  return 0;
+  MpiLibrary mpi;
+  mpi.prefix = PrefixOfMpiLibrary(file);
+#define GRADSYNC_FIND_CALL(name, parameters) RETURN_IF_ERROR(FindMpiSymbol(file, #name, mpi.name));
+#define GRADSYNC_FIND_HANDLE(type, name) RETURN_IF_ERROR(FindMpiSymbol(file, #name, mpi.name));
+  GRADSYNC_MPI_CALLS(GRADSYNC_FIND_CALL)
+  GRADSYNC_MPI_HANDLES(GRADSYNC_FIND_HANDLE)
+#undef GRADSYNC_FIND_CALL
+#undef GRADSYNC_FIND_HANDLE
+
+  // MPI allows both of these calls at any time, on any thread.
+  std::array<char, kMpiMaxLibraryVersionString> text{};
+  int length = 0;
+  int running = 0;
+  mpi.MPI_Get_library_version(text.data(), &length);
+  mpi.MPI_Initialized(&running);
+  const std::string_view words = text.data();
+  const std::string_view version = words.substr(0, words.find(','));
+  mpi.major_version = MajorVersionOfOpenMpi(version);
+  if (mpi.major_version == 0) return NoOpenMpi(absl::StrCat(file, " is ", version));
+  const int starter = MajorVersionOfStarter();
+  if (running || starter == 0 || starter == mpi.major_version) return mpi;
+  return absl::FailedPreconditionError(
+      absl::StrFormat("this process has loaded %s, which is %s, but the mpirun that started it is "
+                      "Open MPI %d's; use that library's own mpirun",
+                      file, version, starter));
+}
+
+const absl::StatusOr<MpiLibrary>& OpenedMpiLibrary() {
+  static const auto& library = *new absl::StatusOr<MpiLibrary>(OpenMpiLibrary());
+  return library;
 }
 
 }  // namespace
 
-// A wheel may be installed beside another copy of the library than the one that it was built with.
-std::string MpirunPath() {
-  const fs::path prefix = PrefixOfLibrary("/libmpi.so");
-  const fs::path beside = prefix / "bin/mpirun";
-  return !prefix.empty() && access(beside.c_str(), X_OK) == 0 ? beside.string() : GRADSYNC_MPIRUN;
-}
+absl::Status LoadMpi() { return OpenedMpiLibrary().status(); }
 
-std::vector<std::string> VariablesOfAnotherMpi() {
-  constexpr auto kProjects = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"OPAL_", "/libmpi.so"}, {"PRTE_", "/libmpi.so"}, {"PMIX_", "/libpmix.so"}});
-  constexpr std::array kFolders = {"PREFIX",  "EXEC_PREFIX", "INSTALL_PREFIX", "DESTDIR",
-                                   "BINDIR",  "LIBDIR",      "LIBEXECDIR",     "PKGLIBDIR",
-                                   "DATADIR", "DATAROOTDIR", "PKGDATADIR",     "SYSCONFDIR"};
-  std::vector<std::string> names;
-  for (const auto& [project, library] : kProjects) {
-    const fs::path prefix = PrefixOfLibrary(library);
-    for (const char* folder : kFolders) {
-      std::string name = absl::StrCat(project, folder);
-      const char* value = std::getenv(name.c_str());
-      if (value == nullptr) continue;
-      // An installation that was moved needs the variables that say where to.
-      std::error_code ignored;
-      const bool is_ours = name.ends_with("PREFIX") ? fs::equivalent(value, prefix, ignored)
-                                                    : IsWithin(value, prefix);
-      if (!is_ours) names.push_back(std::move(name));
-    }
-  }
-  return names;
-}
+bool IsMpiAtHand() { return ChooseMpiLibrary().ok(); }
 
-absl::Status KeepMpiOnLoopback() {
-  const int error = dl_iterate_phdr(RedirectBind, nullptr);
-  return absl::ErrnoToStatus(error, "cannot keep MPI's listeners on loopback");
-}
+const MpiLibrary& Mpi() { return *OpenedMpiLibrary(); }
 
 }  // namespace gradsync

@@ -1,25 +1,30 @@
 #ifndef GRADSYNC_TRANSPORT_MPI_LIBRARY_H_
 #define GRADSYNC_TRANSPORT_MPI_LIBRARY_H_
 
-// The installation of Open MPI that this process has loaded.
+// Nothing links libmpi. It is loaded when a job first needs it, and stays until the process ends.
 
-#include <string>
-#include <vector>
+#include <filesystem>
 
 #include "absl/status/status.h"
+#include "transport/mpi_abi.h"
 
 namespace gradsync {
 
-// The mpirun that belongs to it.
-std::string MpirunPath();
+struct MpiLibrary : MpiSymbols {
+  std::filesystem::path prefix;
+  int major_version = 0;  // 4 or 5.
+};
 
-// The names of the set variables, such as OPAL_PREFIX, that lead to another installation's files.
-// Containers and modules set them for their own Open MPI, and ours would obey them too.
-std::vector<std::string> VariablesOfAnotherMpi();
+// Takes the libmpi that the process already has, or else that of the first of FindMpiInstallations.
+// Fails unless it is Open MPI 4 or 5, and suits the mpirun that started the process. Only the first
+// call does anything.
+absl::Status LoadMpi();
 
-// Makes Open MPI's TCP transport call BindOnLoopback in place of bind. No other library in the
-// process is affected. Call it before MPI starts.
-absl::Status KeepMpiOnLoopback();
+// Whether LoadMpi would find a library to try.
+bool IsMpiAtHand();
+
+// Only after LoadMpi has succeeded.
+const MpiLibrary& Mpi();
 
 }  // namespace gradsync
 

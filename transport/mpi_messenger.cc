@@ -37,8 +37,8 @@ class MpiMessenger final : public Messenger {
     if (!Communicator::CheckMpiUsable().ok()) return;
     // All ranks have finished, so what remains is the wait for a frame, and sends that arrived.
     for (size_t i = 0; i < requests_.size(); ++i) {
-      if (transfers_[i]->kind == Transfer::kReceiveFrame) MPI_Cancel(&requests_[i]);
-      MPI_Wait(&requests_[i], MPI_STATUS_IGNORE);
+      if (transfers_[i]->kind == Transfer::kReceiveFrame) Mpi().MPI_Cancel(&requests_[i]);
+      Mpi().MPI_Wait(&requests_[i], nullptr);
     }
   }
 
@@ -52,9 +52,9 @@ class MpiMessenger final : public Messenger {
     RETURN_IF_ERROR(Communicator::CheckMpiUsable());
     if (!std::exchange(listening_, true)) {
       Transfer& transfer = Track({Transfer::kReceiveFrame});
-      Note(MPI_Irecv(&transfer.frame, sizeof(Frame), MPI_BYTE, MPI_ANY_SOURCE, kFrameTag,
-                     communicator_->get(), &requests_.back()),
-           MPI_ANY_SOURCE);
+      Note(Mpi().MPI_Irecv(&transfer.frame, sizeof(Frame), Mpi().ompi_mpi_byte, kMpiAnySource,
+                           kFrameTag, communicator_->get(), &requests_.back()),
+           kMpiAnySource);
     }
     const std::vector<std::unique_ptr<Transfer>> finished = TakeFinished();
     SendWhatFits();
@@ -89,25 +89,25 @@ class MpiMessenger final : public Messenger {
   void Start(const Message& message) {
     const auto& [peer, envelope, payload] = message;
     Transfer& transfer = Track({Transfer::kSend, peer, {envelope, payload.empty() ? 0U : 1U}});
-    Note(MPI_Isend(&transfer.frame, sizeof(Frame), MPI_BYTE, peer, kFrameTag, communicator_->get(),
-                   &requests_.back()),
+    Note(Mpi().MPI_Isend(&transfer.frame, sizeof(Frame), Mpi().ompi_mpi_byte, peer, kFrameTag,
+                         communicator_->get(), &requests_.back()),
          peer);
     if (payload.empty()) return;
     Track({Transfer::kSend, peer});
-    Note(MPI_Isend(payload.data(), static_cast<int>(payload.size()), MPI_BYTE, peer, kPayloadTag,
-                   communicator_->get(), &requests_.back()),
+    Note(Mpi().MPI_Isend(payload.data(), static_cast<int>(payload.size()), Mpi().ompi_mpi_byte,
+                         peer, kPayloadTag, communicator_->get(), &requests_.back()),
          peer);
   }
 
   // Adds a transfer, whose request is the last of requests_.
   Transfer& Track(const Transfer& transfer) {
     if (transfer.kind == Transfer::kSend) ++sends_;
-    requests_.push_back(MPI_REQUEST_NULL);
+    requests_.push_back(Mpi().ompi_request_null);
     return *transfers_.emplace_back(std::make_unique<Transfer>(transfer));
   }
 
   void Note(int code, int peer) {
-    if (code == MPI_SUCCESS) return;
+    if (code == kMpiSuccess) return;
     const std::string other = peer < 0 ? "another rank" : absl::StrCat("rank ", peer);
     error_.Update(MpiStatus(
         code, absl::StrCat("a message between rank ", communicator_->rank(), " and ", other)));
@@ -117,22 +117,22 @@ class MpiMessenger final : public Messenger {
     indices_.resize(requests_.size());
     statuses_.resize(requests_.size());
     int count = 0;
-    int code = MPI_SUCCESS;
+    int code = kMpiSuccess;
     // Open MPI's Testsome looks first and moves data second, so it takes two calls to learn
     // that nothing has happened.
-    for (int call = 0; call < 2 && count == 0 && code == MPI_SUCCESS; ++call) {
-      code = MPI_Testsome(static_cast<int>(requests_.size()), requests_.data(), &count,
-                          indices_.data(), statuses_.data());
+    for (int call = 0; call < 2 && count == 0 && code == kMpiSuccess; ++call) {
+      code = Mpi().MPI_Testsome(static_cast<int>(requests_.size()), requests_.data(), &count,
+                                indices_.data(), statuses_.data());
     }
-    if (code != MPI_ERR_IN_STATUS) Note(code, MPI_ANY_SOURCE);
+    if (code != kMpiErrInStatus) Note(code, kMpiAnySource);
     std::vector<std::unique_ptr<Transfer>> finished;
     for (int i = 0; i < count; ++i) {
       Transfer& transfer = *finished.emplace_back(std::move(transfers_[indices_[i]]));
       if (transfer.kind == Transfer::kSend) --sends_;
-      if (transfer.kind == Transfer::kReceiveFrame) transfer.peer = statuses_[i].MPI_SOURCE;
-      if (code == MPI_ERR_IN_STATUS) Note(statuses_[i].MPI_ERROR, transfer.peer);
+      if (transfer.kind == Transfer::kReceiveFrame) transfer.peer = statuses_[i].source;
+      if (code == kMpiErrInStatus) Note(statuses_[i].error, transfer.peer);
     }
-    std::erase(requests_, MPI_REQUEST_NULL);
+    std::erase(requests_, Mpi().ompi_request_null);
     std::erase(transfers_, nullptr);
     return finished;
   }
@@ -146,8 +146,8 @@ class MpiMessenger final : public Messenger {
       if (transfer.frame.has_payload) {
         ASSIGN_OR_RETURN(const auto place, receiver.Place(transfer.peer, envelope));
         Track({Transfer::kReceivePayload, transfer.peer, transfer.frame});
-        Note(MPI_Irecv(place.data(), static_cast<int>(place.size()), MPI_BYTE, transfer.peer,
-                       kPayloadTag, communicator_->get(), &requests_.back()),
+        Note(Mpi().MPI_Irecv(place.data(), static_cast<int>(place.size()), Mpi().ompi_mpi_byte,
+                             transfer.peer, kPayloadTag, communicator_->get(), &requests_.back()),
              transfer.peer);
         return absl::OkStatus();
       }
@@ -157,11 +157,11 @@ class MpiMessenger final : public Messenger {
 
   const std::shared_ptr<Communicator> communicator_;
   // In step with each other.
-  std::vector<MPI_Request> requests_;
+  std::vector<MpiRequest> requests_;
   std::vector<std::unique_ptr<Transfer>> transfers_;
   // Testsome's output, kept to spare each poll two allocations.
   std::vector<int> indices_;
-  std::vector<MPI_Status> statuses_;
+  std::vector<MpiRequestStatus> statuses_;
   int sends_ = 0;  // Of the requests.
   std::deque<Message> backlog_;
   bool listening_ = false;

@@ -17,7 +17,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "core/status_macros.h"
-#include "transport/mpi_library.h"
+#include "transport/mpi_installation.h"
+#include "transport/mpi_loopback.h"
 
 namespace gradsync {
 namespace {
@@ -27,7 +28,7 @@ std::atomic<bool> started_here = false;
 std::atomic<int> open_communicators = 0;
 
 void FinalizeAtExit() {
-  if (!abandoned && open_communicators == 0) MpiThread()->Call([] { MPI_Finalize(); });
+  if (!abandoned && open_communicators == 0) MpiThread()->Call([] { Mpi().MPI_Finalize(); });
 }
 
 // On the MPI thread. Blocks until every rank has come.
@@ -35,20 +36,20 @@ absl::Status StartOrAdoptMpi(const MpiSettings& settings) {
   int finalized = 0;
   int running = 0;
   int level = 0;
-  MPI_Finalized(&finalized);
+  Mpi().MPI_Finalized(&finalized);
   if (finalized) return absl::FailedPreconditionError("this process has already finalised MPI");
   if (started_here) return absl::OkStatus();
-  MPI_Initialized(&running);
+  Mpi().MPI_Initialized(&running);
   if (running) {
-    MPI_Query_thread(&level);
-    if (level == MPI_THREAD_MULTIPLE) return absl::OkStatus();
+    Mpi().MPI_Query_thread(&level);
+    if (level == kMpiThreadMultiple) return absl::OkStatus();
     return absl::FailedPreconditionError(
         "MPI is already running without MPI_THREAD_MULTIPLE: ask MPI_Init_thread for that level, "
         "or let gradsync start MPI");
   }
   if (settings.loopback_only) RETURN_IF_ERROR(KeepMpiOnLoopback());
   const EnvironmentChanges undo = ChangeEnvironment(settings.variables);
-  const int code = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
+  const int code = Mpi().MPI_Init_thread(nullptr, nullptr, kMpiThreadFunneled, &level);
   ChangeEnvironment(undo);
   RETURN_IF_ERROR(MpiStatus(code, "starting MPI"));
   started_here = true;
@@ -67,11 +68,13 @@ class McaParameters {
  public:
   explicit McaParameters(EnvironmentChanges& changes) : changes_(changes) {}
 
-  bool IsSet(std::string_view name) const {
+  std::optional<std::string> Get(std::string_view name) const {
     const auto change = changes_.find(VariableOf(name));
-    if (change != changes_.end()) return change->second.has_value();
-    return getenv(VariableOf(name).c_str()) != nullptr;
+    if (change != changes_.end()) return change->second;
+    const char* value = getenv(VariableOf(name).c_str());
+    return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
   }
+  bool IsSet(std::string_view name) const { return Get(name).has_value(); }
   void SetDefault(std::string_view name, const std::string& value) {
     if (!IsSet(name)) changes_[VariableOf(name)] = value;
   }
@@ -82,6 +85,9 @@ class McaParameters {
 
   EnvironmentChanges& changes_;
 };
+
+// What this version of Open MPI calls its transport over shared memory.
+std::string SharedMemoryBtl() { return Mpi().major_version == 4 ? "vader" : "sm"; }
 
 int64_t RanksOnThisHost() {
   // Slurm lists all nodes, as in "4(x2),3", the fullest first.
@@ -104,13 +110,14 @@ bool LacksRoom(const char* folder, int64_t mebibytes) {
 // they need not choose alike.
 std::optional<std::string> MakeRoomForSegments(McaParameters& mca) {
   const int64_t mebibytes = 17 * RanksOnThisHost();
-  if (mca.IsSet("btl_sm_backing_directory") || mca.IsSet("btl_sm_segment_size") ||
+  const std::string btl = "btl_" + SharedMemoryBtl();
+  if (mca.IsSet(btl + "_backing_directory") || mca.IsSet(btl + "_segment_size") ||
       !LacksRoom("/dev/shm", mebibytes)) {
     return std::nullopt;
   }
   const char* folder = getenv("TMPDIR") != nullptr ? getenv("TMPDIR") : "/tmp";
   const bool by_tcp = LacksRoom(folder, mebibytes);
-  by_tcp ? mca.SetDefault("btl", "tcp,self") : mca.SetDefault("btl_sm_backing_directory", folder);
+  by_tcp ? mca.SetDefault("btl", "tcp,self") : mca.SetDefault(btl + "_backing_directory", folder);
   return absl::StrFormat(
       "/dev/shm has less than the %d MiB that the ranks need, so they use %s (see Docker's "
       "--shm-size)",
@@ -128,16 +135,23 @@ bool MayReadOtherProcesses() {
 
 // Open MPI would try for every large message, and silently send it again the slow way.
 std::optional<std::string> AvoidForbiddenCopies(McaParameters& mca) {
-  if (mca.IsSet("smsc") || MayReadOtherProcesses()) return std::nullopt;
-  mca.SetDefault("smsc", "^cma");
+  const auto [name, without_cma] = Mpi().major_version == 4
+                                       ? std::pair("btl_vader_single_copy_mechanism", "none")
+                                       : std::pair("smsc", "^cma");
+  if (mca.IsSet(name) || MayReadOtherProcesses()) return std::nullopt;
+  mca.SetDefault(name, without_cma);
   return "ptrace is forbidden, so the ranks copy each message twice (see Docker's --cap-add "
          "SYS_PTRACE)";
 }
 
-// MPI_Init would add these by setenv, which may free the list that another thread is reading.
-EnvironmentChanges VariablesThatMpiAdds() {
+// For the libraries that Open MPI brings in: version 5 as it is loaded, and 4 as it starts.
+EnvironmentChanges VariablesForLibraries(bool may_use_rdma) {
+  // MPI_Init would add these by setenv, which may free the list that another thread is reading.
   EnvironmentChanges variables = {{"HFI_NO_BACKTRACE", "1"}, {"IPATH_NO_BACKTRACE", "1"}};
   if (const char* mode = getenv("PMIX_SECURITY_MODE")) variables["PMIX_MCA_psec"] = mode;
+  // UCX would take SIGHUP, which stops a job, as its switch for debug logs.
+  variables["UCX_DEBUG_SIGNO"] = "0";
+  if (!may_use_rdma) variables.insert(kWithoutRdma);
   std::erase_if(variables, [](const auto& each) { return getenv(each.first.c_str()) != nullptr; });
   return variables;
 }
@@ -153,12 +167,20 @@ std::string AdaptSharedMemory(McaParameters& mca) {
 
 }  // namespace
 
-MpiSettings ChooseMpiSettings(bool tcp_only, bool single_host, const std::string& interface,
-                              bool is_chosen) {
+absl::StatusOr<MpiSettings> PrepareMpi(bool tcp_only, bool single_host,
+                                       const std::string& interface, bool is_chosen) {
   MpiSettings settings{.loopback_only = interface == "lo"};
-  for (const std::string& name : VariablesOfAnotherMpi()) settings.variables[name] = std::nullopt;
-  settings.variables.merge(VariablesThatMpiAdds());
   McaParameters mca(settings.variables);
+  if (tcp_only || single_host) mca.SetDefault("pml", "ob1");
+  settings.variables.merge(VariablesForLibraries(/*may_use_rdma=*/mca.Get("pml") != "ob1"));
+  const EnvironmentChanges undo = ChangeEnvironment(settings.variables);
+  const absl::Status loaded = LoadMpi();
+  ChangeEnvironment(undo);
+  RETURN_IF_ERROR(loaded);
+
+  for (const std::string& name : VariablesOfAnotherMpi(Mpi().prefix)) {
+    settings.variables[name] = std::nullopt;
+  }
   if (!tcp_only) settings.warning = AdaptSharedMemory(mca);
   // In place, MPI_Iallreduce would otherwise use a binomial tree at every size.
   mca.SetDefault("coll_libnbc_iallreduce_algorithm", "rabenseifner");
@@ -172,8 +194,7 @@ MpiSettings ChooseMpiSettings(bool tcp_only, bool single_host, const std::string
   // When ranks outnumber cores MPI would yield in every poll; we nap instead.
   mca.SetDefault("mpi_yield_when_idle", "0");
   if (tcp_only || single_host) {
-    mca.SetDefault("pml", "ob1");
-    mca.SetDefault("btl", tcp_only ? "tcp,self" : "sm,self");
+    mca.SetDefault("btl", tcp_only ? "tcp,self" : SharedMemoryBtl() + ",self");
   }
   if (is_chosen || settings.loopback_only) {
     mca.Unset("btl_tcp_if_include");
@@ -195,7 +216,7 @@ void ExitThroughMpi() {
   // In one task, so that nothing polls in between.
   if (started_here && !abandoned) {
     MpiThread()->Call([] {
-      MPI_Finalize();
+      Mpi().MPI_Finalize();
       _exit(0);
     });
   }
@@ -203,16 +224,17 @@ void ExitThroughMpi() {
 }
 
 absl::Status MpiStatus(int code, std::string_view doing) {
-  if (code == MPI_SUCCESS) return absl::OkStatus();
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  if (code == kMpiSuccess) return absl::OkStatus();
+  std::array<char, kMpiMaxErrorString> text{};
   int length = 0;
-  MPI_Error_string(code, text.data(), &length);
+  Mpi().MPI_Error_string(code, text.data(), &length);
   return absl::UnavailableError(absl::StrCat(doing, " failed: ", text.data()));
 }
 
 absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Create(const Interrupt& interrupt,
                                                                    const MpiSettings& settings) {
   RETURN_IF_ERROR(CheckMpiUsable());
+  RETURN_IF_ERROR(LoadMpi());
   const auto started = std::make_shared<Completion>(nullptr);
   MpiThread()->Post([started, settings] { started->End(StartOrAdoptMpi(settings)); });
   std::optional<absl::Status> status;
@@ -223,12 +245,14 @@ absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Create(const Interru
 
   std::shared_ptr<Communicator> result(new Communicator);
   RETURN_IF_ERROR(Await(
-      [&](MPI_Request* request) { return MPI_Comm_idup(MPI_COMM_WORLD, &result->comm_, request); },
+      [&](MpiRequest* request) {
+        return Mpi().MPI_Comm_idup(Mpi().ompi_mpi_comm_world, &result->comm_, request);
+      },
       interrupt));
   MpiThread()->Call([&] {
-    MPI_Comm_set_errhandler(result->comm_, MPI_ERRORS_RETURN);
-    MPI_Comm_rank(result->comm_, &result->rank_);
-    MPI_Comm_size(result->comm_, &result->size_);
+    Mpi().MPI_Comm_set_errhandler(result->comm_, Mpi().ompi_mpi_errors_return);
+    Mpi().MPI_Comm_rank(result->comm_, &result->rank_);
+    Mpi().MPI_Comm_size(result->comm_, &result->size_);
   });
   return result;
 }
@@ -237,7 +261,7 @@ Communicator::Communicator() { ++open_communicators; }
 
 Communicator::~Communicator() {
   MpiThread()->Post([comm = comm_]() mutable {
-    if (!abandoned && comm != MPI_COMM_NULL) MPI_Comm_free(&comm);
+    if (!abandoned && comm != Mpi().ompi_mpi_comm_null) Mpi().MPI_Comm_free(&comm);
   });
   --open_communicators;
 }
@@ -247,8 +271,9 @@ absl::StatusOr<std::string> Communicator::ShareFromRoot(std::string text,
   constexpr int kBytes = 512;
   text.resize(kBytes);
   RETURN_IF_ERROR(Await(
-      [&](MPI_Request* request) {
-        return MPI_Ibcast(text.data(), kBytes, MPI_CHAR, /*root=*/0, comm_, request);
+      [&](MpiRequest* request) {
+        return Mpi().MPI_Ibcast(text.data(), kBytes, Mpi().ompi_mpi_byte, /*root=*/0, comm_,
+                                request);
       },
       interrupt));
   return text.substr(0, text.find('\0'));
@@ -261,9 +286,9 @@ absl::Status Communicator::CheckMpiUsable() {
   return absl::FailedPreconditionError("MPI cannot be used again in a process whose job failed");
 }
 
-absl::Status Communicator::Await(absl::FunctionRef<int(MPI_Request*)> start,
+absl::Status Communicator::Await(absl::FunctionRef<int(MpiRequest*)> start,
                                  const Interrupt& interrupt) {
-  MPI_Request request = MPI_REQUEST_NULL;
+  MpiRequest request = Mpi().ompi_request_null;
   absl::Status status;
   MpiThread()->Call([&] { status = MpiStatus(start(&request), "connecting through MPI"); });
   while (status.ok()) {
@@ -271,7 +296,7 @@ absl::Status Communicator::Await(absl::FunctionRef<int(MPI_Request*)> start,
     MpiThread()->Call([&] {
       // MPI looks for new connections in only a few of its polls.
       for (int i = 0; i < 100 && !done && status.ok(); ++i) {
-        status = MpiStatus(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "connecting through MPI");
+        status = MpiStatus(Mpi().MPI_Test(&request, &done, nullptr), "connecting through MPI");
       }
     });
     if (done) break;

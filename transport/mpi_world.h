@@ -1,16 +1,16 @@
 #ifndef GRADSYNC_TRANSPORT_MPI_WORLD_H_
 #define GRADSYNC_TRANSPORT_MPI_WORLD_H_
 
-#include <mpi.h>
-
 #include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "core/environment.h"
+#include "transport/mpi_library.h"
 #include "transport/progress_thread.h"
 
 namespace gradsync {
@@ -23,10 +23,15 @@ struct MpiSettings {
   std::string warning;  // If this host's ranks cannot share memory in the usual way: what they do.
 };
 
-// Leaves alone what the user has set, other than TCP's interface where `interface` is loopback or
-// `is_chosen` by an option. `interface` may be empty.
-MpiSettings ChooseMpiSettings(bool tcp_only, bool single_host, const std::string& interface,
-                              bool is_chosen);
+// For a process that loads Open MPI but will not use RDMA. Open MPI may bring in UCX, which
+// otherwise spins for 0.4 s as it loads, to hook the allocator.
+inline constexpr std::pair<const char*, const char*> kWithoutRdma = {"UCX_MEM_EVENTS", "no"};
+
+// Loads libmpi, and chooses the settings for its version. Leaves alone what the user has set, other
+// than TCP's interface where `interface` is loopback or `is_chosen` by an option. `interface` may
+// be empty.
+absl::StatusOr<MpiSettings> PrepareMpi(bool tcp_only, bool single_host,
+                                       const std::string& interface, bool is_chosen);
 
 // The thread that makes every MPI call of this process.
 const std::shared_ptr<ProgressThread>& MpiThread();
@@ -54,7 +59,7 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
 
-  MPI_Comm get() const { return comm_; }
+  MpiComm get() const { return comm_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
 
@@ -70,9 +75,9 @@ class Communicator {
   Communicator();
 
   // Starts a request on the MPI thread and waits for it.
-  static absl::Status Await(absl::FunctionRef<int(MPI_Request*)> start, const Interrupt& interrupt);
+  static absl::Status Await(absl::FunctionRef<int(MpiRequest*)> start, const Interrupt& interrupt);
 
-  MPI_Comm comm_ = MPI_COMM_NULL;
+  MpiComm comm_ = Mpi().ompi_mpi_comm_null;
   int rank_ = 0;
   int size_ = 0;
 };

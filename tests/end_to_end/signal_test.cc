@@ -105,6 +105,23 @@ TEST_P(StopSignal, ToAWorkerThatIsStartingEndsTheJob) {
   EXPECT_THAT(job.Leftovers(absl::Seconds(20)), IsEmpty());
 }
 
+using StopSignalWithoutMpi = StopSignal;
+
+TEST_F(StopSignalWithoutMpi, ToEveryProcessSavesWhatMpiWouldHaveComputed) {
+  const std::string train = "gradsync train --model mlp --workers 2 --mode allreduce";
+  const std::string resume = "GRADSYNC_MPIRUN=none " + train + " --resume --out " + folder / "out";
+  Program job(resume + " --steps 100000000 --json");
+  ASSERT_NO_FATAL_FAILURE(SignalInTraining(job, kEveryProcess, SIGTERM));
+  const int steps = StepsOfStopped(job);
+  const std::string end = absl::StrCat(" --steps ", steps + 3);
+  const v1::Run resumed = RunOf(resume + end);
+  const v1::Run whole = RunOf(train + end);
+  EXPECT_EQ(resumed.resumed_steps(), steps);
+  EXPECT_EQ(resumed.wire_library(), "gradsync");
+  EXPECT_EQ(whole.wire_library(), "MPI");
+  EXPECT_THAT(resumed.weight_digests(), ElementsAreArray(whole.weight_digests()));
+}
+
 INSTANTIATE_TEST_SUITE_P(Modes, StopSignal, testing::Values("ps", "allreduce"),
                          [](const auto& mode) { return mode.param; });
 

@@ -73,6 +73,7 @@ def test_ranks_meet_again_in_the_agents_store_whatever_their_restart_counts() ->
         ("--mode allreduce", {}, "shared_memory"),
         ("--mode allreduce --transport tcp", {}, "tcp"),
         ("--mode allreduce", {"OMPI_MCA_btl": "tcp,self"}, "tcp"),
+        ("--mode allreduce", {"GRADSYNC_MPIRUN": "none"}, "tcp"),
         ("--mode ps --servers 1", {}, "unix_socket"),
         ("--mode ps --transport tcp", {}, "tcp"),
     ],

@@ -36,6 +36,12 @@ Variables FromMpirun() {
           {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
 }
 
+TEST(Placement, MpichsMpirunGivesTheRanksButNoMpiEvenThroughSrun) {
+  const Variables set = {{"PMI_RANK", "3"},        {"PMI_SIZE", "4"},      {"MPI_LOCALRANKID", "1"},
+                         {"MPI_LOCALNRANKS", "2"}, {"SLURM_STEP_ID", "0"}, {"SLURM_LOCALID", "0"}};
+  EXPECT_THAT(**Detect(set), testing::FieldsAre(3, 4, false, false, 1, 2));
+}
+
 TEST(Placement, TheInnerOfTwoLaunchersCounts) {
   const Variables plain = {
       {"RANK", "5"}, {"WORLD_SIZE", "12"}, {"LOCAL_RANK", "2"}, {"LOCAL_WORLD_SIZE", "3"}};

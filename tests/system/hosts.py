@@ -138,6 +138,7 @@ class Hosts:
 
     def leftovers(self):
         programs = {"gradsync", "gradsync-torch", "mpirun", "prterun", "prted", "srun", "ssh"}
+        programs |= {"orterun", "orted"}
         return [
             (host.name, *words[:4])
             for host in self.all

@@ -20,6 +20,11 @@ def test_libraries_come_from_the_environment_alone(binary):
     assert set(path.split(":")) == {os.environ["CONDA_PREFIX"] + "/lib"}
 
 
+@BINARIES
+def test_mpi_is_not_linked(binary):
+    assert "libmpi" not in run("readelf", "--dynamic", binary)
+
+
 def test_a_library_in_the_current_folder_is_not_loaded(tmp_path):
     for name in "libc.so.6", "libm.so.6", "libstdc++.so.6":
         (tmp_path / name).write_text("not a library")
@@ -70,3 +75,4 @@ def test_the_image_trains(image, mode):
     flags = ["--model", "mlp", "--workers", "2", "--steps", "4", "--mode", mode, "--json"]
     (result,) = json.loads(in_image(image, "gradsync", "train", *flags))["runs"]
     assert (result["mode"], result["status"]) == (mode, "ok")
+    assert result["wire_library"] == {"ps": "gRPC", "allreduce": "MPI"}[mode]

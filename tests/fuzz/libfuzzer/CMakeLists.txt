@@ -44,7 +44,7 @@ link_directories(${environment}/lib)
 
 add_library(instrumented OBJECT ${under_test} ../fuzz.cc ../libfuzzer_main.cc)
 target_link_libraries(instrumented PUBLIC gRPC::grpc++ hwy::hwy protobuf::libprotobuf
-  utf8_range::utf8_validity yaml-cpp::yaml-cpp crypto jpeg metis mpi nl-3 png prometheus-cpp-core
+  utf8_range::utf8_validity yaml-cpp::yaml-cpp crypto jpeg metis dl nl-3 png prometheus-cpp-core
   prometheus-cpp-pull xxhash z)
 
 file(GLOB libraries ${release}/*/libgradsync_*.a ${release}/compare/*/libgradsync_*.a
