@@ -13,7 +13,7 @@ enum class Mode { kPs, kAllreduce };
 
 enum class Algorithm {
   kAuto,       // NCCL for CUDA tensors; otherwise by each group's size and the workers' layout.
-  kRing,       // A pipelined ring over MPI point-to-point messages.
+  kRing,       // A pipelined ring of point-to-point messages.
   kMpi,        // The MPI library's MPI_Iallreduce.
   kNccl,       // As kAuto, but Create fails where there is no NCCL or no GPU.
   kMultiring,  // Rings within each host, then within each rack, then between racks.
@@ -21,8 +21,9 @@ enum class Algorithm {
 };
 
 enum class Transport {
-  kAuto,  // Shared memory or Unix sockets within a host, the network between hosts.
-  kTcp,   // TCP everywhere.
+  // Within a host: Unix sockets in PS mode, and for allreduce shared memory, or TCP without MPI.
+  kAuto,
+  kTcp,  // TCP everywhere.
 };
 
 // How the shards update the weights that they hold: see ParameterServer.
