@@ -30,7 +30,7 @@ def check(folder, *arguments, status, **variables):
     environment |= {"PYTHON": sys.executable, "GRADSYNC_MPIRUN": "none", "TMPDIR": str(folder)}
     return run(
         *("unshare", "--map-root-user", "--mount", "--net", "sh", "-c", script, "sh", ROOT),
-        *("gradsync-gpu-check/run", "--minutes", 60, *arguments),
+        *("gradsync-gpu-check/run", "--minutes", 120, *arguments),
         status=status,
         timeout=None,
         cwd=folder,

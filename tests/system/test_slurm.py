@@ -271,3 +271,13 @@ def test_a_killed_launcher_leaves_the_allocation_empty(hosts, mode):
 def test_sruns_tasks_are_the_ranks(hosts, mode):
     result = hosts.login.run("srun", *TWO_NODES, "--mpi=pmix", *TRAIN, "--mode", mode)
     assert hosts_by_run(result) == {f"{mode}-2w": (2, 2)}
+
+
+@pytest.mark.parametrize(
+    ("mpirun", "library"), [("/usr/bin/mpirun.openmpi", "MPI"), ("none", "gradsync")]
+)
+def test_allreduce_runs_under_open_mpi_4_and_without_mpi(hosts, mpirun, library):
+    bench = [GRADSYNC, "bench", "--mode", "allreduce", "--sizes", "64KiB", "--json"]
+    result = hosts.login.run("salloc", *TWO_NODES, "env", f"GRADSYNC_MPIRUN={mpirun}", *bench)
+    (only,) = json.loads(result)["runs"]
+    assert (only["status"], only["hosts"], only["wire_library"]) == ("ok", 2, library)

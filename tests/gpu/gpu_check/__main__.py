@@ -17,7 +17,6 @@ from gpu_check import commands, library, training
 from gpu_check.machine import ARCHIVE, Machine, find_wheel
 from gpu_check.steps import FAILED, Outcome, Part, Process, Report
 
-_MINUTES = 9.5
 # What the driver's test double calls its GPUs.
 _DOUBLE = "Test double"
 
@@ -25,16 +24,16 @@ _DOUBLE = "Test double"
 @dataclass(frozen=True)
 class _Plan:
     check: Callable[[Part, Machine], None]
-    weight: int  # Its claim on the time that is left.
+    minutes: float
     needs_wheel: bool
 
 
-# The short parts come first, and leave the time that they do not use to the others.
+# The first three together fit in ten minutes, and so do the other two.
 _PARTS = {
-    "copies": _Plan(library.check_copies, 2, needs_wheel=False),
-    "commands": _Plan(commands.check_commands, 5, needs_wheel=True),
-    "timing": _Plan(training.check_timing, 5, needs_wheel=True),
-    "losses": _Plan(training.check_losses, 6, needs_wheel=True),
+    "copies": _Plan(library.check_copies, 1.5, needs_wheel=False),
+    "commands": _Plan(commands.check_commands, 3.5, needs_wheel=True),
+    "timing": _Plan(training.check_timing, 4.5, needs_wheel=True),
+    "losses": _Plan(training.check_losses, 5.5, needs_wheel=True),
     "library": _Plan(library.check_library, 4, needs_wheel=False),
 }
 
@@ -43,16 +42,14 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="run", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(_PARTS)}; or all")
     parser.add_argument("--logs", type=Path, help="the folder for the logs; by default a new one")
-    parser.add_argument(
-        "--minutes", type=float, default=_MINUTES, help="the time limit (default: %(default)s)"
-    )
+    parser.add_argument("--minutes", type=float, help="replaces the sum of the parts' time limits")
     parser.add_argument(
         "--rehearse", action="store_true", help="try the check itself, on CPUs and a test double"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - {*_PARTS, "all"}:
         parser.error(f"there is no part {min(unknown)!r}; the parts are {', '.join(_PARTS)}")
-    if not 0 < arguments.minutes <= 24 * 60:
+    if arguments.minutes is not None and not 0 < arguments.minutes <= 24 * 60:
         parser.error("--minutes must be above 0, and at most a day")
     if not arguments.parts or "all" in arguments.parts:
         arguments.parts = list(_PARTS)
@@ -85,9 +82,11 @@ def _install_wheel(setup: Part, machine: Machine) -> None:
 def _check(arguments: argparse.Namespace, machine: Machine) -> int:
     report: Report = arguments.report
     began = time.monotonic()
-    deadline = began + 60 * arguments.minutes
-    patience = max(1.0, arguments.minutes / _MINUTES)
     plans = {name: _PARTS[name] for name in arguments.parts}
+    planned = sum(plan.minutes for plan in plans.values())
+    minutes = arguments.minutes or planned
+    deadline = began + 60 * minutes
+    patience = max(1, minutes / planned)
 
     if machine.is_rehearsal:
         report.say("This is a rehearsal on CPUs. Its figures say nothing about a GPU.")
@@ -102,10 +101,10 @@ def _check(arguments: argparse.Namespace, machine: Machine) -> int:
     if any(plan.needs_wheel for plan in plans.values()):
         _install_wheel(setup, machine)
 
-    weight_left = sum(plan.weight for plan in plans.values())
+    # A part leaves the time that it does not use to those after it.
     for name, plan in plans.items():
-        seconds = max(0, deadline - time.monotonic()) * plan.weight / weight_left
-        weight_left -= plan.weight
+        seconds = max(0, deadline - time.monotonic()) * plan.minutes / planned
+        planned -= plan.minutes
         report.say(f"\n{name} (within {seconds:.0f} s)")
         part = Part(name, report, seconds, patience)
         try:

@@ -1,4 +1,4 @@
-"""Training loops that a GPU makes harder than the examples. None waits for the GPU in a step.
+"""Training loops that a GPU makes harder than the examples.
 
 Each is written for `DistributedOptimizer`. A rehearsal's are smaller.
 """

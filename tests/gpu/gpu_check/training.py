@@ -84,8 +84,9 @@ def _check(part: Part, machine: Machine, setups: Sequence[Setup]) -> None:
             for variant in ((DDP, HOOK) if script == "ddp.py" else VARIANTS)
         ]
         began = time.monotonic()
-        share = len(setup.scripts) / sum(len(each.scripts) for each in setups[index:])
-        deadline = began + part.seconds_left() * share
+        # Starting the ranks takes about as long as two scripts.
+        costs = [2 + len(each.scripts) for each in setups[index:]]
+        deadline = began + part.seconds_left() * costs[0] / sum(costs)
         results = _train(part, machine, setup, cases, deadline)
         judged = {case: judge(case, results, setup, machine.device) for case in cases}
         verdict = OK if all(passed for passed, _ in judged.values()) else FAILED
