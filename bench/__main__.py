@@ -3,11 +3,33 @@
 import argparse
 import sys
 
-from bench import compression, graphs, growth, lab, one_host, predictions, scrape, scripts, topology
+from bench import (
+    compression,
+    graphs,
+    growth,
+    lab,
+    one_host,
+    predictions,
+    scrape,
+    scripts,
+    topology,
+    wheel,
+)
 from bench.case import Row, run_case
 from bench.processes import MeasurementError
 
-MODULES = [one_host, lab, scrape, growth, compression, topology, scripts, predictions, graphs]
+MODULES = [
+    one_host,
+    lab,
+    scrape,
+    growth,
+    compression,
+    topology,
+    scripts,
+    predictions,
+    graphs,
+    wheel,
+]
 CASES = {case.name: case for module in MODULES for case in module.CASES}
 
 

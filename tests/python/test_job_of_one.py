@@ -52,7 +52,7 @@ def test_missing_library_is_named(tmp_path):
     (extension,) = package.glob("*.so")
     extension.write_bytes(extension.read_bytes().replace(b"libgrpc++", b"libgone++"))
     done = run(sys.executable, "-c", "import gradsync", cwd=tmp_path, status=1)
-    assert "gradsync cannot load its library: libgone++" in done.stderr
+    assert "gradsync cannot load its extension: libgone++" in done.stderr
 
 
 @pytest.mark.parametrize(

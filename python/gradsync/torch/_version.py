@@ -4,7 +4,7 @@ import re
 
 import torch
 
-# 2.5 brought torch.serialization.safe_globals, which lets a broadcast unpickle without running code.
+# 2.5 brought torch.serialization.safe_globals, with which a broadcast unpickles safely.
 _OLDEST = (2, 5)
 
 # A build from source, such as 2.5.0a0+e000cf0, counts as its release.
