@@ -50,6 +50,10 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
   if (command == "worker" || command == "server") CancelJobsOnSignal();
   if (command == "agent" || command == "shielded") ShieldFromStopSignals();
   if (command == "shielded") return Become({arguments.begin() + 1, arguments.end()});
+  if (command == "ssh") {
+    ASSIGN_OR_RETURN(const auto ssh, PrepareSsh(arguments[1], arguments.subspan(2)));
+    return Become(ssh);
+  }
   if (command == "lab") {
     if (const auto shape = LabShape::FromWords(arguments.subspan(1))) return KeepLab(*shape);
   }

@@ -1,6 +1,12 @@
 #include "cluster/remote.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
 #include <cstdlib>
+#include <map>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -9,33 +15,38 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "cluster/forwarded_variables.h"
 #include "cluster/programs.h"
 #include "cluster/slurm.h"
-#include "control/access.h"
 #include "control/address.h"
 #include "control/interfaces.h"
+#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
 
-std::vector<std::string> BySsh(const std::string& host, const std::vector<std::string>& arguments) {
-  const char* custom = std::getenv("GRADSYNC_SSH");
-  // Without BatchMode, a password prompt would hang the job.
-  const std::vector<std::string> ssh =
-      absl::StrSplit(custom && *custom ? custom : "ssh -o BatchMode=yes -o ConnectTimeout=10", ' ',
-                     absl::SkipEmpty());
-  // ssh passes no variable on, and anyone can read a command line. So the token goes as input.
-  const std::string_view token = kLaunchTokenVariable;
-  std::vector<std::string> command = {"sh", "-c",
-                                      absl::StrCat("exec \"$@\" <<END\n$", token, "\nEND"), "sh"};
-  std::vector<std::string> there = {
-      "sh", "-c",
-      absl::StrCat(kIgnoreStopSignals, "read -r ", token, "; export ", token, "; exec \"$@\""),
-      "sh"};
-  there.insert(there.end(), arguments.begin(), arguments.end());
-  command.insert(command.end(), ssh.begin(), ssh.end());
-  command.insert(command.end(), {host, "exec " + ShellLine(there)});
-  return command;
+// The lines that give another shell this process's ForwardedVariables.
+std::string ExportsForOtherHost() {
+  std::map<std::string, std::string> own;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    own.insert(
+        std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
+  }
+  std::string script;
+  for (const auto& [name, value] : ForwardedVariables(own))
+    absl::StrAppend(&script, "export ", name, "=", ShellLine({value}), "\n");
+  return script;
+}
+
+// The text is held in memory, so it leaves no file, and may be longer than a pipe holds.
+absl::Status ReplaceStandardInput(std::string_view text) {
+  const int fd = memfd_create("gradsync-input", 0);
+  if (fd < 0 || pwrite(fd, text.data(), text.size(), 0) != std::ssize(text) ||
+      dup2(fd, STDIN_FILENO) < 0) {
+    return absl::ErrnoToStatus(errno, "cannot prepare the input of ssh");
+  }
+  if (fd != STDIN_FILENO) close(fd);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -73,11 +84,26 @@ std::optional<Route> Route::FromName(std::string_view name) {
 std::vector<std::string> OnHost(const Route& route, const std::string& host,
                                 std::vector<std::string> arguments) {
   if (route.IsHere(host)) return arguments;
-  if (route.kind == Route::kSsh) return BySsh(host, arguments);
   std::vector<std::string> command = {ProgramPath(), "internal", "enter",
                                       absl::StrCat(route.lab_keeper), host};
+  if (route.kind == Route::kSsh) command = {ProgramPath(), "internal", "ssh", host};
   if (route.kind == Route::kSrun) command = SrunPrefix(host);
   command.insert(command.end(), arguments.begin(), arguments.end());
+  return command;
+}
+
+absl::StatusOr<std::vector<std::string>> PrepareSsh(const std::string& host,
+                                                    std::span<const std::string> arguments) {
+  RETURN_IF_ERROR(ReplaceStandardInput(ExportsForOtherHost()));
+  std::vector<std::string> there = {
+      "sh", "-c", absl::StrCat(kIgnoreStopSignals, R"sh(eval "$(cat)"; exec "$@")sh"), "sh"};
+  there.insert(there.end(), arguments.begin(), arguments.end());
+  const char* custom = std::getenv("GRADSYNC_SSH");
+  // Without BatchMode, a password prompt would hang the job.
+  std::vector<std::string> command =
+      absl::StrSplit(custom && *custom ? custom : "ssh -o BatchMode=yes -o ConnectTimeout=10", ' ',
+                     absl::SkipEmpty());
+  command.insert(command.end(), {host, "exec " + ShellLine(there)});
   return command;
 }
 

@@ -4,9 +4,12 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "absl/status/statusor.h"
 
 namespace gradsync {
 
@@ -37,10 +40,16 @@ struct Route {
   static std::optional<Route> FromName(std::string_view name);
 };
 
-// The one way to run something on a host: the arguments that, run here, run `arguments` there. If
-// they run with the launch's token in their environment, it arrives in that of `arguments`.
+// The one way to run something on a host: the arguments that, run here, run `arguments` there. The
+// launch's token and the libraries' settings pass from their environment to that of `arguments`.
 std::vector<std::string> OnHost(const Route& route, const std::string& host,
                                 std::vector<std::string> arguments);
+
+// For `gradsync internal ssh`: returns the ssh command that this process is to become, to run
+// `arguments` on `host`. ssh passes no variable on, and anyone can read a command line. So this
+// also replaces our standard input with the ForwardedVariables, which the command reads there.
+absl::StatusOr<std::vector<std::string>> PrepareSsh(const std::string& host,
+                                                    std::span<const std::string> arguments);
 
 }  // namespace gradsync
 

@@ -1,10 +1,12 @@
 """--hostfile, through OpenSSH's own client and servers."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import signal
+import sys
 
 import pytest
 from hosts import COMPARE, ENDLESS, hosts_by_run, hosts_in
@@ -66,6 +68,36 @@ def test_a_signal_to_the_jobs_processes_on_every_host_saves(hosts, mode):
     assert job.wait(60) == 75, hosts.read(log)
     assert list((hosts.folder / out).glob("checkpoints/step-*"))
     hosts.assert_nothing_left()
+
+
+SETTINGS = {
+    "NCCL_DEBUG_FILE": 'it\'s "$(touch ran)" `touch ran` \\n ü\nEND\n',
+    "NCCL_ALGO": "",
+    "UCX_TLS": "^ib",
+    "FI_PROVIDER": "tcp",
+    "OMPI_MCA_btl_base_warn_component_unused": "0",
+    "CUDA_VISIBLE_DEVICES": "1,3",
+    "TORCH_SECRET": "hunter2",
+}
+SHOW_SETTINGS = """import glob, gradsync, json, os
+seen = dict(os.environ)
+gradsync.init()
+words = [open(name).read() for name in glob.glob("/proc/*/cmdline")]
+json.dump([seen, words], open(f"seen{gradsync.rank()}", "w"))"""
+
+
+@pytest.mark.parametrize("mode", ["ps", "allreduce"])
+def test_the_libraries_settings_reach_other_hosts_as_text(hosts, mode):
+    given = SETTINGS | {"NCCL_HOSTID": "login", "PRIVATE": "1"}
+    variables = [f"{name}={value}" for name, value in given.items()]
+    train = [GRADSYNC, "train", "--mode", mode, "--hostfile", "two", "--transport", "tcp"]
+    hosts.login.run("env", *variables, *train, "--", sys.executable, "-c", SHOW_SETTINGS)
+    for rank in range(2):
+        seen, command_lines = json.loads(hosts.read(f"seen{rank}"))
+        assert {name: seen[name] for name in given if name in seen} == SETTINGS
+        assert "hunter2" not in str(command_lines)
+        assert (seen["NCCL_SOCKET_IFNAME"], seen["NCCL_NET"]) == ("=eth0", "Socket")
+    assert not (hosts.folder / "ran").exists()
 
 
 def test_a_host_without_sshd_is_named(hosts):
