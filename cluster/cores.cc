@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <set>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -36,9 +38,91 @@ std::optional<double> GroupQuotaCores(const std::string& folder, bool version2) 
   return static_cast<double>(quota_us) / period_us;
 }
 
-std::vector<int> CpusOfCores(const std::vector<Core>& cores, int first, int end) {
+// A process gives up the spare cores of other sockets only if it keeps this many on its own, for
+// communication and for loading data.
+constexpr int kEnoughSpareCores = 3;
+
+// Each process's equal share of the cores that are not needed for compute or for a server's sums.
+int SpareCoresOfEach(int cores, int workers, int threads, int servers) {
+  return std::max(0, cores - workers * threads - servers) / (workers + servers);
+}
+
+// Hands out each of a host's cores once.
+class CorePool {
+ public:
+  explicit CorePool(std::vector<Core> cores) : free_(std::move(cores)) {}
+
+  int size() const { return free_.size(); }
+
+  int CountAmong(const std::set<int>& cpus) const {
+    return std::ranges::count_if(free_, [&](const Core& core) { return cpus.contains(core[0]); });
+  }
+
+  // Moves the first free cores among `cpus` to `taken`, until it has `count`.
+  void TakeAmong(const std::set<int>& cpus, int count, std::vector<Core>& taken) {
+    for (auto core = free_.begin(); core != free_.end() && std::ssize(taken) < count;) {
+      if (!cpus.contains(core->front())) {
+        ++core;
+        continue;
+      }
+      taken.push_back(std::move(*core));
+      core = free_.erase(core);
+    }
+  }
+
+  // Likewise, wherever they are.
+  void Take(int count, std::vector<Core>& taken) {
+    const int missing = std::clamp<int>(count - std::ssize(taken), 0, size());
+    taken.insert(taken.end(), free_.begin(), free_.begin() + missing);
+    free_.erase(free_.begin(), free_.begin() + missing);
+  }
+
+ private:
+  std::vector<Core> free_;
+};
+
+std::vector<Locality> LocalitiesOfWorkers(int workers, const Devices& devices) {
+  if (devices.gpus.empty())
+    return std::vector<Locality>(workers, workers == 1 ? devices.network_card : Locality{});
+  std::vector<Locality> localities(workers);
+  for (int i = 0; i < workers; ++i) localities[i] = devices.gpus[i % devices.gpus.size()];
+  return localities;
+}
+
+// The spare cores of each process: fewer than the host has, if all then fit on their own sockets.
+int SpareCoresNearDevices(const CorePool& pool, const std::vector<Locality>& workers, int threads,
+                          int servers, const Locality& card) {
+  int spare = SpareCoresOfEach(pool.size(), workers.size(), threads, servers);
+  for (const Locality& worker : workers) {
+    const std::set<int>& socket = worker.socket_cpus;
+    const int on_socket = SpareCoresOfEach(
+        pool.CountAmong(socket), std::ranges::count(workers, socket, &Locality::socket_cpus),
+        threads, card.socket_cpus == socket ? servers : 0);
+    if (on_socket >= kEnoughSpareCores) spare = std::min(spare, on_socket);
+  }
+  return spare;
+}
+
+// Fills each set up to `count` from one part of its worker's locality. Workers that have the same
+// part get equal shares of it.
+void TakeNearby(const std::vector<Locality>& workers, std::set<int> Locality::* part, int count,
+                CorePool& pool, std::vector<std::vector<Core>>& sets) {
+  for (size_t i = 0; i < workers.size(); ++i) {
+    const std::set<int>& cpus = workers[i].*part;
+    int rivals = 0;
+    int shared_cores = pool.CountAmong(cpus);
+    for (size_t j = i; j < workers.size(); ++j) {
+      if (workers[j].*part != cpus) continue;
+      ++rivals;
+      shared_cores += sets[j].size();
+    }
+    pool.TakeAmong(cpus, std::min(count, shared_cores / std::max(1, rivals)), sets[i]);
+  }
+}
+
+std::vector<int> CpusOfCores(std::span<const Core> cores) {
   std::vector<int> cpus;
-  for (int i = first; i < end; ++i) cpus.insert(cpus.end(), cores[i].begin(), cores[i].end());
+  for (const Core& core : cores) cpus.insert(cpus.end(), core.begin(), core.end());
   return cpus;
 }
 
@@ -96,17 +180,32 @@ int UsableCoreCount() {
 }
 
 std::vector<int> CpusFor(const std::vector<Core>& cores, int workers, int threads, int servers,
-                         int index) {
-  const int count = cores.size();
-  if (int64_t{workers} * threads > count) return {};
-  const int spare = count - workers * threads - servers;
-  const int per_worker = threads + std::max(0, spare) / (workers + servers);
-  if (index < workers) return CpusOfCores(cores, index * per_worker, (index + 1) * per_worker);
+                         int index, const Devices& devices) {
+  CorePool pool(cores);
+  if (int64_t{workers} * threads > pool.size()) return {};
+  const bool servers_fit = workers * threads + servers <= pool.size();
+  const std::vector<Locality> localities = LocalitiesOfWorkers(workers, devices);
+  const Locality& card = devices.network_card;
+  const int spare = SpareCoresNearDevices(pool, localities, threads, servers, card);
 
-  const int first = workers * per_worker;
-  if (spare < 0) return CpusOfCores(cores, first, count);
-  const auto start_of = [&](int server) { return first + (count - first) * server / servers; };
-  return CpusOfCores(cores, start_of(index - workers), start_of(index - workers + 1));
+  std::vector<std::vector<Core>> sets(workers);
+  TakeNearby(localities, &Locality::node_cpus, threads + spare, pool, sets);
+  TakeNearby(localities, &Locality::socket_cpus, threads + spare, pool, sets);
+  // Workers that may be anywhere leave the card's socket to the servers.
+  std::vector<Core> of_servers;
+  if (servers_fit) pool.TakeAmong(card.socket_cpus, servers * (1 + spare), of_servers);
+  for (std::vector<Core>& set : sets) pool.Take(threads + spare, set);
+  if (index < workers) return CpusOfCores(sets[index]);
+
+  const int all = cores.size();
+  pool.TakeAmong(card.socket_cpus, all, of_servers);
+  if (std::ssize(of_servers) < servers * (1 + std::min(spare, kEnoughSpareCores)))
+    pool.Take(all, of_servers);
+  if (!servers_fit) return CpusOfCores(of_servers);
+  const auto start_of = [&](int server) {
+    return of_servers.begin() + std::ssize(of_servers) * server / servers;
+  };
+  return CpusOfCores({start_of(index - workers), start_of(index - workers + 1)});
 }
 
 }  // namespace gradsync

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cluster/locality.h"
+
 namespace gradsync {
 
 // The logical CPUs of one physical core.
@@ -16,15 +18,25 @@ std::vector<Core> AllowedCores();
 // How many cores this process can keep busy: AllowedCores(), capped by its CPU quota. At least 1.
 int UsableCoreCount();
 
+// The devices that a host's processes should be pinned near.
+struct Devices {
+  std::vector<Locality> gpus;  // The workers take them in turn. Empty if they use none.
+  Locality network_card;       // Empty if the job stays on this machine.
+};
+
 // The CPUs to pin one of a host's processes to; none means that it is not pinned. Indices below
 // `workers` are workers, and the `servers` after them are servers.
 //
-// If each worker can have `threads` cores and each server one, they get contiguous, disjoint sets,
-// and the spare cores are shared out too, for communication threads. Workers' sets are always
-// equal, since the slowest sets the pace; so without servers, a remainder stays idle. If only the
-// workers fit, the servers share what is left. Otherwise nothing is pinned.
+// If each worker can have `threads` cores and each server one, they get disjoint sets, and the
+// spare cores are shared out too, for communication threads. Workers' sets are always equal, since
+// the slowest sets the pace; so without servers, a remainder stays idle. If only the workers fit,
+// the servers share what is left. Otherwise nothing is pinned.
+//
+// A worker's cores come from its GPU's NUMA node, then from that socket, then from anywhere.
+// Servers go by the network card instead, and so does a host's only worker if it has no GPU.
+// Several workers that compute on CPUs spread over all sockets, for their memory's bandwidth.
 std::vector<int> CpusFor(const std::vector<Core>& cores, int workers, int threads, int servers,
-                         int index);
+                         int index, const Devices& devices = {});
 
 // The parts of the above that read /proc and /sys, which tests lay out under a `root` of their own.
 std::vector<Core> GroupIntoCores(const std::vector<int>& cpus, const std::string& root = "");

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <thread>
 
 #include "gtest/gtest.h"
@@ -15,12 +16,12 @@ namespace {
 using Sets = std::vector<std::vector<int>>;
 
 // Every process's CPUs on a host whose cores have one CPU each.
-Sets Plan(int core_count, int workers, int threads, int servers) {
+Sets Plan(int core_count, int workers, int threads, int servers, const Devices& devices = {}) {
   std::vector<Core> cores(core_count);
   for (int i = 0; i < core_count; ++i) cores[i] = {i};
   Sets sets(workers + servers);
   for (int i = 0; i < workers + servers; ++i) {
-    sets[i] = CpusFor(cores, workers, threads, servers, i);
+    sets[i] = CpusFor(cores, workers, threads, servers, i, devices);
   }
   return sets;
 }
@@ -40,6 +41,58 @@ TEST(CpusForTest, PinsOnlyWhatFits) {
 
 TEST(CpusForTest, KeepsACoresCpusTogether) {
   EXPECT_EQ(CpusFor({{0, 2}, {1, 3}}, 2, 1, 0, 1), (std::vector{1, 3}));
+}
+
+// On a host with two sockets of 8 cores, each of which has two NUMA nodes.
+Locality OnNode(int node) {
+  Locality locality;
+  for (int cpu = 0; cpu < 16; ++cpu) {
+    if (cpu / 4 == node) locality.node_cpus.insert(cpu);
+    if (cpu / 8 == node / 2) locality.socket_cpus.insert(cpu);
+  }
+  return locality;
+}
+
+TEST(CpusForTest, PutsEachWorkerOnItsGpusNodeAndThenOnItsSocket) {
+  EXPECT_EQ(Plan(16, 4, 1, 0, {{OnNode(3), OnNode(1), OnNode(2), OnNode(0)}}),
+            (Sets{{12, 13, 14, 15}, {4, 5, 6, 7}, {8, 9, 10, 11}, {0, 1, 2, 3}}));
+  EXPECT_EQ(Plan(16, 4, 1, 0, {{OnNode(3), OnNode(0)}}),
+            (Sets{{12, 13, 8, 9}, {0, 1, 4, 5}, {14, 15, 10, 11}, {2, 3, 6, 7}}));
+}
+
+TEST(CpusForTest, GivesUpTheOtherSocketOnlyIfEnoughSpareCoresRemain) {
+  EXPECT_EQ(Plan(16, 2, 1, 0, {{OnNode(2), OnNode(3), OnNode(0), OnNode(1)}}),
+            (Sets{{8, 9, 10, 11}, {12, 13, 14, 15}}));
+  EXPECT_EQ(Plan(16, 4, 1, 0, {{OnNode(2), OnNode(3)}}),
+            (Sets{{8, 9, 0, 1}, {12, 13, 2, 3}, {10, 11, 4, 5}, {14, 15, 6, 7}}));
+  // A scheduler may allow none of the GPU's cores.
+  EXPECT_EQ(Plan(4, 2, 1, 0, {{OnNode(3)}}), Plan(4, 2, 1, 0));
+}
+
+TEST(CpusForTest, PutsServersAndALoneCpuWorkerOnTheNetworkCardsSocket) {
+  const Devices card = {.network_card = OnNode(2)};
+  EXPECT_EQ(Plan(16, 0, 1, 2, card), (Sets{{8, 9, 10, 11}, {12, 13, 14, 15}}));
+  EXPECT_EQ(Plan(16, 1, 1, 1, card), (Sets{{8, 9, 10, 11}, {12, 13, 14, 15}}));
+  EXPECT_EQ(Plan(16, 2, 1, 0, card), Plan(16, 2, 1, 0));
+  EXPECT_EQ(Plan(16, 1, 1, 1, {{OnNode(3)}, OnNode(0)}),
+            (Sets{{12, 13, 14, 15, 8, 9, 10, 11}, {0, 1, 2, 3, 4, 5, 6, 7}}));
+}
+
+TEST(CpusForTest, KeepsSetsDisjointAndWorkersEqualWhereverTheDevicesAre) {
+  for (int layout = 0; layout < 64; ++layout) {
+    const Devices devices = {{OnNode(layout % 4), OnNode(layout / 4 % 4)}, OnNode(layout / 16)};
+    for (int shape = 0; shape < 36; ++shape) {
+      const int workers = 1 + shape % 4;
+      const int threads = 1 + shape / 4 % 3;
+      const Sets sets = Plan(16, workers, threads, /*servers=*/shape / 12, devices);
+      std::set<int> used;
+      for (int i = 0; i < std::ssize(sets); ++i) {
+        ASSERT_GE(std::ssize(sets[i]), i < workers ? threads : 1) << layout << " " << shape;
+        ASSERT_TRUE(i >= workers || sets[i].size() == sets[0].size()) << layout << " " << shape;
+        for (const int cpu : sets[i]) ASSERT_TRUE(used.insert(cpu).second);
+      }
+    }
+  }
 }
 
 TEST(AllowedCoresTest, FollowsTheAffinityMask) {
@@ -75,6 +128,38 @@ TEST_F(SystemFilesTest, GroupsSiblingsByPackage) {
           std::to_string(cpu % 4) + "," + std::to_string(cpu % 4 + 4));
   }
   EXPECT_EQ(GroupIntoCores({0, 1, 2, 4, 5, 7}, root), (Sets{{0, 4}, {2}, {1, 5}, {7}}));
+}
+
+TEST_F(SystemFilesTest, FindsTheNodeAndSocketOfGpusAndNetworkCards) {
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    Write("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/core_siblings_list",
+          cpu % 4 < 2 ? "0-1,4-5" : "2-3,6-7");
+  }
+  const std::string near = "/sys/bus/pci/devices/0000:3b:00.0";
+  const std::string far = "/sys/bus/pci/devices/0000:af:00.0";
+  Write(near + "/local_cpulist", "0,4");
+  Write(far + "/local_cpulist", "3,7");
+  Write(far + "/virtio0/status", "15");
+  const auto link = [&](const std::string& name, const std::string& target) {
+    const std::filesystem::path path = root + "/sys/class/net/" + name;
+    std::filesystem::create_directories(path.parent_path());
+    std::filesystem::create_directory_symlink(root + target, path);
+  };
+  link("ib0/device", near);
+  link("eth0/device", far + "/virtio0");
+  link("vlan7/lower_ib0", "/sys/class/net/ib0");
+  link("bond0/lower_ib0", "/sys/class/net/ib0");
+  link("bond0/lower_eth0", "/sys/class/net/eth0");
+
+  const Locality first = {{0, 4}, {0, 1, 4, 5}};
+  const Locality second = {{3, 7}, {2, 3, 6, 7}};
+  EXPECT_EQ(LocalityOfPciDevice("0000:AF:00.0", root), second);
+  EXPECT_EQ(LocalityOfPciDevice("0000:01:00.0", root), Locality{});
+  EXPECT_EQ(LocalityOfInterface("ib0", root), first);
+  EXPECT_EQ(LocalityOfInterface("vlan7", root), first);
+  EXPECT_EQ(LocalityOfInterface("eth0", root), second);
+  EXPECT_EQ(LocalityOfInterface("bond0", root).socket_cpus.size(), 8U);
+  EXPECT_EQ(LocalityOfInterface("lo", root), Locality{});
 }
 
 TEST_F(SystemFilesTest, TakesTheLowestVersion2Quota) {
