@@ -177,7 +177,7 @@ std::vector<Flag> MakeFlags() {
        "Round gradients to 16 bits on the wire"},
       {"device", kPredict, device, "auto", "Where gradients lie; auto is where the profile's did"},
       {"device", (kComputing | kBench) & ~kPredict, device, "auto",
-       "Where tensors live; auto is cuda if every worker gets a GPU of its own"},
+       "Where tensors live; auto is cuda if each worker gets a GPU, or a program's choice"},
       {.name = "precision",
        .commands = kPredict,
        .type = Unlisted("fp16", precision),

@@ -80,7 +80,7 @@ std::vector<IdleRule> MakeIdleRules() {
        .when = runs_program,
        .why = for_program,
        .is_recorded = true},
-      {.flags = {"device", "seed", "straggler", "jitter"},
+      {.flags = {"seed", "straggler", "jitter"},
        .when = runs_program,
        .why = for_program,
        .commands = ~kPredict,

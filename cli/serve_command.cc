@@ -28,8 +28,7 @@ namespace {
 // The checks that take no time from a running job: those that need neither the data's contents nor
 // the hosts.
 absl::Status CheckOnSight(v1::Job job) {
-  Resources resources = {
-      .training_samples = int64_t{1} << 40, .gpu_capacity = 2, .gpus_are_known = false};
+  Resources resources = {.training_samples = int64_t{1} << 40, .gpu_capacity = 2};
   if (!job.profile().empty()) {
     ASSIGN_OR_RETURN(resources.profile, LoadProfile(job));
   }

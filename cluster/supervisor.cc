@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <future>
 #include <iostream>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -17,8 +18,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "cluster/cores.h"
+#include "cluster/locality.h"
 #include "cluster/output_relay.h"
 #include "cluster/programs.h"
+#include "cluster/rank_variables.h"
 #include "control/interfaces.h"
 #include "control/member.h"
 #include "control/stop_signals.h"
@@ -52,15 +55,29 @@ absl::Status TakePlaceFromMpirun(v1::Launch& launch) {
   return absl::OkStatus();
 }
 
-std::vector<int> CpusOf(const v1::Launch& launch) {
+// The job's processes that share this machine's cores and GPUs.
+struct Tenants {
+  int workers;
+  int servers;
+  int own_index;  // Workers come first.
+};
+
+Tenants TenantsOf(const v1::Launch& launch) {
   const v1::Job& job = launch.assignment().job();
-  if (job.link().empty()) {
-    return CpusFor(AllowedCores(), launch.host_workers(), job.threads(), launch.host_servers(),
-                   launch.index_on_host());
-  }
-  // The lab's hosts share this machine's cores.
-  return CpusFor(AllowedCores(), job.workers(), job.threads(), OptionsOf(job).servers,
-                 launch.index() + (launch.server() ? job.workers() : 0));
+  if (job.link().empty())
+    return {launch.host_workers(), launch.host_servers(), launch.index_on_host()};
+  // All the lab's hosts are on this machine.
+  return {job.workers(), OptionsOf(job).servers,
+          launch.index() + (launch.server() ? job.workers() : 0)};
+}
+
+// This host's name for the interface that the job uses; empty if that is not known.
+std::string InterfaceOfJob(const v1::Job& job, const Address& coordinator) {
+  if (!job.interface().empty()) return FindInterface(job.interface()).value_or(Interface{}).name;
+  if (IsLoopback(coordinator.host)) return "lo";
+  // A host's own name may stand for loopback, which leads to no other host.
+  const std::string name = InterfaceWith(LocalAddressToward(coordinator).value_or(""));
+  return name == "lo" ? "" : name;
 }
 
 bool IsUserProgram(const v1::Launch& launch) {
@@ -76,10 +93,8 @@ ProcessSpec OwnProgram(const v1::Launch& launch) {
                         ToWord(launch)},
           .environment = {{kLauncherVariable, launch.coordinator()},
                           {"RANK", absl::StrCat(launch.index())},
-                          {"LOCAL_RANK", absl::StrCat(launch.index_on_host())},
                           {"WORLD_SIZE", absl::StrCat(job.workers())},
-                          {"OMP_NUM_THREADS", absl::StrCat(job.threads())}},
-          .cpus = CpusOf(launch)};
+                          {"OMP_NUM_THREADS", absl::StrCat(job.threads())}}};
 }
 
 ProcessSpec UserProgram(const v1::Launch& launch, const OutputPipe& output) {
@@ -88,18 +103,33 @@ ProcessSpec UserProgram(const v1::Launch& launch, const OutputPipe& output) {
   program.arguments.assign(job.command().begin(), job.command().end());
   program.output_fd = output.write_fd();
   program.takes_its_group = true;
-  auto& variables = program.environment;
-  variables[kAssignmentVariable] = ToWord(launch.assignment());
-  variables["PWD"] = job.directory();
-  variables["LOCAL_WORLD_SIZE"] = absl::StrCat(launch.host_workers());
-  // The lab's hosts share this machine's GPUs and files.
-  if (!job.link().empty()) {
-    variables["LOCAL_RANK"] = variables["RANK"];
-    variables["LOCAL_WORLD_SIZE"] = variables["WORLD_SIZE"];
-  }
-  if (const auto chosen = FindInterface(job.interface()); !job.interface().empty() && chosen.ok())
-    variables["GLOO_SOCKET_IFNAME"] = chosen->name;
+  program.environment[kAssignmentVariable] = ToWord(launch.assignment());
+  program.environment["PWD"] = job.directory();
   return program;
+}
+
+// Gives `child` its cores, its GPU and its network on this machine.
+void PlaceOnMachine(const v1::Launch& launch, const Address& coordinator, ProcessSpec& child) {
+  const v1::Job& job = launch.assignment().job();
+  const Tenants tenants = TenantsOf(launch);
+  const std::string interface = InterfaceOfJob(job, coordinator);
+  const bool may_use_gpus = job.device() != "cpu";
+  Devices devices;
+  // A program that is to stay on the CPU needs the GPUs hidden from it.
+  if (tenants.workers > 0 && (may_use_gpus || IsUserProgram(launch)))
+    devices.gpus = LocalitiesOfGpus();
+  if (!launch.server()) {
+    child.environment.merge(GpuVariables(
+        job, {tenants.own_index, tenants.workers, static_cast<int>(devices.gpus.size())}));
+  }
+  if (IsUserProgram(launch)) child.environment.merge(NetworkVariables(job, interface));
+
+  if (!may_use_gpus) devices.gpus.clear();
+  const bool spans_machines =
+      tenants.workers + tenants.servers < job.workers() + OptionsOf(job).servers;
+  if (spans_machines && !interface.empty()) devices.network_card = LocalityOfInterface(interface);
+  child.cpus = CpusFor(AllowedCores(), tenants.workers, job.threads(), tenants.servers,
+                       tenants.own_index, devices);
 }
 
 // In pieces that a pipe keeps whole, so that the ranks' lines do not mix.
@@ -163,8 +193,9 @@ absl::StatusOr<ProcessExit> Supervise(v1::Launch launch) {
     if (chdir(directory.c_str()) != 0) return absl::ErrnoToStatus(errno, directory);
     ASSIGN_OR_RETURN(output, OutputPipe::Open());
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<Process> child,
-                   Process::Start(output ? UserProgram(launch, *output) : OwnProgram(launch)));
+  ProcessSpec command = output ? UserProgram(launch, *output) : OwnProgram(launch);
+  PlaceOnMachine(launch, coordinator, command);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Process> child, Process::Start(command));
   const absl::StatusOr<std::shared_ptr<Member>> joined =
       Member::Join({.coordinator = coordinator,
                     .access = access,

@@ -10,9 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "allreduce/nccl_collective.h"
 #include "cluster/programs.h"
-#include "control/address.h"
 #include "control/socket.h"
 #include "core/status_macros.h"
 
@@ -68,16 +66,6 @@ absl::Status AddProgramVariables(const std::string& first_host, v1::Launch& laun
   // Its output goes to a pipe, and it may be ended at any moment.
   variables["PYTHONUNBUFFERED"] = "1";
   variables["MASTER_ADDR"] = first_host;
-  // The program's own process group may start these libraries before gradsync does.
-  const bool tcp_only = launch.assignment().job().transport() == "tcp";
-  const bool on_loopback = IsLoopback(first_host) && launch.assignment().job().interface().empty();
-  for (const auto& [name, value] :
-       NcclSettings(tcp_only, on_loopback ? "lo" : "", /*is_chosen=*/false)) {
-    variables[name] = value.value_or("");
-  }
-  if (on_loopback && std::getenv("GLOO_SOCKET_IFNAME") == nullptr) {
-    variables["GLOO_SOCKET_IFNAME"] = "lo";
-  }
   if (!variables.contains("MASTER_PORT")) {
     // Free here, and so most likely on another host too.
     ASSIGN_OR_RETURN(const Socket probe, Socket::Listen({.ip = INADDR_LOOPBACK}));

@@ -74,12 +74,17 @@ int64_t WorkerMemoryBytes(const v1::Job& job) {
   return kProcessBytes + side * side * (40 + 2 * int64_t{job.batch_size()}) * 1024;
 }
 
+// Of a job whose device has been chosen.
+bool MayComputeOnGpus(const v1::Job& job) {
+  return job.device() == "cuda" || (RunsProgram(job) && job.device() == "auto");
+}
+
 // The two ends of the scaling curve. A launch of the default model takes about 7 s, so a third
 // count would take the default comparison past 3 minutes.
 std::vector<int> DefaultWorkerCounts(const v1::Job& job, const Resources& resources) {
   if (resources.profile.has_value()) return {kDefaultReplayWorkers};
   int64_t most = resources.capacity;
-  if (job.device() == "cuda") {
+  if (MayComputeOnGpus(job)) {
     most = *resources.gpu_capacity;
   } else if (resources.memory_bytes.has_value()) {
     most = std::min<int64_t>(
@@ -148,20 +153,12 @@ absl::StatusOr<std::string> ChooseDevice(v1::Assignment::Task task, const v1::Jo
         absl::StrCat(job.device() == "cuda" ? "--device cuda: " : "--algorithm nccl: ",
                      resources.gpu_capacity.status().message()));
   }
+  // A program chooses for itself, however few the GPUs are.
+  if (RunsProgram(job) && resources.gpu_capacity.value_or(0) > 0) return "auto";
   int workers = job.workers();
   for (const int count : job.sweep().workers()) workers = std::max(workers, count);
   if (workers == 0) workers = task == v1::Assignment::TASK_TRAIN ? 1 : 2;
   return resources.gpu_capacity.value_or(0) >= workers ? "cuda" : "cpu";
-}
-
-absl::Status CheckNcclFits(const v1::Job& job, const Resources& resources) {
-  const bool uses_nccl = job.device() == "cuda" && (job.algorithm() == "auto" || AsksForNccl(job));
-  if (!uses_nccl || !resources.gpus_are_known || job.workers() <= *resources.gpu_capacity)
-    return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("NCCL needs a GPU for each worker, but only %d of %d get one; use fewer "
-                      "--workers, or --algorithm ring",
-                      *resources.gpu_capacity, job.workers()));
 }
 
 // Of all workers, each of which has two buffers for every gradient.
@@ -244,9 +241,10 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
   filled.set_repeats(std::max(job.repeats(), 1));
   filled.set_weight_decay(job.weight_decay());  // Every run's config has it.
   ASSIGN_OR_RETURN(*filled.mutable_device(), ChooseDevice(task, job, resources));
-  const bool on_gpus = filled.device() == "cuda";
+  const bool on_gpus = MayComputeOnGpus(filled);
   if (job.transport().empty()) {
-    filled.set_transport(comparing && job.hostfile().empty() && !on_gpus ? "tcp" : "auto");
+    const bool has_gpu_links = on_gpus && (resources.imagined || *resources.gpu_capacity > 1);
+    filled.set_transport(comparing && job.hostfile().empty() && !has_gpu_links ? "tcp" : "auto");
   }
   // The lab's hosts have nothing else between them.
   if (!job.link().empty() || !job.sweep().link().empty()) filled.set_transport("tcp");
@@ -304,7 +302,6 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
                           each->straggler(), each->workers()));
     }
     if (resources.imagined) continue;
-    RETURN_IF_ERROR(CheckNcclFits(*each, resources));
     if (!each->has_shrink()) each->set_shrink(AutomaticShrink(*each, resources));
     if (resources.profile.has_value()) RETURN_IF_ERROR(CheckReplayFits(*each, resources));
     if (task == v1::Assignment::TASK_BENCH || resources.profile.has_value() || RunsProgram(job))

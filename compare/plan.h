@@ -25,8 +25,7 @@ struct Resources {
   std::optional<v1::Profile> profile;   // The job's, as it is to be replayed.
   // Workers that get a GPU of their own, or what is missing for even one.
   absl::StatusOr<int> gpu_capacity = absl::NotFoundError("there is no GPU");
-  bool gpus_are_known = true;  // False where a rank sees only some of its host's.
-  bool imagined = false;       // By `predict`: the job's device and shrink then stay as they are.
+  bool imagined = false;  // By `predict`: the job's device and shrink then stay as they are.
 };
 
 // Everything that one command runs.

@@ -71,7 +71,8 @@ Message SharedGpu(const Evidence& e) {
   std::set<std::pair<std::string_view, std::string_view>> taken;
   for (const v1::RankResult& rank : e.outcome.ranks) {
     if (rank.gpu().empty() || taken.emplace(rank.machine(), rank.gpu()).second) continue;
-    return absl::StrCat("workers shared the ", rank.gpu(), " of ", rank.host());
+    return absl::StrCat("workers shared the ", rank.gpu(), " of ", rank.host(),
+                        ", and so waited for each other's compute");
   }
   return std::nullopt;
 }

@@ -42,6 +42,11 @@ absl::StatusOr<ProgramJob> JoinLauncher(const Options& options, JoinExtras extra
         placement.workers, assignment.job().workers()));
   }
   extras.may_spin = MaySpin(assignment.job());
+  if (!extras.choose_gpu && !options.gpu) {
+    extras.choose_gpu = [job = assignment.job(), rank = placement.rank] {
+      return GpuOf(job, rank).value_or(0);
+    };
+  }
   ASSIGN_OR_RETURN(Joined joined, JoinJob(Directed(options, assignment.job()), std::move(extras)));
   auto reporter = std::make_unique<StepReporter>(std::move(assignment), joined);
   ProgramJob job{std::move(joined.store), joined.member.get(), reporter.get()};

@@ -48,13 +48,25 @@ TEST(Device, TheDefaultWorkersAreTheGpus) {
               ElementsAre("baseline", "allreduce-2w", "allreduce-8w"));
 }
 
+TEST(Device, AProgramChoosesForItselfWhereverThereIsAGpu) {
+  v1::Job job = Sweep({});
+  job.clear_model();
+  job.add_command("python");
+  const Plan shared = PlanWith(1, job).value();
+  EXPECT_THAT(RunIds(shared), ElementsAre("baseline", "allreduce-2w"));
+  EXPECT_EQ(shared.jobs[1].device(), "auto");
+  EXPECT_EQ(shared.jobs[1].transport(), "tcp");
+  EXPECT_EQ(PlanWith(4, job)->jobs.back().workers(), 4);
+  EXPECT_EQ(PlanWith(absl::NotFoundError("no driver"), job)->jobs[1].device(), "cpu");
+  job.set_device("cpu");
+  EXPECT_EQ(PlanWith(4, job)->jobs.back().workers(), 64);
+}
+
 TEST(Device, WhatIsMissingIsNamed) {
   const absl::Status none = absl::NotFoundError("there is no NVIDIA driver");
   EXPECT_THAT(PlanWith(none, Sweep({2}, "cuda")).status(),
               FailsWith("--device cuda: there is no NVIDIA driver"));
   v1::Job job = Sweep({2}, "cuda");
-  EXPECT_THAT(PlanWith(1, job).status(), FailsWith("NCCL needs a GPU for each worker"));
-  job.set_algorithm("ring");
   EXPECT_OK(PlanWith(1, job).status());
   job.set_algorithm("nccl");
   job.set_device("auto");

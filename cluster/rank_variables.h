@@ -1,0 +1,35 @@
+#ifndef GRADSYNC_CLUSTER_RANK_VARIABLES_H_
+#define GRADSYNC_CLUSTER_RANK_VARIABLES_H_
+
+#include <map>
+#include <string>
+
+#include "proto/job.pb.h"
+
+namespace gradsync {
+
+// The variables of a worker that depend on its machine, and so are chosen there. They are set
+// before the worker starts, since NCCL reads its settings once for all communicators in a process,
+// and a script's own process group may come before gradsync's.
+
+// A worker among those that use one machine's GPUs.
+struct GpuSeat {
+  int index = 0;
+  int workers = 1;
+  int gpus = 0;  // That the machine shows them.
+};
+
+// Returns what lets a worker find its GPU, and NCCL accept it.
+//
+// Scripts take the GPU numbered LOCAL_RANK, and NCCL refuses two ranks of one host on one GPU. So a
+// machine with fewer GPUs than workers is presented as several hosts, each with a worker for a GPU.
+std::map<std::string, std::string> GpuVariables(const v1::Job& job, const GpuSeat& seat);
+
+// Returns what steers a program's NCCL and Gloo by the job's interface and transport. `interface`
+// is this host's name for the one that the job uses, or empty if that is not known.
+std::map<std::string, std::string> NetworkVariables(const v1::Job& job,
+                                                    const std::string& interface);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_CLUSTER_RANK_VARIABLES_H_
