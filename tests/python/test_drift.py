@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import subprocess
 import time
 import warnings
@@ -100,6 +101,27 @@ def test_noise_between_steps_and_loading_at_the_end_are_no_drift(way, through_da
     values_of(differ_for_a_while, way, tmp_path, through_data)
 
 
+def leave_early(way, folder, call):
+    model = same_net()
+    t, forward, optimizer = start(way, folder, model)
+    t.steps(forward, optimizer)
+    gradsync.sum(np.ones(1))
+    if t.rank == 0 and call == "barrier":
+        gradsync.barrier()
+    elif t.rank == 0:
+        gradsync.sum(np.ones(1 if call == "known sum" else 2))
+
+
+@pytest.mark.parametrize(
+    ("way", "call"),
+    [("backward", "known sum"), ("full", "new sum"), ("ddp", "barrier"), ("ddp", "known sum")],
+)
+def test_rank_that_leaves_while_another_waits_in_a_collective_is_named(way, call, tmp_path):
+    """The timeout's message would be that the workers wait for each other."""
+    for outcome in run_job(leave_early, way, tmp_path, call):
+        assert re.search(r"(rank 1|worker 1 on \S+ \(pid \d+\)) left the job", outcome.error)
+
+
 def take_local_steps():
     t, model = Trainer("backward"), net()
     optimizer, local = (torch.optim.SGD(model.parameters(), 0.1) for _ in range(2))
@@ -174,6 +196,32 @@ def test_digest_follows_the_values_and_not_their_layout(dtype, rows):
     last[-1, -1] += 1
     others = [values, -values, values.flip(1), first, last]
     assert len({digest([each]) for each in others}) == len(others)
+
+
+def drift_in_a_subgroup(folder, when):
+    """Ranks 0 and 1 train together, and rank 2 has a model of its own."""
+    join_process_group(folder)
+    rank, model = gradsync.rank(), same_net()
+    group = [dist.new_group([0, 1]), dist.new_group([2])][rank // 2]
+    wrapper = DistributedDataParallel(model, process_group=group)
+    wrapper.register_comm_hook(None, gradsync.torch.ddp_hook)
+    t, optimizer = Trainer("ddp"), torch.optim.SGD(model.parameters(), 0.1)
+    t.steps(wrapper, optimizer, range(0 if when == "start" else 3))
+    flip_last_bit(model.table)
+    deadline = time.monotonic() + 100
+    try:
+        while rank < 2 and time.monotonic() < deadline:
+            t.steps(wrapper, optimizer)
+    except RuntimeError as error:
+        return str(error)
+    return ""
+
+
+@pytest.mark.parametrize(("when", "words"), [("start", "from the start"), ("middle", "during")])
+def test_drift_within_a_subgroup_is_an_error_on_its_ranks(when, words, tmp_path):
+    *together, alone = values_of(drift_in_a_subgroup, tmp_path, when, ranks=3)
+    assert all(f"parameter 'table' differs between the ranks {words}" in it for it in together)
+    assert alone == ""
 
 
 def train_in_groups(folder):

@@ -1,11 +1,9 @@
 """The communication hook through which DistributedDataParallel's buckets travel."""
 
-import contextlib
 import functools
 import gc
 import warnings
 import weakref
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,90 +12,13 @@ from torch._C._distributed_c10d import GradBucket
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim import Optimizer
-from torch.optim import optimizer as optimizers
 
 from gradsync import _job
 from gradsync._collectives import Handle, start_sum
-from gradsync._keys import Pending
 from gradsync._native import Error
-from gradsync.torch import _drift, _guards
 from gradsync.torch._autograd import AfterBackward, in_backward
-from gradsync.torch._census import Ballot, Census, Place
-from gradsync.torch._roster import parameters_of
+from gradsync.torch._ddp_weights import DdpWeights, ModelWeights
 from gradsync.torch._steps import Steps
-
-
-class _Weights:
-    """Compares one DDP model's weights across the ranks.
-
-    Under DDP's join some ranks take no steps, so a step cannot wait for them. Its digests travel
-    beside the next pass's buckets instead, and count only if every rank has taken it.
-    """
-
-    def __init__(self, job: _job.Job, named_parameters: list[tuple[str, Tensor]]) -> None:
-        self._job = job
-        self._replicas = [_drift.Replica(name, each) for name, each in named_parameters]
-        _drift.choose_probes(self._replicas)
-        self.ids = {id(each) for _, each in named_parameters}
-        self._census = Census(job, len(self._replicas))
-        self._rotation = _drift.Rotation()
-        self._comparison_due: str | None = _drift.AT_THE_START
-        self._own = self._census.ballot(Place.BACKWARD)
-        self._open: tuple[Ballot, Pending] | None = None
-        self._was_averaged = False  # Since the last step.
-        self._is_updating = False
-
-    def start(self) -> None:
-        if self._open is None:
-            self._rotation.enter(self._own)
-            self._rotation.offer(self._own)
-            self._open = self._census.start(self._own)
-
-    def finish(self) -> None:
-        if self._open is None:
-            return
-        (total, pending), self._open = self._open, None
-        own, self._own = self._own, self._census.ballot(Place.BACKWARD)
-        pending.wait()
-        size = self._job.size
-        self._was_averaged = True
-        if self._comparison_due is not None and total.places[Place.STEP] == size:
-            _drift.compare_digests(self._replicas, own, total, size, self._comparison_due)
-            self._comparison_due = None
-        if self._rotation.found_drift(own, total, size):
-            self._comparison_due = _drift.IN_TRAINING
-        self._rotation.cut(self._replicas, total, size)
-
-    def before_step(self) -> None:
-        if not self._was_averaged:
-            return
-        self._was_averaged, self._is_updating = False, True
-        if self._comparison_due is not None:
-            self._own.places[Place.STEP] = 1
-            _drift.enter_digests(self._own, enumerate(self._replicas))
-        self._rotation.read()
-
-    def after_step(self) -> None:
-        if self._is_updating:
-            with _guards.bypassed():
-                for replica in self._replicas:
-                    replica.note_update()
-
-    def release(self, *, keeps_digests: bool = True) -> None:
-        self.ids = set()
-        for replica in self._replicas:
-            if replica.parameter is not None:
-                replica.release(keeps_digest=keeps_digests and not self._job.is_forked)
-
-    def compare_at_the_end(self) -> None:
-        own = self._census.ballot(Place.LEAVING)
-        if not _drift.holds_other_weights(self._replicas):
-            _drift.enter_digests(own, enumerate(self._replicas))
-        total = self._census.take(own)
-        when = self._comparison_due or _drift.AT_THE_END
-        if total.places[Place.LEAVING] == self._job.size:
-            _drift.compare_digests(self._replicas, own, total, self._job.size, when)
 
 
 class _Wrappers:
@@ -162,15 +83,8 @@ class _Buckets:
         self._first_model_is_known = False
         self._ends_step = False
         self._device = torch.device("cpu")
+        self._compared: list[ModelWeights] = []  # Those with a census beside the open buckets.
         self._job.part(Steps).introduce(self, "backward", self._compression)
-
-        self._weights: list[_Weights] = []
-        self._by_wrapper = weakref.WeakKeyDictionary[DistributedDataParallel, _Weights]()
-        self._hooks = [
-            optimizers.register_optimizer_step_pre_hook(self._before_step),
-            optimizers.register_optimizer_step_post_hook(self._after_step),
-        ]
-        self._job.before_leaving.append(self._leave)
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Buckets carry no names, and have the parameters about in reverse."""
@@ -185,7 +99,8 @@ class _Buckets:
         self._ends_step |= id(bucket.parameters()[0]) in self._first_model
         self._device = bucket.buffer().device
         if wrapper is not None and self._job.size > 1:
-            self._weights_of(wrapper).start()
+            self._compared.append(weights := self._job.part(DdpWeights).of(wrapper, self._device))
+            weights.start()
         handle = start_sum(bucket.buffer(), in_place=True, mean=True, compression=self._compression)
         future: Future[Tensor] = Future()
         self._open.append((handle, future))
@@ -195,50 +110,18 @@ class _Buckets:
             self._after_backward.ask()
         return future
 
-    def _weights_of(self, wrapper: DistributedDataParallel) -> _Weights:
-        if (weights := self._by_wrapper.get(wrapper)) is None:
-            model, ignored = wrapper.module, wrapper.parameters_to_ignore
-            named: list[tuple[str, Tensor]] = list(model.named_parameters())
-            weights = _Weights(self._job, [each for each in named if each[0] not in ignored])
-            self._by_wrapper[wrapper] = weights
-            self._weights.append(weights)
-            # Not with the wrapper: the model may train on after only some ranks collect that.
-            weakref.finalize(model, weights.release).atexit = False  # type: ignore[misc]
-        return weights
-
     def _finish(self) -> None:
         buckets, self._open = self._open, []
         steps = self._job.part(Steps)
         steps.await_gpu(self._device)
         for handle, future in buckets:
             future.set_result(handle.wait())
-        for weights in self._weights:
-            weights.finish()
+        while self._compared:
+            self._compared.pop().finish()
         self._first_model_is_known = True
         if self._ends_step:
             self._ends_step = False
             steps.end_round(self)
-
-    def _updated_by(self, optimizer: Optimizer) -> list[_Weights]:
-        ids = list(map(id, parameters_of(optimizer)))
-        return [weights for weights in self._weights if not weights.ids.isdisjoint(ids)]
-
-    def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
-        for weights in self._updated_by(optimizer):
-            weights.before_step()
-
-    def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
-        for weights in self._updated_by(optimizer):
-            weights.after_step()
-
-    def _leave(self) -> None:
-        with contextlib.ExitStack() as cleanup:
-            for hook in self._hooks:
-                cleanup.callback(hook.remove)
-            for weights in self._weights:
-                cleanup.callback(weights.release, keeps_digests=False)
-            for weights in self._weights:
-                weights.compare_at_the_end()
 
 
 def _process_group_of(state: object, wrapper: DistributedDataParallel | None) -> dist.ProcessGroup:
@@ -280,4 +163,13 @@ def ddp_hook(state: object, bucket: GradBucket) -> torch.futures.Future[Tensor]:
         "gradients travel through that group and not through gradsync",
         stacklevel=1,
     )
-    return allreduce_hook(group, bucket)
+    if wrapper is None or group.size() == 1:
+        return allreduce_hook(group, bucket)
+    weights = job.part(DdpWeights).of(wrapper, bucket.buffer().device, group)
+    weights.start()
+    future = allreduce_hook(group, bucket)
+    if bucket.is_last():
+        weights.finish()
+    else:
+        weights.finish_after_backward()
+    return future

@@ -1,5 +1,6 @@
 """Finds weights that have drifted apart on the ranks, whatever the cause."""
 
+import ctypes
 import time
 from collections.abc import Iterable, Sequence
 
@@ -30,7 +31,7 @@ class Replica:
         self.parameter: Tensor | None = parameter  # Until it is released.
         self._updated: tuple[int, torch.dtype] | None = None  # Its version and type at that time.
         self.is_probe = False  # See `choose_probes`.
-        self._sample: Tensor | None = None  # Of a probe's values at that time.
+        self._sample: Tensor | bytes | None = None  # Of a probe's values at that time.
         self._last_digest: int | None = None
         self._was_overwritten: bool | None = None
 
@@ -38,7 +39,7 @@ class Replica:
         """An optimizer has just updated it. Call this with the guards bypassed."""
         if (parameter := self.parameter) is not None and parameter.requires_grad:
             self._updated = (parameter._version, parameter.dtype)
-            self._sample = _sample_of(parameter).clone() if self.is_probe else None
+            self._sample = _sample_of(parameter) if self.is_probe else None
 
     def values(self) -> Tensor | None:
         """None if it is released, or a frozen parameter of a kind whose bits are not at hand."""
@@ -61,7 +62,7 @@ class Replica:
             return self._was_overwritten
         if self._updated != (values._version, values.dtype):
             return True
-        return self._sample is not None and digest([self._sample]) != digest([_sample_of(values)])
+        return self._sample is not None and _bytes_of(self._sample) != _bytes_of(_sample_of(values))
 
     def release(self, *, keeps_digest: bool) -> None:
         """Lets go of the parameter. With its digest kept, it can still be compared."""
@@ -70,9 +71,17 @@ class Replica:
         self.parameter = self._sample = None
 
 
-def _sample_of(parameter: Tensor) -> Tensor:
-    values = parameter.detach()
-    return values if values.numel() <= _PROBE_ELEMENTS else values.flatten()[-_PROBE_ELEMENTS:]
+def _sample_of(parameter: Tensor) -> Tensor | bytes:
+    """A copy of its last values. This runs at every step, where a tensor operation is dear."""
+    if parameter.is_cpu and parameter.is_contiguous():
+        size = parameter.nbytes
+        taken = min(size, _PROBE_ELEMENTS * parameter.itemsize)
+        return ctypes.string_at(parameter.data_ptr() + size - taken, taken)
+    return parameter.detach().flatten()[-_PROBE_ELEMENTS:].clone()
+
+
+def _bytes_of(sample: Tensor | bytes) -> bytes:
+    return sample if isinstance(sample, bytes) else sample.cpu().view(torch.uint8).numpy().tobytes()
 
 
 def choose_probes(model: Iterable[Replica]) -> None:
