@@ -303,6 +303,58 @@ def one_rank_clears_the_means(t):
     optimizer.step()
 
 
+def skip_different_passes(t, model, optimizer, edits):
+    """Rank r leaves out pass r. Each pass is followed by its edit, on all ranks."""
+    optimizer.zero_grad()
+    for index, edit in enumerate(edits):
+        t.backward(model, index, absent=[index])
+        if edit is not None:
+            edit(model)
+    optimizer.step()
+
+
+def clamp(model):
+    """To do so twice changes no bit, so the ranks' gradients end up equal, and wrong."""
+    for each in model.parameters():
+        if each.grad is not None:
+            each.grad.clamp_(-0.01, 0.01)
+
+
+@loop
+def ranks_skip_different_passes_between_the_same_edits(t):
+    model = net()
+    optimizer = t.sgd(model)
+    for edits in ([None, clamp], [None, clamp, clamp], [None, nn.Module.zero_grad, clamp]):
+        skip_different_passes(t, model, optimizer, edits)
+    return model
+
+
+@refused("more often than others after it was averaged, as when they skip different backward")
+def ranks_skip_different_passes_and_clip_after_each(t):
+    model = net()
+    skip_different_passes(t, model, t.sgd(model), [clamp, clamp])
+
+
+@refused("more often than others after it was averaged, as when they skip different backward")
+def one_rank_clears_what_the_other_clips(t):
+    model = net()
+    skip_different_passes(t, model, t.sgd(model), [nn.Module.zero_grad, clamp, None])
+
+
+@refused("they have skipped different backward passes")
+def clipping_between_skipped_passes_changes_only_a_part_of_the_sum(t):
+    """The passes' gradients cancel out, so only a plain process has anything to clip."""
+    model = nn.ParameterList([torch.zeros(1)])
+    optimizer = t.sgd(model)
+    for skips in (False, True):
+        optimizer.zero_grad()
+        for index, sign in enumerate((1, -1)):
+            clamp(model)
+            if not (skips and t.rank == index):
+                (sign * model[0].sum()).backward()
+        optimizer.step()
+
+
 @refused("rank 1 left the job")
 def one_rank_runs_out_without_join(t):
     model = net()

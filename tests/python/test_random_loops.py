@@ -39,8 +39,11 @@ class RandomLoop:
         self.moves = []
         self.layers = nn.ModuleList(nn.Linear(5, 5) for _ in range(3))
         self.make_optimizers()
-        self.late_rank = None
-        self.passes_are_uneven = False  # In this step.
+        # In this step:
+        self.passes_are_uneven = False
+        self.was_edited = False
+        self.has_local_pass = self.was_set_by_hand = False  # So the gradients are no means.
+        self.reaches_a_parameter = False  # Of the last loss, on any rank.
         self.may_be_refused = False
 
     def run(self):
@@ -51,14 +54,15 @@ class RandomLoop:
             self.maybe(0.07, self.make_optimizers)
             self.maybe(0.9, self.clear)
             self.may_be_refused |= self.maybe(0.1, self.fail_and_clear)
-            # Passes are matched by their order, so two ranks that each skip one look like none.
-            self.late_rank, self.passes_are_uneven = self.random.randrange(self.t.size), False
+            self.passes_are_uneven = self.was_edited = False
+            self.has_local_pass = self.was_set_by_hand = False
+            self.maybe(0.06, self.skip_in_turns)
             for _ in range(self.random.choice([0, 1, 1, 1, 1, 2, 3])):
                 self.maybe(1, self.accumulate)
-            # These are mostly refused after uneven passes, so they are rarer there.
-            chance = 0.05 if self.passes_are_uneven else 0.2
-            edits = [self.maybe(chance, self.set_by_hand), self.maybe(chance, self.clip)]
-            self.may_be_refused |= self.passes_are_uneven and any(edits)
+                # Edits are mostly refused beside uneven passes, so they are rarer there.
+                self.maybe(0.05 if self.passes_are_uneven else 0.25, self.edit)
+            self.maybe(0.03 if self.passes_are_uneven else 0.15, self.set_by_hand)
+            self.may_be_refused |= self.passes_are_uneven and self.was_edited
             self.may_be_refused |= self.maybe(0.01, self.drift)
             for optimizer in self.optimizers:
                 optimizer.step()
@@ -111,6 +115,7 @@ class RandomLoop:
             rank not in absent and any(np.multiply(uses[rank], trained)) for rank in everyone
         }
         self.passes_are_uneven |= len(reaches) > 1
+        self.reaches_a_parameter = any(reaches)
 
         def of_rank(rank):
             x = batch(number, rank).to(self.layers[0].weight.dtype).requires_grad_()
@@ -123,16 +128,25 @@ class RandomLoop:
 
         return self.t.mean(of_rank, absent)
 
-    def maybe_skip(self, chance):
-        """The ranks that leave this pass out."""
-        absent = [self.late_rank] if self.random.random() < chance else []
-        self.moves += ["skip"] * len(absent)
-        return absent
-
     def accumulate(self):
-        is_local = self.random.random() < 0.25
-        self.moves += ["no_sync"] * is_local
-        loss = self.loss(self.maybe_skip(0.12))
+        absent = [rank for rank in range(self.t.size) if self.random.random() < 0.04]
+        self.backward(absent, is_local=self.random.random() < 0.25)
+
+    def skip_in_turns(self):
+        """Each rank leaves out a pass of its own choice, so all have as many."""
+        passes = self.random.choice([2, 2, 3, 4])
+        skipped = [self.random.randrange(passes) for _ in range(self.t.size)]
+        usual = self.random.choice(self.edits())
+        for index in range(passes):
+            self.backward([rank for rank, its in enumerate(skipped) if its == index])
+            if self.random.random() < 0.7:
+                self.edit(usual if self.random.random() < 0.6 else None)
+
+    def backward(self, absent, is_local=False):
+        self.moves.append(f"{'local ' * is_local}pass without {absent}")
+        loss = self.loss(absent)
+        if self.reaches_a_parameter:
+            self.has_local_pass = is_local
         with contextlib.ExitStack() as stack:
             for optimizer in self.optimizers if is_local else []:
                 stack.enter_context(self.t.no_sync(optimizer))
@@ -150,7 +164,18 @@ class RandomLoop:
         # What a failed pass leaves is undefined, so even zeros in place of None would differ.
         self.layers.zero_grad()
 
+    def edits(self):
+        return [self.clip_norm, self.clip_values, self.halve, self.clear, self.set_by_hand]
+
+    def edit(self, move=None):
+        move = move or self.random.choice(self.edits())
+        # Clipping is not linear, so it goes only where the gradients are promised to be means.
+        are_means = not (self.has_local_pass or self.was_set_by_hand)
+        if are_means or move not in (self.clip_norm, self.clip_values):
+            self.was_edited |= self.maybe(1, move)
+
     def set_by_hand(self):
+        self.was_edited = self.was_set_by_hand = True
         parameter = self.random.choice(list(self.layers.parameters()))
         number, adds = self.random.randrange(10**6), self.random.random() < 0.5
         value = self.t.mean(lambda rank: noise(parameter.shape, number, rank)).to(parameter.dtype)
@@ -159,12 +184,20 @@ class RandomLoop:
         else:
             parameter.grad = value
 
-    def clip(self):
-        """It is not linear, so it goes where the gradients are promised to be means."""
-        self.clear()
-        if (loss := self.loss(self.maybe_skip(0.05))) is not None:
-            loss.backward()
+    def gradients(self):
+        return [each.grad for each in self.layers.parameters() if each.grad is not None]
+
+    def clip_norm(self):
         nn.utils.clip_grad_norm_(self.layers.parameters(), 0.05)
+
+    def clip_values(self):
+        """A rank that does so twice has the same bits as one that does so once."""
+        for gradient in self.gradients():
+            gradient.clamp_(-0.01, 0.01)
+
+    def halve(self):
+        for gradient in self.gradients():
+            gradient /= 2
 
     def drift(self):
         """A bug of the script's, which no plain process has."""
@@ -214,4 +247,4 @@ def test_loop_ends_with_the_weights_of_a_plain_process_or_an_error(mode, overlap
             endings["an error"] += 1
         seeds = seeds[finished + any(errors) :]
     print(dict(endings))
-    assert endings["the weights"] >= 0.6 * endings.total()
+    assert endings["the weights"] >= 0.4 * endings.total()

@@ -113,7 +113,7 @@ class Averager:
                 pass
             for slot in self.rounds.listed:
                 slot.settle()
-                slot.edited = False
+                slot.forget_edits()
             self.rounds.start_next_step()
             self.job.part(Stopping).agreed = None
 
@@ -139,8 +139,8 @@ class Averager:
                 Place.STEP, fill=lambda it: self._enter_gradients(it, doubted)
             )
         for slot in self.rounds.listed:
-            slot.edited = False
-        ranks = self.job.size - int(total.places[Place.JOIN])
+            slot.forget_edits()
+        ranks = total.training_ranks
         differs = disagree(own.gradient_digest, total.gradient_digest, ranks)
         if ranks < self.job.size or ranks == 1:
             # Ranks that have run out owe their zeros, and a job of one marks its steps by rounds.

@@ -40,7 +40,7 @@ class Ballot:
     """One rank's part of a census, or the sum of all ranks' parts. Flags add up to counts."""
 
     def __init__(self, parameters: int, groups: int, values: Counts | None = None) -> None:
-        ends = np.cumsum([len(Place), len(Total), 7 * parameters, 5 * groups]).tolist()
+        ends = np.cumsum([len(Place), len(Total), 8 * parameters, 5 * groups]).tolist()
         self.values: Counts = np.zeros(ends[3], np.int32) if values is None else values
         self.places: Counts = self.values[: ends[0]]
         self.totals: Counts = self.values[ends[0] : ends[1]]
@@ -49,10 +49,11 @@ class Ballot:
             self.needs_key,
             self.carries_mean,  # Its gradient includes a mean that was taken since the last step.
             self.edited,  # The script has changed or cleared such a gradient.
+            self.edit_digest,  # Of how often it has.
             self.gone,
             self.digested,  # It is part of a digest in this ballot.
             self.weight_digest,
-        ) = self.values[ends[1] : ends[2]].reshape(7, parameters)
+        ) = self.values[ends[1] : ends[2]].reshape(8, parameters)
         (
             self.sent,  # Gradients of the group are on their way.
             self.wanted,  # The group is to be averaged.
@@ -61,9 +62,14 @@ class Ballot:
             self.gradient_digest,
         ) = self.values[ends[2] :].reshape(5, groups)
 
+    @property
+    def training_ranks(self) -> int:
+        """In a sum, the number of ranks that have not run out of batches."""
+        return int(self.places.sum() - self.places[Place.JOIN])
+
     def partial(self, counts: Counts) -> list[int]:
         """In a sum, the indices of flags that some of the training ranks have set, but not all."""
-        ranks = self.places.sum() - self.places[Place.JOIN]
+        ranks = self.training_ranks
         indices: list[int] = np.flatnonzero((counts > 0) & (counts < ranks)).tolist()
         return indices
 

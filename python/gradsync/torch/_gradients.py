@@ -1,6 +1,8 @@
 """What is known of each parameter's gradient, and the keys by which gradients travel."""
 
+import warnings
 import weakref
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from gradsync._arrays import DenseTensor
 from gradsync._job import Job
-from gradsync._keys import Group, Pending, Spec
+from gradsync._keys import Group, Pending, Spec, shares_nccl
 from gradsync._native import Error
 from gradsync.torch import _guards
 from gradsync.torch._digest import digest
@@ -20,6 +22,8 @@ from gradsync.torch._drift import Replica, choose_probes
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # A frozen parameter keeps its key for this many rounds, since a GAN thaws it again at every step.
 _ROUNDS_UNTIL_LEFT_OUT = 16
+# In place of a count of writes, once the script has given a parameter another gradient or none.
+_REPLACED = 1 << 30
 
 
 class _Layout(NamedTuple):
@@ -48,10 +52,11 @@ class Slot(Replica):
         self.order: list[int] = []  # Of its dimensions in memory, the outermost first.
         self.update_is_due = False
 
-        # These three are as of the last `notice_edits`, and are described in Ballot.
+        # These three are as of the last `notice_edits`. Ballot describes the second.
         self.is_mean = False  # No step has used it yet.
         self.carries_mean = False
-        self.edited = False
+        self._edits = 0  # The script's writes to a gradient that carried a mean.
+        self._edits_when_seen = 0
         self.is_shared = False  # The script made the gradient tensor, and may have views of it.
         self._seen: tuple[weakref.ref[Tensor], int, int] | None = None
         self._used: tuple[weakref.ref[Tensor], int] | None = None  # As the last update left it.
@@ -72,6 +77,17 @@ class Slot(Replica):
     def needs_key(self) -> bool:
         return self._rounds_to_keep_key > 0
 
+    @property
+    def edited(self) -> bool:
+        return self._edits > 0
+
+    def edit_digest(self) -> int:
+        """A sum of counts would not do, since unequal counts can have the mean of equal ones."""
+        return zlib.crc32(b"%d" % self._edits) >> 1 if self._edits else 0
+
+    def forget_edits(self) -> None:
+        self._edits = self._edits_when_seen = 0
+
     def ask_for_key(self) -> None:
         self._rounds_to_keep_key = _ROUNDS_UNTIL_LEFT_OUT
 
@@ -83,7 +99,7 @@ class Slot(Replica):
 
     def remember_gradient(self) -> None:
         gradient = self.dense_gradient()
-        self._seen = None
+        self._seen, self._edits_when_seen = None, self._edits
         if gradient is not None:
             self._seen = (weakref.ref(gradient), gradient._version, gradient.data_ptr())
 
@@ -98,9 +114,16 @@ class Slot(Replica):
         return self._seen[1:] == (gradient._version, gradient.data_ptr())
 
     def notice_edits(self) -> None:
-        if (self.is_mean or self.carries_mean) and not self.is_untouched():
-            self.edited |= self.carries_mean
+        if (self.is_mean or self.carries_mean or self._edits) and not self.is_untouched():
+            if self.carries_mean or self._edits:
+                self._edits = min(self._edits_when_seen + self._writes_since_seen(), _REPLACED)
             self.is_mean = self.carries_mean = False
+
+    def _writes_since_seen(self) -> int:
+        gradient, seen = self.gradient, self._seen
+        if gradient is None or seen is None or seen[0]() is not gradient:
+            return _REPLACED
+        return gradient._version - seen[1] if gradient.data_ptr() == seen[2] else _REPLACED
 
     def catch_up(self) -> None:
         """Waits for the last mean, and notices what the script has done to the gradient since."""
@@ -157,7 +180,9 @@ class Slot(Replica):
                 # Another parameter's gradient may have the same memory.
                 memory = self._copy = memory.clone()
         self.mean = gradient
-        self.pending = keys.push_pull(self.key, DenseTensor(memory), mean=True)
+        # Urgency gains nothing unless the next forward pass can begin with some means missing.
+        in_order = self.group.overlap != "full"
+        self.pending = keys.push_pull(self.key, DenseTensor(memory), mean=True, in_order=in_order)
 
     def end_round(self, *, some_rank_had_one: bool) -> None:
         """Makes `grad` the tensor that the mean arrives in."""
@@ -174,7 +199,8 @@ class Slot(Replica):
             self._rounds_to_keep_key -= 1
         self.carries_mean = parameter is not None and some_rank_had_one
         self.is_mean = self.carries_mean and not self.sent_too_early
-        self.sent = self.sent_too_early = self.edited = False
+        self.sent = self.sent_too_early = False
+        self.forget_edits()
         if self._copy is not None:
             self.settle()
 
@@ -189,11 +215,11 @@ class Slot(Replica):
         return pending
 
     def settle(self) -> None:
-        """Returns once the last mean has arrived."""
+        """Returns once the last mean has arrived, or the current CUDA stream waits for it."""
         if self.mean is None:
             return
         if self.pending is not None:
-            self.pending.wait()
+            self.pending.wait_on_stream()
         _guards.lift(self.mean, self._on_read)
         if self._copy is not None:
             self.mean.data.copy_(self._as_gradient(self._copy))
@@ -226,7 +252,7 @@ class GradientGroup:
 
     def __init__(self, job: Job, overlap: str, compression: str, age: int) -> None:
         self._job = job
-        self.overlap = overlap
+        self.asked_overlap = self.overlap = overlap
         self.compression = compression
         self.age = age  # The number of the first enrolment that had any of its parameters.
         self.slots: list[Slot] = []  # Those that the census lists.
@@ -247,6 +273,22 @@ class GradientGroup:
     @property
     def can_send(self) -> bool:
         return self._keys is not None and not self.is_outdated
+
+    def choose_overlap(self) -> None:
+        """Keeps gradsync's NCCL kernels apart from PyTorch's. No round may be open.
+
+        Ranks may compute different gradients, in any order. So a rank cannot launch a mean at a
+        fixed place among the collectives of its backward pass, such as SyncBatchNorm's.
+        """
+        is_shared = self.device.type == "cuda" and shares_nccl(self._job)
+        if is_shared and self.overlap != "none":
+            warnings.warn(
+                "torch.distributed has an NCCL process group, whose collectives could deadlock "
+                "with gradsync's, so overlap is 'none'; to overlap, use DDP with ddp_hook, or give "
+                "init_process_group the backend 'gloo'",
+                stacklevel=1,
+            )
+        self.overlap = "none" if is_shared else self.asked_overlap
 
     def make_keys(self, slots: Sequence[Slot]) -> None:
         """All ranks call it with the same slots."""
@@ -269,6 +311,7 @@ class GradientGroup:
             gpu = self.device.index if self.device.type == "cuda" else None
             self._keys = Group(self._job, specs, gpu)
         self.keyed = list(slots)
+        self.choose_overlap()
         choose_probes(self.slots)
         self.is_outdated = self.must_renew_keys = False
 

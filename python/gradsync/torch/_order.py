@@ -1,21 +1,49 @@
 """Refuses loops whose ranks do things in orders that no mean can reconcile."""
 
+import weakref
 from collections.abc import Sequence
 
+import numpy as np
+
 from gradsync._native import Error
-from gradsync.torch._census import Ballot, Place
+from gradsync.torch._census import Ballot, Place, disagree
 from gradsync.torch._gradients import Slot
+
+_ADVICE = (
+    "Give every rank the same passes and steps: where a rank has no loss, multiply the model's "
+    "output by 0"
+)
 
 
 class OrderCheck:
-    """Judges each census by those since the last step. It sees only sums, so all ranks agree."""
+    """Judges each census by the earlier ones.
+
+    A round joins each rank's next pass, whichever the script meant. That gives the right sum unless
+    an edit, such as clipping, lies between the two passes. The rank of the earlier pass then has
+    that edit still to come, and the other has it behind. So between two later censuses of the step
+    their counts of writes differ, unless both throw the sum away.
+    """
 
     def __init__(self) -> None:
+        self._edited_between_passes = weakref.WeakSet[Slot]()  # In any step so far.
+        # Since the last step:
         self._passes_were_uneven = False
         self._edited: Slot | None = None
 
-    def check(self, listed: Sequence[Slot], total: Ballot) -> None:
-        if total.edited.any():
+    def start_next_step(self) -> None:
+        self._passes_were_uneven, self._edited = False, None
+
+    def check(self, listed: Sequence[Slot], own: Ballot, total: Ballot) -> None:
+        if total.places[Place.FAILED]:
+            raise failed_unevenly()
+        if (total.sent * total.outdated).any():
+            raise Error("only some ranks changed the type, shape or device of a parameter")
+        has_edits = bool(total.edited.any())
+        if has_edits and total.wanted.any():
+            self._edited_between_passes.update(listed[i] for i in np.flatnonzero(total.edited))
+        if own.places[Place.JOIN]:
+            return  # This rank does not know where the others' steps begin.
+        if has_edits:
             self._edited = listed[int(total.edited.argmax())]
         if total.places[Place.BACKWARD] and total.places[Place.STEP]:
             self._passes_were_uneven = True
@@ -23,11 +51,25 @@ class OrderCheck:
             raise Error(
                 "some ranks had fewer backward passes that reached a parameter than others, and "
                 f"the gradient of '{self._edited.name}' was clipped, cleared or changed before "
-                "they caught up. Give every rank the same passes and steps: where a rank has no "
-                "loss, multiply the model's output by 0"
+                f"they caught up. {_ADVICE}"
             )
-        if total.wanted.any() and (uneven := total.partial(total.edited)):
-            raise edited_unevenly(listed[uneven[0]])
+        if has_edits:
+            self._check_edits(listed, own, total)
+
+    def _check_edits(self, listed: Sequence[Slot], own: Ballot, total: Ballot) -> None:
+        # Where no edit lies between passes, one rank may log the norm by clipping to infinity. The
+        # step then checks that this has changed no value.
+        for index in total.partial(total.edited):
+            if listed[index] in self._edited_between_passes:
+                raise edited_unevenly(listed[index])
+        ranks = total.training_ranks
+        differs = (total.edited == ranks) & disagree(own.edit_digest, total.edit_digest, ranks)
+        if differs.any():
+            raise Error(
+                "some ranks clipped, cleared or changed the gradient of "
+                f"'{listed[int(differs.argmax())].name}' more often than others after it was "
+                f"averaged, as when they skip different backward passes. {_ADVICE}"
+            )
 
 
 def failed_unevenly() -> Error:
@@ -40,7 +82,8 @@ def failed_unevenly() -> Error:
 def edited_unevenly(slot: Slot) -> Error:
     return Error(
         f"only some ranks changed or cleared the gradient of '{slot.name}' after it was averaged; "
-        "do so on every rank, or on a gradient from within no_sync()"
+        "do so on every rank, or on a gradient from within no_sync(). If every rank does, they "
+        f"have skipped different backward passes. {_ADVICE}"
     )
 
 

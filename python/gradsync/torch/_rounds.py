@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from gradsync._job import Job
-from gradsync._native import Error
 from gradsync._stopping import Stopping
 from gradsync.torch import _drift, _guards
 from gradsync.torch._census import Ballot, Census, Counts, Place, Total
@@ -30,8 +29,7 @@ class Rounds:
         self.lead: GradientGroup | None = None  # A step ends with each of its rounds.
         self.has_new_round = False  # Since the weights were last checked.
         self.comparison_due: str | None = None  # Of all weights, with what to say if they differ.
-        # Since the last step:
-        self._step_has_ended = False
+        self._step_has_ended = False  # Since the last update.
         self._order = OrderCheck()
 
     def is_sending(self) -> bool:
@@ -40,7 +38,8 @@ class Rounds:
     def start_next_step(self) -> None:
         for slot in self.listed:
             slot.carries_mean = False
-        self._step_has_ended, self._order = False, OrderCheck()
+        self._step_has_ended = False
+        self._order.start_next_step()
 
     def end_failed_round(self) -> None:
         """Ends the round of a pass that raised. What the script has cleared since stays cleared."""
@@ -64,6 +63,8 @@ class Rounds:
     def survey(self) -> None:
         """Notes what the script has done to the models. No round may be open."""
         self._roster.refresh()
+        for group in self.groups:
+            group.choose_overlap()
         for slot in self._roster.slots:
             if slot.key is not None and slot.is_outdated():
                 slot.group.is_outdated = True
@@ -92,7 +93,7 @@ class Rounds:
             self.relist()
             self.comparison_due = _drift.AT_THE_START
         self._job.part(Stopping).agreed = bool(total.totals[Total.STOP])
-        self._check_order(place, total)
+        self._order.check(self.listed, own, total)
         self._take_rounds(place, total)
         return own, total
 
@@ -112,7 +113,9 @@ class Rounds:
         ballot.has_gradient[:] = [s.sent_too_early or s.gradient is not None for s in slots]
         ballot.needs_key[:] = [slot.needs_key for slot in slots]
         ballot.carries_mean[:] = [slot.carries_mean for slot in slots]
-        ballot.edited[:] = [slot.edited for slot in slots]
+        ballot.edited[:] = edited = [slot.edited for slot in slots]
+        if any(edited):
+            ballot.edit_digest[:] = [slot.edit_digest() for slot in slots]
         ballot.sent[:] = [group.is_sending for group in groups]
         ballot.wanted[:] = [group in wanted for group in groups]
         ballot.sent_too_early[:] = [any(s.sent_too_early for s in g.keyed) for g in groups]
@@ -134,16 +137,6 @@ class Rounds:
             group.must_renew_keys = True
         self.census.release()
         self.census = Census(self._job, len(self.listed), len(self.groups))
-
-    def _check_order(self, place: Place, total: Ballot) -> None:
-        """Raises if the ranks have done things in orders that no mean can reconcile."""
-        if total.places[Place.FAILED]:
-            raise failed_unevenly()
-        if (total.sent * total.outdated).any():
-            raise Error("only some ranks changed the type, shape or device of a parameter")
-        if place == Place.JOIN:
-            return  # This rank does not know where the others' steps begin.
-        self._order.check(self.listed, total)
 
     def _take_rounds(self, place: Place, total: Ballot) -> None:
         averaged = [

@@ -39,7 +39,7 @@ class WeightCheck:
         if total.totals[Total.UNSETTLED]:
             return
         self._rounds.has_new_round = False
-        ranks = size - int(total.places[Place.JOIN])
+        ranks = total.training_ranks
         if ranks == size and (gone := self._rounds.where(total.gone == size)):
             try:
                 self._compare(Place.STEP, self._at_their_end(gone), size, _drift.AT_THE_END)
