@@ -96,6 +96,8 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
 
   bool TakesParts(Memory memory) const override { return memory == Memory::kCuda && Chooses(); }
 
+  GpuWork gpu_work() const override { return Chooses() ? GpuWork::kOnStream : GpuWork::kOnHost; }
+
   std::string_view AlgorithmFor(int64_t group_bytes, Memory memory) const override {
     return kAlgorithms[ChannelFor(group_bytes, memory)].name;
   }

@@ -4,15 +4,19 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
-#include <cstring>
 #include <deque>
+#include <iostream>
+#include <optional>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "core/clock.h"
+#include "core/completion.h"
 #include "core/data_type.h"
 #include "core/gpu/copier.h"
+#include "core/gpu/failure_trap.h"
 #include "core/gpu/vendor.h"
 #include "core/status_macros.h"
 
@@ -24,8 +28,38 @@ constexpr std::array kNcclTypes = {ncclFloat32, ncclFloat64, ncclInt32,
                                    ncclInt64,   ncclFloat16, ncclBfloat16};
 static_assert(kNcclTypes.size() == kDataTypes.size());
 
-// NCCL surveys every link as it starts, which on a large cluster outlasts a short timeout.
-constexpr absl::Duration kShortestTimeToConnect = absl::Minutes(2);
+// The driver blocks its caller once a stream holds about a thousand commands, and the thread that
+// watches for a stuck collective must not block. A part takes up to three.
+constexpr size_t kMostPartsQueued = 256;
+
+// An aborted kernel may hand its peers rubbish, which they would take for a result. So a rank
+// aborts only once the job's failure has been announced, and has had time to reach the others.
+constexpr absl::Duration kLongestWaitForAnnouncement = absl::Seconds(2);
+constexpr absl::Duration kTimeToHearOfFailure = absl::Milliseconds(100);
+
+constexpr absl::Duration kNcclPollPeriod = absl::Milliseconds(1);
+
+// Counts a wait against the timeout. A long gap between two looks counts for little: the job was
+// suspended, and its peers with it.
+class Patience {
+ public:
+  explicit Patience(const NcclWiring& wiring) : wiring_(wiring) {}
+
+  void Renew() { last_look_.reset(); }
+
+  bool HasRunOut() {
+    const absl::Time now = wiring_.now();
+    waited_ = last_look_ ? waited_ + std::min(now - *last_look_, wiring_.timeout / 4)
+                         : absl::ZeroDuration();
+    last_look_ = now;
+    return waited_ > wiring_.timeout;
+  }
+
+ private:
+  const NcclWiring& wiring_;
+  std::optional<absl::Time> last_look_;
+  absl::Duration waited_;
+};
 
 // The communicator is non-blocking, so that no call can wait for a dead peer. NCCL then queues a
 // collective some time after its call has returned, and until it has, the communicator takes no
@@ -35,15 +69,23 @@ class NcclCollective final : public Collective {
   explicit NcclCollective(NcclWiring wiring) : wiring_(std::move(wiring)) {}
 
   // Every rank has finished or the job has failed, so there is nothing to wind down in good order.
-  ~NcclCollective() override { Close(); }
+  ~NcclCollective() override {
+    BeginClose();
+    AwaitClose();
+  }
 
   absl::Status PrepareFor(const std::shared_ptr<const Gpu>& gpu, int64_t chunk_bytes) override {
     ASSIGN_OR_RETURN(nccl_, LoadNccl());
     gpu_ = gpu;
     ASSIGN_OR_RETURN(scratch_, gpu_->Allocate(chunk_bytes));
+    ASSIGN_OR_RETURN(trap_, FailureTrap::Create(gpu_));
+    ASSIGN_OR_RETURN(dividing_stream_, gpu_->NewStream());
     ASSIGN_OR_RETURN(stream_, gpu_->NewStream());
     absl::Status status = gpu_->AsCurrent([&] { return Connect(); });
-    if (!status.ok()) Close();
+    if (!status.ok()) {
+      BeginClose();
+      AwaitClose();
+    }
     connected_ = status.ok();
     return status;
   }
@@ -63,13 +105,16 @@ class NcclCollective final : public Collective {
       // A kernel that NCCL has given up on ends too, with rubbish.
       RETURN_IF_ERROR(IsSettled().status());
       ended.push_back(running_.front().chunk.header.id);
+      parts_queued_ -= running_.front().chunk.parts.size();
       running_.pop_front();
+      patience_.Renew();
     }
+    if (ended.empty()) RETURN_IF_ERROR(CheckOldestIsInTime());
     return ended;
   }
 
   void Abort() override {
-    if (connected_.exchange(false)) Close();
+    if (connected_.exchange(false)) BeginClose();
   }
 
  private:
@@ -88,66 +133,124 @@ class NcclCollective final : public Collective {
     config.blocking = 0;
     RETURN_IF_ERROR(Check(
         nccl_->ncclCommInitRankConfig(&communicator_, wiring_.workers, id, wiring_.rank, &config)));
-    const absl::Duration allowed = std::max(wiring_.timeout, kShortestTimeToConnect);
-    for (const absl::Time deadline = Now() + allowed; Now() < deadline;) {
+    for (Patience patience(wiring_); !patience.HasRunOut(); absl::SleepFor(kNcclPollPeriod)) {
       ASSIGN_OR_RETURN(const bool settled, IsSettled());
       // Older releases keep a finished call's state in the storage of the thread that made it,
       // until the next. That must not be left to another thread, which may outlive this one.
       if (int ranks = 0; settled) return Check(nccl_->ncclCommCount(communicator_, &ranks));
       RETURN_IF_ERROR(wiring_.health());
-      absl::SleepFor(absl::Milliseconds(1));
     }
-    return absl::DeadlineExceededError(absl::StrCat("NCCL did not connect within ",
-                                                    absl::FormatDuration(allowed),
-                                                    "; NCCL_DEBUG=INFO shows where it stands"));
+    return TimedOut("connect");
   }
 
   absl::Status QueueWhatWaits() {
     while (true) {
       ASSIGN_OR_RETURN(const bool settled, IsSettled());
       if (!settled || waiting_.empty()) return absl::OkStatus();
-      const Chunk& chunk = waiting_.front();
-      if (!std::exchange(called_, true)) {
-        RETURN_IF_ERROR(Call(chunk));
+      if (called_) {
+        RETURN_IF_ERROR(FinishQueueing());
         continue;
       }
-      if (chunk.converted) {
-        RETURN_IF_ERROR(ConvertBack(*gpu_, stream_.get(), chunk, scratch_.data.data()));
+      const Chunk& chunk = waiting_.front();
+      if (parts_queued_ > 0 && parts_queued_ + chunk.parts.size() > kMostPartsQueued) {
+        return absl::OkStatus();
       }
-      ASSIGN_OR_RETURN(Gpu::Event end, gpu_->Record(stream_.get()));
-      running_.push_back({std::move(waiting_.front()), std::move(end)});
-      waiting_.pop_front();
-      called_ = false;
+      called_ = true;
+      parts_queued_ += chunk.parts.size();
+      RETURN_IF_ERROR(Call(chunk));
     }
   }
 
   absl::Status Call(const Chunk& chunk) {
     const Gpu::Stream stream = stream_.get();
     const ChunkHeader& header = chunk.header;
-    for (const Part& part : chunk.parts) RETURN_IF_ERROR(gpu_->Await(stream, *part.ready));
-    const auto all_reduce = [&](std::span<std::byte> data, Op op) {
+    RETURN_IF_ERROR(AwaitAndDivide(chunk));
+    const auto all_reduce = [&](std::span<std::byte> data, ncclRedOp_t op) {
       return Check(nccl_->ncclAllReduce(data.data(), data.data(), data.size() / SizeOf(header.type),
-                                        kNcclTypes[static_cast<int>(header.type)],
-                                        op == Op::kMean ? ncclAvg : ncclSum, communicator_,
-                                        stream));
+                                        kNcclTypes[static_cast<int>(header.type)], op,
+                                        communicator_, stream));
     };
-    const auto broadcast = [&](std::span<std::byte> data) {
-      return Check(nccl_->ncclBroadcast(data.data(), data.data(), data.size(), ncclUint8,
-                                        static_cast<int>(header.signature), communicator_, stream));
+    const auto broadcast = [&](const Part& part) {
+      return Check(nccl_->ncclBroadcast(part.data.data(), part.data.data(), part.data.size(),
+                                        ncclUint8, part.root, communicator_, stream));
     };
     if (chunk.converted) {
       RETURN_IF_ERROR(ConvertOut(*gpu_, stream, chunk, scratch_.data.data()));
-      return all_reduce(scratch_.data.first(header.bytes), Op::kSum);
+      return all_reduce(scratch_.data.first(header.bytes), ncclSum);
     }
     // A group's collectives share a kernel, so small tensors need no packing.
     RETURN_IF_ERROR(Check(nccl_->ncclGroupStart()));
     absl::Status status;
     for (const Part& part : chunk.parts) {
-      status.Update(header.op == Op::kBitOr ? broadcast(part.data)
-                                            : all_reduce(part.data, part.op));
+      // Integers can be divided only afterwards.
+      const ncclRedOp_t op = part.op == Op::kMean && IsInteger(header.type) ? ncclAvg : ncclSum;
+      status.Update(header.op == Op::kBitOr ? broadcast(part) : all_reduce(part.data, op));
     }
     status.Update(Check(nccl_->ncclGroupEnd()));
     return status;
+  }
+
+  // NVLink's switch adds for NCCL only if the operation is a plain sum, so a mean is divided first.
+  // That has a stream of its own, to run beside the collective before it. A converted chunk, which
+  // every 16-bit mean is, has its own divisors.
+  absl::Status AwaitAndDivide(const Chunk& chunk) {
+    const DataType type = chunk.header.type;
+    const Gpu::Stream dividing = dividing_stream_.get();
+    for (const Part& part : chunk.parts) {
+      RETURN_IF_ERROR(gpu_->Await(dividing, *part.ready));
+      if (part.op != Op::kMean || chunk.converted || IsInteger(type)) continue;
+      RETURN_IF_ERROR(gpu_->Convert(dividing, type, part.data, type, part.data.data(),
+                                    static_cast<float>(wiring_.workers)));
+    }
+    ASSIGN_OR_RETURN(const Gpu::Event divided, gpu_->Record(dividing));
+    return gpu_->Await(stream_.get(), *divided);
+  }
+
+  // Queues what follows the collective that was called last.
+  absl::Status FinishQueueing() {
+    const Gpu::Stream stream = stream_.get();
+    if (waiting_.front().converted) {
+      RETURN_IF_ERROR(ConvertBack(*gpu_, stream, waiting_.front(), scratch_.data.data()));
+    }
+    StreamWait wait;
+    if (waiting_.front().order != LaunchOrder::kByUrgency) {
+      ASSIGN_OR_RETURN(wait, trap_->Guard(stream));
+    }
+    ASSIGN_OR_RETURN(Gpu::Event end, gpu_->Record(stream));
+    running_.push_back({std::move(waiting_.front()), std::move(end)});
+    waiting_.pop_front();
+    called_ = false;
+    for (const Part& part : running_.back().chunk.parts) {
+      if (part.completion) part.completion->NoteQueued(wait);
+    }
+    return absl::OkStatus();
+  }
+
+  // Every rank has launched the chunk, so once it has been computed only NCCL can hold it up. That
+  // includes the connections that NCCL makes at its first use of an algorithm.
+  absl::Status CheckOldestIsInTime() {
+    const Chunk& oldest = running_.empty() ? waiting_.front() : running_.front().chunk;
+    for (const Part& part : oldest.parts) {
+      ASSIGN_OR_RETURN(const bool computed, part.ready->Reached());
+      if (!computed) return absl::OkStatus();
+    }
+    if (!patience_.HasRunOut()) return absl::OkStatus();
+    const char* const what =
+        oldest.header.op == Op::kBitOr ? "finish a broadcast" : "finish an allreduce";
+    return WithChunk(TimedOut(what), oldest.header.id);
+  }
+
+  absl::Status TimedOut(std::string_view what) const {
+    const std::string ranks = wiring_.job_ranks.empty() ? absl::StrCat("0 to ", wiring_.workers - 1)
+                                                        : absl::StrJoin(wiring_.job_ranks, ", ");
+    return absl::DeadlineExceededError(absl::StrCat(
+        "NCCL did not ", what, " within ", absl::FormatDuration(wiring_.timeout), " on rank ",
+        JobRank(), " of ranks ", ranks,
+        "; NCCL_DEBUG=INFO shows where it stands, and a longer timeout gives it more time"));
+  }
+
+  int JobRank() const {
+    return wiring_.job_ranks.empty() ? wiring_.rank : wiring_.job_ranks[wiring_.rank];
   }
 
   // Whether the last call has taken effect. This is also where a broken connection shows.
@@ -165,12 +268,49 @@ class NcclCollective final : public Collective {
                                                detail.empty() ? "" : ": ", detail));
   }
 
-  // Ends the kernels that wait for a peer.
-  void Close() {
+  // Ends the kernels that wait for a peer. ncclCommAbort blocks even on a non-blocking
+  // communicator, and waits for the whole GPU, so it gets a thread that can be left behind.
+  void BeginClose() {
     if (communicator_ == nullptr) return;
-    const auto abort = [&] { return Check(nccl_->ncclCommAbort(communicator_)); };
-    gpu_->AsCurrent(abort).IgnoreError();
-    communicator_ = nullptr;
+    closed_ = std::make_shared<Completion>(nullptr);
+    std::function<void()> close = [nccl = nccl_, gpu = gpu_,
+                                   communicator = std::exchange(communicator_, nullptr),
+                                   stream = stream_, health = wiring_.health, rank = JobRank(),
+                                   in_flight = parts_queued_ > 0, stops_gpu = trap_->Spring()] {
+      if (in_flight) AwaitAnnouncement(health);
+      if (stops_gpu) {
+        std::cerr << absl::StrCat(
+            "gradsync: rank ", rank, " stops its GPU, so that queued work uses no wrong sums. ",
+            "CUDA errors will follow, but the cause is: ", health().message(), "\n");
+      }
+      gpu->AsCurrent([&] {
+           nccl->ncclCommAbort(communicator);
+           ASSIGN_OR_RETURN(const Gpu::Event drained, gpu->Record(stream.get()));
+           return drained->Wait();
+         })
+          .IgnoreError();
+    };
+    std::thread([close = std::move(close), closed = closed_]() mutable {
+      close();
+      close = nullptr;  // What it owns is gone before the owner of this object goes on.
+      closed->End(absl::OkStatus());
+    }).detach();
+  }
+
+  static void AwaitAnnouncement(const std::function<absl::Status()>& health) {
+    const absl::Time deadline = Now() + kLongestWaitForAnnouncement;
+    while (health().ok() && Now() < deadline) absl::SleepFor(kNcclPollPeriod);
+    absl::SleepFor(kTimeToHearOfFailure);
+  }
+
+  void AwaitClose() {
+    const std::shared_ptr<Completion> closed = std::exchange(closed_, nullptr);
+    if (closed == nullptr) return;
+    for (Patience patience(wiring_); !patience.HasRunOut();) {
+      if (closed->WaitFor(kNcclPollPeriod)) return;
+    }
+    gpu_->Abandon();
+    std::cerr << absl::StrCat("gradsync: warning: ", TimedOut("close").message(), "\n");
   }
 
   const NcclWiring wiring_;
@@ -179,12 +319,18 @@ class NcclCollective final : public Collective {
   const NcclCalls* nccl_ = nullptr;
   std::shared_ptr<const Gpu> gpu_;
   ncclComm_t communicator_ = nullptr;
+  std::shared_ptr<Completion> closed_;  // While it closes.
 
   std::deque<Chunk> waiting_;
   bool called_ = false;  // For the first of those.
   std::deque<Running> running_;
+  size_t parts_queued_ = 0;     // Of the chunks that have been called, and have not ended.
+  Patience patience_{wiring_};  // With the oldest chunk.
   Buffer scratch_;
-  std::shared_ptr<CUstream_st> stream_;  // Last, so that its work ends before that memory goes.
+  std::shared_ptr<FailureTrap> trap_;
+  // Last, so that their work ends before that memory goes.
+  std::shared_ptr<CUstream_st> dividing_stream_;
+  std::shared_ptr<CUstream_st> stream_;
 };
 
 }  // namespace

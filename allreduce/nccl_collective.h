@@ -4,9 +4,11 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "allreduce/sequencer.h"
+#include "core/clock.h"
 #include "core/environment.h"
 
 namespace gradsync {
@@ -23,7 +25,10 @@ struct NcclWiring {
   std::function<absl::StatusOr<std::string>(const std::string&)> share;
   // An error ends the wait for the other ranks.
   std::function<absl::Status()> health;
+  // Bounds the connecting, the closing, and each collective from when its chunk has been computed.
   absl::Duration timeout;
+  std::vector<int> job_ranks;  // Of the workers, for messages. Empty if they are the whole job.
+  std::function<absl::Time()> now = Now;
 };
 
 // NCCL's allreduce, in place on the parts of a GPU's chunks. It loads nothing until it is prepared.

@@ -58,19 +58,24 @@ absl::Status Sequencer::CountReady(int rank, const ChunkHeader& header) {
   RETURN_IF_ERROR(CheckSame(tally.header, tally.first_rank, header, rank));
   if (++tally.ranks < context_.workers) return absl::OkStatus();
   tallies_.erase(header.id);
+  const Chunk& chunk = active_.at(header.id);
+  if (chunk.order != LaunchOrder::kByUrgency) return LaunchEverywhere(chunk);
   scheduler_.Enqueue(header.id, header.bytes);
   return LaunchWhatFits();
 }
 
 absl::Status Sequencer::LaunchWhatFits() {
   while (const std::optional<ChunkId> id = scheduler_.Next()) {
-    const Chunk& chunk = active_.at(*id);
-    for (int peer = 1; peer < context_.workers; ++peer) {
-      context_.sender->Send(peer, {chunk.header, context_.channel, kLaunch}, {});
-    }
-    RETURN_IF_ERROR(Launch(chunk));
+    RETURN_IF_ERROR(LaunchEverywhere(active_.at(*id)));
   }
   return absl::OkStatus();
+}
+
+absl::Status Sequencer::LaunchEverywhere(const Chunk& chunk) {
+  for (int peer = 1; peer < context_.workers; ++peer) {
+    context_.sender->Send(peer, {chunk.header, context_.channel, kLaunch}, {});
+  }
+  return Launch(chunk);
 }
 
 }  // namespace gradsync

@@ -30,12 +30,14 @@ class Collective {
   // Gives the chunks that have ended since the last call.
   virtual absl::StatusOr<std::vector<ChunkId>> Poll() = 0;
 
-  // Gives up on what is running, where the library can.
+  // Gives up on what is running, where the library can. Does not block.
   virtual void Abort() {}
 };
 
 // Gives a collective its one order, although ranks submit in any. Each rank tells rank 0 which
-// chunks it has; rank 0 schedules those that all have, and tells everyone to launch them.
+// chunks it has; rank 0 schedules those that all have, and tells everyone to launch them. A chunk
+// that is to go as it was submitted passes no scheduler: it may not have been computed yet, and
+// nothing may overtake it.
 class Sequencer final : public Protocol {
  public:
   Sequencer(ProtocolContext context, std::unique_ptr<Collective> collective);
@@ -60,6 +62,7 @@ class Sequencer final : public Protocol {
   // On rank 0.
   absl::Status CountReady(int rank, const ChunkHeader& header);
   absl::Status LaunchWhatFits();
+  absl::Status LaunchEverywhere(const Chunk& chunk);
 
   const ProtocolContext context_;
   const std::unique_ptr<Collective> collective_;

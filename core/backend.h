@@ -33,6 +33,13 @@ struct Pacing {
   }
 };
 
+// What a backend does with a chunk in a GPU's memory.
+enum class GpuWork {
+  kNone,      // The chunk is its own result.
+  kOnStream,  // It queues all of its work at once, behind the parts' events, and tells the parts.
+  kOnHost,    // The host has steps of its own to take, which begin once the chunk is computed.
+};
+
 // Brings the workers' copies of each chunk to its owner, combines them, and hands the result back.
 // Thread-safe. Once destroyed, it calls no listener and writes to no chunk.
 class Backend {
@@ -56,6 +63,8 @@ class Backend {
 
   // Whether it takes the chunks in such memory as parts, and not packed.
   virtual bool TakesParts(Memory /*memory*/) const { return false; }
+
+  virtual GpuWork gpu_work() const { return GpuWork::kOnHost; }
 
   // The name of what carries a group of this size.
   virtual std::string_view AlgorithmFor(int64_t group_bytes, Memory memory) const = 0;
@@ -87,6 +96,7 @@ class SoloBackend final : public Backend {
  public:
   ChunkPolicy policy(Memory) const override { return {.chunk_bytes = kMaxChunkBytes}; }
   bool TakesParts(Memory) const override { return true; }
+  GpuWork gpu_work() const override { return GpuWork::kNone; }
   std::string_view AlgorithmFor(int64_t, Memory) const override { return "none"; }
   void Attach(Listener& listener) override { listener_ = &listener; }
   void Start(std::vector<Chunk> chunks) override {

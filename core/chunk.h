@@ -54,6 +54,7 @@ struct ChunkHeader {
   friend bool operator==(const ChunkHeader&, const ChunkHeader&) = default;
 };
 
+class Completion;
 class GpuEvent;
 
 // A run of one tensor's elements.
@@ -73,6 +74,10 @@ struct Part {
   // What its elements are divided by as they are converted to the wire's type, and back.
   float divisor_out = 1;
   float divisor_back = 1;
+
+  int root = 0;  // Of a broadcast.
+  // Its operation's, if that is to be told when the chunk's work is queued on the GPU.
+  std::shared_ptr<Completion> completion;
 };
 
 // One rank's copy of a chunk for one round, which a backend overwrites with the result.
@@ -90,6 +95,7 @@ struct Chunk {
   DataType part_type = DataType::kFloat32;
   Memory memory = Memory::kHost;
   bool converted = false;  // Then the header's operation is a sum, and the divisors make means.
+  LaunchOrder order = LaunchOrder::kByUrgency;  // The strictest of its parts'.
 };
 
 // Payload that crossed the boundary of this process.

@@ -33,13 +33,51 @@ Ticket Completion::Ended(const absl::Status& status) {
 
 void Completion::End(const absl::Status& status) {
   std::vector<Callback> callbacks;
+  std::shared_ptr<Completion> never_queued;
+  StreamWait outdated;
   {
     MutexLock lock(mutex_);
     status_ = status;
     callbacks.swap(callbacks_);
+    outdated.swap(stream_wait_);
+    if (std::exchange(chunks_to_queue_, 0) > 0) never_queued = queued_;
   }
+  outdated = nullptr;
   ended_.NotifyAll();
+  if (never_queued) never_queued->End(status);
   for (const Callback& callback : callbacks) callback(status);
+}
+
+void Completion::ExpectQueued(size_t chunks) {
+  MutexLock lock(mutex_);
+  queued_ = std::make_shared<Completion>(observer_);
+  chunks_to_queue_ = chunks;
+}
+
+void Completion::NoteQueued(StreamWait wait) {
+  std::shared_ptr<Completion> queued;
+  {
+    MutexLock lock(mutex_);
+    if (chunks_to_queue_ == 0 || --chunks_to_queue_ > 0) return;
+    stream_wait_ = std::move(wait);
+    queued = queued_;
+  }
+  queued->End(absl::OkStatus());
+}
+
+Ticket Completion::Queued() {
+  MutexLock lock(mutex_);
+  return queued_ ? queued_->ticket() : ticket();
+}
+
+absl::Status Completion::WaitOnStream(CUstream_st* stream) {
+  Queued().Wait().IgnoreError();  // Its error is this ticket's too.
+  StreamWait wait;
+  {
+    MutexLock lock(mutex_);
+    wait = stream_wait_;
+  }
+  return wait && wait(stream) ? absl::OkStatus() : ticket().Wait();
 }
 
 std::optional<absl::Status> Completion::WaitFor(absl::Duration timeout) {
@@ -92,6 +130,12 @@ std::optional<absl::Status> Ticket::WaitFor(absl::Duration timeout) const {
 void Ticket::OnDone(std::function<void(const absl::Status&)> callback) const {
   if (!completion_) return callback(absl::OkStatus());
   completion_->OnDone(std::move(callback));
+}
+
+Ticket Ticket::Queued() const { return completion_ ? completion_->Queued() : Ticket(); }
+
+absl::Status Ticket::WaitOnStream(CUstream_st* stream) const {
+  return completion_ ? completion_->WaitOnStream(stream) : absl::OkStatus();
 }
 
 }  // namespace gradsync

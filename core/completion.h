@@ -49,6 +49,9 @@ class WaitCounter final : public WaitObserver {
   absl::Duration blocked_ ABSL_GUARDED_BY(mutex_);
 };
 
+// Makes a stream's later work wait for work that is queued on the GPU, and says whether it could.
+using StreamWait = std::function<bool(CUstream_st*)>;
+
 // The producer's side of a ticket. Thread-safe.
 class Completion : public std::enable_shared_from_this<Completion> {
  public:
@@ -73,6 +76,15 @@ class Completion : public std::enable_shared_from_this<Completion> {
   std::optional<absl::Status> WaitFor(absl::Duration timeout);
   void OnDone(Callback callback);
 
+  // Lets Queued() end early, after this many calls of NoteQueued. The wait that the last of them
+  // gives must cover the others' work too. Call NoteQueued with no lock held.
+  void ExpectQueued(size_t chunks);
+  void NoteQueued(StreamWait wait);
+
+  // See Ticket.
+  Ticket Queued();
+  absl::Status WaitOnStream(CUstream_st* stream);
+
  private:
   // Tells no observer.
   std::optional<absl::Status> Sleep(absl::Duration timeout);
@@ -82,6 +94,9 @@ class Completion : public std::enable_shared_from_this<Completion> {
   CondVar ended_;
   std::optional<absl::Status> status_ ABSL_GUARDED_BY(mutex_);
   std::vector<Callback> callbacks_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Completion> queued_ ABSL_GUARDED_BY(mutex_);  // Null unless that is expected.
+  size_t chunks_to_queue_ ABSL_GUARDED_BY(mutex_) = 0;
+  StreamWait stream_wait_ ABSL_GUARDED_BY(mutex_);  // From when all is queued until the end.
 };
 
 }  // namespace gradsync

@@ -32,6 +32,21 @@ std::string Describe(const TensorSpec& spec) {
   return text;
 }
 
+// Such as "key 'a' (fused with 'b', 'c')".
+std::string KeysIn(const PlannedChunk& chunk, const std::vector<TensorSpec>& specs) {
+  constexpr size_t kMostNamed = 6;
+  const size_t named = std::min(chunk.segments.size(), kMostNamed);
+  std::string text = absl::StrCat("key '", specs[chunk.segments.front().tensor].name, "'");
+  for (size_t i = 1; i < named; ++i) {
+    absl::StrAppend(&text, i == 1 ? " (fused with '" : ", '", specs[chunk.segments[i].tensor].name,
+                    "'");
+  }
+  if (named < chunk.segments.size()) {
+    absl::StrAppend(&text, " and ", chunk.segments.size() - named, " more");
+  }
+  return chunk.fused() ? text + ")" : text;
+}
+
 bool IsSlot(ParameterServer::Slot slot) {
   return slot >= ParameterServer::Slot::kWeights && slot <= ParameterServer::Slot::kSecondMoment;
 }
@@ -322,9 +337,7 @@ void Engine::OnBackendError(const absl::Status& status) {
     MutexLock lock(mutex_);
     const auto group = groups_.find(id->group);
     if (group != groups_.end() && id->index < group->second.plan().chunks.size()) {
-      const PlannedChunk& chunk = group->second.plan().chunks[id->index];
-      about = absl::StrCat("key '", group->second.specs()[chunk.segments.front().tensor].name, "'",
-                           chunk.fused() ? " or one fused with it: " : ": ");
+      about = KeysIn(group->second.plan().chunks[id->index], group->second.specs()) + ": ";
     }
   }
   job_->Suspect(absl::Status(status.code(), absl::StrCat(about, status.message())));

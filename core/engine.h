@@ -104,6 +104,9 @@ class Engine final : public KVStore,
   // Null until a group is in CUDA memory.
   std::shared_ptr<const Gpu> gpu() const;
 
+  // Whether NCCL's allreduce carries the tensors in CUDA memory.
+  bool UsesNcclAllreduce() const { return backend_->gpu_work() == GpuWork::kOnStream; }
+
   // Of all finished chunks.
   Traffic traffic() const;
 

@@ -9,6 +9,14 @@
 #include "core/status_macros.h"
 
 namespace gradsync {
+namespace {
+
+bool IsQueuedAhead(const Operation& operation) {
+  return operation.tensor.memory == Memory::kCuda &&
+         operation.tensor.order != LaunchOrder::kByUrgency;
+}
+
+}  // namespace
 
 KeyGroup::KeyGroup(uint32_t id, std::vector<TensorSpec> specs, const ChunkPolicy& policy,
                    int workers)
@@ -62,6 +70,7 @@ absl::StatusOr<std::vector<Chunk>> KeyGroup::Submit(int key, const Operation& op
   const bool alone = operation.op == Op::kPull || operation.op == Op::kCount;
   keys_[key] = {operation, indices.size(), keys_[key].submissions + (alone ? 0 : 1),
                 operation.slack};
+  if (IsQueuedAhead(operation)) operation.completion->ExpectQueued(indices.size());
   ready.reserve(indices.size());
   for (const int index : indices) {
     chunks_[index].last_key = key;
@@ -99,6 +108,9 @@ absl::Status KeyGroup::Check(int key, const Operation& operation) const {
   }
   if (static_cast<size_t>(tensor.type) >= kDataTypes.size()) {
     return absl::InvalidArgumentError("was given an unknown type");
+  }
+  if (tensor.order < LaunchOrder::kByUrgency || tensor.order > LaunchOrder::kBesideOwnNccl) {
+    return absl::InvalidArgumentError("was given an unknown launch order");
   }
   if (tensor.type != spec.type || tensor.elements != ElementsOf(spec)) {
     return absl::InvalidArgumentError(
@@ -187,6 +199,11 @@ Chunk KeyGroup::BeginRound(int index) {
         chunk.parts.emplace_back(BytesIn(segment), own.op, own.tensor.owner, own.ready, offset,
                                  segment.bytes / SizeOf(chunk.part_type) * SizeOf(planned.type));
     offset += part.wire_bytes;
+    part.root = own.root;
+    if (IsQueuedAhead(own)) {
+      part.completion = own.completion;
+      chunk.order = std::max(chunk.order, own.tensor.order);
+    }
     if (!uniform) chunk.header.signature = chunk.header.signature * 31 + (is_mean(segment) ? 1 : 0);
     if (!chunk.converted || !is_mean(segment)) continue;
     part.divisor_out = headroom;

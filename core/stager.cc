@@ -45,6 +45,7 @@ void Stager::Attach(Backend::Listener& listener) {
 }
 
 absl::Status Stager::PrepareFor(const std::shared_ptr<const Gpu>& gpu) {
+  gpu_ = gpu;
   watcher_ = std::make_unique<GpuWatcher>();
   if (!inner_->TakesParts(Memory::kCuda)) {
     // Several windows, since each more urgent layer may bring a window of its own.
@@ -57,9 +58,17 @@ absl::Status Stager::PrepareFor(const std::shared_ptr<const Gpu>& gpu) {
 
 void Stager::Start(std::vector<Chunk> chunks) {
   if (chunks.front().memory == Memory::kHost) return Enqueue(std::move(chunks));
+  if (chunks.front().order != LaunchOrder::kByUrgency && gpu_work() == GpuWork::kOnStream) {
+    return inner_->Start(std::move(chunks));
+  }
   std::vector<Gpu::Event> computed;
   for (const Chunk& chunk : chunks) {
     for (const Part& part : chunk.parts) {
+      if (part.completion && gpu_work() == GpuWork::kNone) {
+        part.completion->NoteQueued([gpu = gpu_, ready = part.ready](Gpu::Stream stream) {
+          return gpu->Await(stream, *ready).ok();
+        });
+      }
       if (computed.empty() || computed.back() != part.ready) computed.push_back(part.ready);
     }
   }

@@ -20,13 +20,15 @@ namespace gradsync {
 //
 // It packs only a window ahead of the backend, the most urgent chunk first. So copies overlap the
 // network, and the buffers are few. A GPU's chunk counts only once it has been computed: the CPU
-// runs far ahead, and an urgent chunk that does not exist yet would hold up those that do.
+// runs far ahead, and an urgent chunk that does not exist yet would hold up those that do. A chunk
+// that is to go as it was submitted is the exception, where the backend can queue it on a stream.
 class Stager final : public Backend, private Backend::Listener {
  public:
   Stager(int rank, int workers, std::unique_ptr<Backend> inner);
   ~Stager() override;
 
   ChunkPolicy policy(Memory memory) const override { return inner_->policy(memory); }
+  GpuWork gpu_work() const override { return inner_->gpu_work(); }
   std::string_view AlgorithmFor(int64_t group_bytes, Memory memory) const override {
     return inner_->AlgorithmFor(group_bytes, memory);
   }
@@ -66,6 +68,7 @@ class Stager final : public Backend, private Backend::Listener {
   bool aborted_ ABSL_GUARDED_BY(mutex_) = false;
 
   // Set before the first chunk of a GPU. They end before the memory that they may be using.
+  std::shared_ptr<const Gpu> gpu_;
   std::unique_ptr<GpuCopier> copier_;
   std::unique_ptr<GpuWatcher> watcher_;
   std::unique_ptr<Backend> inner_;

@@ -1,14 +1,16 @@
 #include "runtime/gpu_host_sum.h"
 
+#include <sys/prctl.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <iterator>
 #include <map>
 #include <set>
 #include <string>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "allreduce/nccl_collective.h"
 #include "core/data_type.h"
 #include "core/gpu/gpu.h"
@@ -20,21 +22,45 @@
 namespace gradsync {
 namespace {
 
+// A collective costs a round trip and a few naps, some 200 us in all, in which NVLink would move
+// tens of the network's chunks. So NCCL takes a tensor's chunks in batches of up to this many.
+constexpr ptrdiff_t kChunksInBatch = 32;
+
+bool IsSummedByNccl(const Chunk& chunk) {
+  return chunk.header.op != Op::kBitOr && !IsHalf(chunk.part_type) &&
+         chunk.order != LaunchOrder::kBesideOwnNccl;
+}
+
 // NCCL needs one order on all of a host's workers. So before each collective they send a token to
 // one shard, which answers with the collective's turn. The token also shows whether they agree.
-Chunk TokenFor(ChunkHeader header, const std::shared_ptr<int64_t>& turn) {
+Chunk TokenFor(const Chunk& chunk, const std::shared_ptr<int64_t>& turn) {
+  ChunkHeader header = chunk.header;
   header.bytes = sizeof(*turn);
+  if (header.op != Op::kBitOr && !IsSummedByNccl(chunk)) header.signature = ~header.signature;
   return {header, /*owner=*/0, std::as_writable_bytes(std::span(turn.get(), 1)), turn};
 }
 
-// The parts as they lie: only the worker that copies them out converts and divides.
-Chunk ForNccl(Chunk chunk, Op op, int root = 0) {
-  chunk.header.type = chunk.part_type;
-  chunk.header.op = op;
-  chunk.header.signature = root;
-  chunk.converted = false;
-  for (Part& part : chunk.parts) part.op = op;
-  return chunk;
+// A batch's parts as they lie: only the worker that copies them out converts and divides. A
+// broadcast takes each part from its chunk's delegate.
+Chunk ForNccl(const std::vector<Chunk>& batch, Op op, const std::vector<int>& delegates) {
+  const Chunk& first = batch.front();
+  Chunk whole{.header = {.id = first.header.id, .type = first.part_type, .op = op}};
+  for (const Chunk& chunk : batch) {
+    for (const Part& part : chunk.parts) {
+      if (op == Op::kSum && &chunk != &first) {
+        // Chunks that share a batch follow each other in one tensor.
+        std::span<std::byte>& run = whole.parts.back().data;
+        run = {run.data(), run.size() + part.data.size()};
+      } else {
+        whole.parts.push_back({.data = part.data,
+                               .op = op,
+                               .keep_alive = part.keep_alive,
+                               .ready = part.ready,
+                               .root = delegates[chunk.owner]});
+      }
+    }
+  }
+  return whole;
 }
 
 // Below the public methods, everything runs on `thread_`.
@@ -49,7 +75,12 @@ class GpuHostSum final : public Backend, private Poller {
             std::make_unique<Stager>(wiring_.rank, wiring_.topology.workers(), std::move(inner))) {}
 
   ~GpuHostSum() override {
-    if (thread_ != nullptr) thread_->Call([this] { Stop(); });
+    if (thread_ != nullptr) {
+      thread_->Call([this] {
+        Stop();
+        nccl_.reset();  // NCCL may use this thread's storage until it has closed.
+      });
+    }
     if (turns_ != nullptr) turns_->Stop();
     inner_.reset();
     thread_.reset();
@@ -99,37 +130,48 @@ class GpuHostSum final : public Backend, private Poller {
       ASSIGN_OR_RETURN(const std::vector<std::string> all, GatherInHost(bytes));
       return all.front();
     };
-    nccl_ = MakeNcclCollective(
-        {own_, workers, share, std::bind_front(&Member::health, wiring_.member), options_.timeout});
+    const auto health = std::bind_front(&Member::health, wiring_.member);
+    nccl_ = MakeNcclCollective({own_, workers, share, health, options_.timeout, host_});
     RETURN_IF_ERROR(nccl_->PrepareFor(gpu, policy(Memory::kCuda).chunk_bytes));
-    thread_->Post([this] { thread_->Add(*this); });
-    *wiring_.on_gpus = true;
+    thread_->Post([this] {
+      prctl(PR_SET_TIMERSLACK, 1000);  // By default the shortest nap may take twice its length.
+      thread_->Add(*this);
+    });
+    has_nccl_ = true;
     return absl::OkStatus();
   }
 
   void Start(std::vector<Chunk> chunks) override {
-    if (!*wiring_.on_gpus || chunks.front().memory == Memory::kHost)
+    if (!has_nccl_ || chunks.front().memory == Memory::kHost) {
       return inner_->Start(std::move(chunks));
+    }
+    // One call has all of a tensor's chunks, or one fused chunk, so every worker cuts alike.
     thread_->Post([this, chunks = std::move(chunks)]() mutable {
-      for (Chunk& chunk : chunks) {
-        const ChunkId id = chunk.header.id;
-        AskForTurn(trips_[id] = {std::move(chunk)});
+      for (auto next = chunks.begin(); next != chunks.end();) {
+        const auto end = next + std::min(kChunksInBatch, chunks.end() - next);
+        Batch& batch = batches_[next->header.id];
+        batch.chunks.assign(std::make_move_iterator(next), std::make_move_iterator(end));
+        batch.outside.resize(batch.chunks.size());
+        AskForTurn(batch);
+        next = end;
       }
     });
   }
 
   void Abort() override {
     inner_->Abort();
-    if (!*wiring_.on_gpus) return;
+    if (!has_nccl_) return;
     turns_->Abort();
     thread_->Post([this] { Stop(); });
   }
 
  private:
-  struct Trip {
-    Chunk chunk;
+  // Chunks with consecutive ids, which are summed in one collective and shared out in another.
+  struct Batch {
+    std::vector<Chunk> chunks;
+    std::vector<Traffic> outside;  // Of each.
     bool summed = false;
-    Traffic outside;
+    int chunks_outside = 0;  // That this worker has taken to their shards, and awaits back.
     std::shared_ptr<int64_t> turn = std::make_shared<int64_t>();
   };
 
@@ -144,14 +186,16 @@ class GpuHostSum final : public Backend, private Poller {
 
   // These two come on any thread.
   void OnInnerDone(ChunkId id, Traffic traffic) {
-    if (!*wiring_.on_gpus) return listener_->OnChunkDone(id, traffic);
-    thread_->Post([=, this] { ShareOut(id, traffic); });
+    if (!has_nccl_) return listener_->OnChunkDone(id, traffic);
+    thread_->Post([=, this] { OnChunkBack(id, traffic); });
   }
   void OnTurn(ChunkId id, Traffic /*traffic*/) {
     thread_->Post([=, this] { LaunchWhatIsDue(id); });
   }
 
-  void AskForTurn(const Trip& trip) { turns_->Start({TokenFor(trip.chunk.header, trip.turn)}); }
+  void AskForTurn(const Batch& batch) {
+    turns_->Start({TokenFor(batch.chunks.front(), batch.turn)});
+  }
 
   void GiveTurn(const ChunkHeader& header, const Buffer& answer) {
     if (stopped_) return;
@@ -163,7 +207,7 @@ class GpuHostSum final : public Backend, private Poller {
   // Answers do not come in turn: an urgent one overtakes on its way.
   void LaunchWhatIsDue(ChunkId answered) {
     if (stopped_) return;
-    by_turn_[*trips_.at(answered).turn] = answered;
+    by_turn_[*batches_.at(answered).turn] = answered;
     while (const auto due = by_turn_.extract(turns_taken_)) {
       ++turns_taken_;
       Launch(due.mapped());
@@ -172,14 +216,15 @@ class GpuHostSum final : public Backend, private Poller {
 
   void Launch(ChunkId id) {
     if (stopped_) return;
-    Trip& trip = trips_.at(id);
-    if (trip.chunk.header.op == Op::kBitOr || IsHalf(trip.chunk.part_type)) {
-      return inner_->Start({std::move(trips_.extract(id).mapped().chunk)});
+    const Batch& batch = batches_.at(id);
+    if (!IsSummedByNccl(batch.chunks.front())) {
+      return inner_->Start(std::move(batches_.extract(id).mapped().chunks));
     }
-    listener_->OnChunkMoving(id);
+    for (const Chunk& chunk : batch.chunks) listener_->OnChunkMoving(chunk.header.id);
     ++collectives_;
-    StopOnError(nccl_->Launch(trip.summed ? ForNccl(trip.chunk, Op::kBitOr, DelegateOf(trip))
-                                          : ForNccl(trip.chunk, Op::kSum)));
+    *wiring_.on_gpus = true;
+    const Op op = batch.summed ? Op::kBitOr : Op::kSum;
+    StopOnError(nccl_->Launch(ForNccl(batch.chunks, op, wiring_.delegates)));
   }
 
   Activity Poll() override {
@@ -193,29 +238,43 @@ class GpuHostSum final : public Backend, private Poller {
 
   void OnCollectiveEnded(ChunkId id) {
     --collectives_;
-    Trip& trip = trips_.at(id);
-    if (std::exchange(trip.summed, true)) {
-      const int64_t bytes = trip.chunk.header.bytes;
-      const Traffic traffic = {bytes + trip.outside.bytes_sent,
-                               bytes + trip.outside.bytes_received};
-      trips_.erase(id);
-      return listener_->OnChunkDone(id, traffic);
+    Batch& batch = batches_.at(id);
+    if (std::exchange(batch.summed, true)) return Finish(id);
+    std::vector<Chunk> sums;
+    for (const Chunk& chunk : batch.chunks) {
+      if (wiring_.delegates[chunk.owner] == own_) sums.emplace_back(chunk).holds_host_sum = true;
     }
-    if (DelegateOf(trip) != own_) return ShareOut(id, {});
-    Chunk sum = trip.chunk;
-    sum.holds_host_sum = true;
-    inner_->Start({std::move(sum)});
+    if (sums.empty()) return AskForTurn(batch);
+    batch.chunks_outside = static_cast<int>(sums.size());
+    inner_->Start(std::move(sums));
   }
 
-  void ShareOut(ChunkId id, Traffic outside) {
+  void OnChunkBack(ChunkId id, Traffic outside) {
     if (stopped_) return;
-    const auto trip = trips_.find(id);
-    if (trip == trips_.end()) return listener_->OnChunkDone(id, outside);
-    trip->second.outside = outside;
-    AskForTurn(trip->second);
+    const auto place = batches_.lower_bound(id);
+    if (place == batches_.end() || place->second.chunks.back().header.id < id) {
+      return listener_->OnChunkDone(id, outside);
+    }
+    Batch& batch = place->second;
+    batch.outside[id.index - place->first.index] = outside;
+    if (--batch.chunks_outside == 0) AskForTurn(batch);
   }
 
-  int DelegateOf(const Trip& trip) const { return wiring_.delegates[trip.chunk.owner]; }
+  void Finish(ChunkId first) {
+    std::vector<Traffic> traffic;
+    {
+      // The chunks' owners are let go of before their tickets end.
+      Batch batch = std::move(batches_.extract(first).mapped());
+      traffic = std::move(batch.outside);
+      for (size_t i = 0; i < traffic.size(); ++i) {
+        traffic[i].bytes_sent += batch.chunks[i].header.bytes;
+        traffic[i].bytes_received += batch.chunks[i].header.bytes;
+      }
+    }
+    for (uint32_t i = 0; i < traffic.size(); ++i) {
+      listener_->OnChunkDone({first.group, first.index + i}, traffic[i]);
+    }
+  }
 
   void StopOnError(const absl::Status& status) {
     if (status.ok()) return;
@@ -236,15 +295,16 @@ class GpuHostSum final : public Backend, private Poller {
   Hop from_turns_{listener_, std::bind_front(&GpuHostSum::OnTurn, this)};
   std::unique_ptr<Backend> inner_;
 
-  absl::flat_hash_map<ChunkId, Trip> trips_;
+  // By their first chunks, in falling order, so that lower_bound finds the one that may hold an id.
+  std::map<ChunkId, Batch, std::greater<>> batches_;
   std::map<int64_t, ChunkId> by_turn_;
   int64_t turns_given_ = 0;
   int64_t turns_taken_ = 0;
   int64_t collectives_ = 0;  // Launched, and not ended.
   bool stopped_ = false;
 
-  // `wiring_.on_gpus` is set once these are.
-  ShardServer* turn_shard_ = nullptr;  // At the host's first worker.
+  std::atomic<bool> has_nccl_ = false;  // Is set once the following are.
+  ShardServer* turn_shard_ = nullptr;   // At the host's first worker.
   std::unique_ptr<PsBackend> turns_;
   std::unique_ptr<Collective> nccl_;
   std::unique_ptr<ProgressThread> thread_;

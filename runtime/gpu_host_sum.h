@@ -20,14 +20,14 @@ struct GpuHostSumWiring {
   std::shared_ptr<Member> member;
   Access access;
   HostShardStarter start_shard;
-  std::shared_ptr<std::atomic<bool>> on_gpus;  // Is set once NCCL is ready to sum.
+  std::shared_ptr<std::atomic<bool>> on_gpus;  // Is set once NCCL has been given a sum.
 };
 
 // Has NCCL sum a chunk over the host's GPUs, so that just one worker copies it out and the result
 // back in; NCCL then shares that out. `inner` comes from MakeHostSumBackend.
 //
-// It leaves the host's sum to `inner` for broadcasts and 16-bit tensors, and altogether on a host
-// that lacks NCCL or a GPU for each worker.
+// It leaves the host's sum to `inner` for broadcasts, 16-bit tensors and
+// LaunchOrder::kBesideOwnNccl, and altogether on a host that lacks NCCL or a GPU for each worker.
 std::unique_ptr<Backend> SumOnGpusFirst(const Options& options, GpuHostSumWiring wiring,
                                         std::unique_ptr<Backend> inner);
 

@@ -16,7 +16,7 @@ constexpr std::string_view kKernel = R"(
   .reg .b16 %half;
   .reg .b32 %block, %width, %thread, %bits, %odd;
   .reg .f32 %in, %divisor, %out, %bounded;
-  .reg .f64 %wide;
+  .reg .f64 %wide, %wide_divisor;
   .reg .u64 %i, %offset, %count, %from, %to;
 
   mov.u32 %block, %ctaid.x;
@@ -34,9 +34,21 @@ constexpr std::string_view kKernel = R"(
   mad.lo.u64 %from, %i, $1, %from;
   mad.lo.u64 %to, %i, $2, %to;
   $3
-  div.rn.f32 %out, %in, %divisor;
-  $4
-  $5
+  ret;
+}
+)";
+
+constexpr std::string_view kTrapPtx = R"(
+.visible .entry $0(.param .u64 p_flag)
+{
+  .reg .pred %p;
+  .reg .b32 %value;
+  .reg .u64 %flag;
+
+  ld.param.u64 %flag, [p_flag];
+  ld.volatile.u32 %value, [%flag];
+  setp.ne.u32 %p, %value, 0;
+  @%p trap;
   ret;
 }
 )";
@@ -72,6 +84,22 @@ std::string_view Store(DataType type) {
   st.u16 [%to], %bits;)";
 }
 
+// What a thread does with its element.
+std::string ElementPtx(Conversion conversion) {
+  const auto [from, to] = conversion;
+  if (from == DataType::kFloat64 && to == DataType::kFloat64) {
+    return R"(ld.f64 %wide, [%from];
+  cvt.f64.f32 %wide_divisor, %divisor;
+  div.rn.f64 %wide, %wide, %wide_divisor;
+  st.f64 [%to], %wide;)";
+  }
+  std::string ptx = absl::StrCat(Load(from), "\n  div.rn.f32 %out, %in, %divisor;\n  ");
+  if (from == to && IsHalf(to)) {
+    absl::SubstituteAndAppend(&ptx, kSaturate, to == DataType::kFloat16 ? "477FE000" : "7F7F0000");
+  }
+  return absl::StrCat(ptx, "\n  ", Store(to));
+}
+
 }  // namespace
 
 std::string KernelName(Conversion conversion) {
@@ -81,11 +109,10 @@ std::string KernelName(Conversion conversion) {
 std::string ConversionPtx() {
   std::string ptx = ".version 6.0\n.target sm_60\n.address_size 64\n";
   for (const auto [from, to] : kConversions) {
-    const std::string saturate =
-        absl::Substitute(kSaturate, to == DataType::kFloat16 ? "477FE000" : "7F7F0000");
     absl::SubstituteAndAppend(&ptx, kKernel, KernelName({from, to}), SizeOf(from), SizeOf(to),
-                              Load(from), from == to ? saturate : "", Store(to));
+                              ElementPtx({from, to}));
   }
+  absl::SubstituteAndAppend(&ptx, kTrapPtx, kTrapKernel);
   return ptx;
 }
 

@@ -25,12 +25,16 @@ inline constexpr Conversion kConversions[] = {
     {DataType::kFloat16, DataType::kFloat16}, {DataType::kBFloat16, DataType::kBFloat16},
     {DataType::kFloat64, DataType::kFloat16}, {DataType::kFloat64, DataType::kBFloat16},
     {DataType::kFloat16, DataType::kFloat64}, {DataType::kBFloat16, DataType::kFloat64},
+    {DataType::kFloat32, DataType::kFloat32}, {DataType::kFloat64, DataType::kFloat64},
 };
 
 // Such as "float32_to_float16".
 std::string KernelName(Conversion conversion);
 
-// A module with all of them.
+// Takes the address of a uint32, and one thread. See Gpu::TrapIfSet.
+inline constexpr char kTrapKernel[] = "trap_if_set";
+
+// A module with all of these kernels.
 std::string ConversionPtx();
 
 }  // namespace gradsync

@@ -35,6 +35,11 @@ absl::Status Gpu::Do(const char* doing, const Call& call) const {
   return AsCurrent([&] { return cuda_.Check(call(), doing); });
 }
 
+template <typename Call>
+void Gpu::Release(const Call& call) const {
+  if (!abandoned_) Do("", call).IgnoreError();
+}
+
 GpuEvent::~GpuEvent() {
   gpu_->Do("", [&] { return gpu_->cuda_.cuEventDestroy_v2(event_); }).IgnoreError();
 }
@@ -94,12 +99,12 @@ absl::Status Gpu::Start() {
                                        KernelName(conversion).c_str());
     }));
   }
-  return absl::OkStatus();
+  return Do(loading, [&] { return cuda_.cuModuleGetFunction(&trap_, module_, kTrapKernel); });
 }
 
 Gpu::~Gpu() {
-  if (module_ != nullptr) Do("", [&] { return cuda_.cuModuleUnload(module_); }).IgnoreError();
-  if (context_ != nullptr) cuda_.cuDevicePrimaryCtxRelease_v2(device_);
+  if (module_ != nullptr) Release([&] { return cuda_.cuModuleUnload(module_); });
+  if (context_ != nullptr && !abandoned_) cuda_.cuDevicePrimaryCtxRelease_v2(device_);
 }
 
 absl::StatusOr<std::shared_ptr<CUstream_st>> Gpu::NewStream() const {
@@ -108,8 +113,8 @@ absl::StatusOr<std::shared_ptr<CUstream_st>> Gpu::NewStream() const {
     return cuda_.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, kHighestPriority);
   }));
   return std::shared_ptr<CUstream_st>(stream, [gpu = shared_from_this()](Stream old) {
-    gpu->Do("", [&] { return gpu->cuda_.cuStreamSynchronize(old); }).IgnoreError();
-    gpu->Do("", [&] { return gpu->cuda_.cuStreamDestroy_v2(old); }).IgnoreError();
+    gpu->Release([&] { return gpu->cuda_.cuStreamSynchronize(old); });
+    gpu->Release([&] { return gpu->cuda_.cuStreamDestroy_v2(old); });
   });
 }
 
@@ -133,7 +138,7 @@ absl::StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {
       Do("allocating GPU memory", [&] { return cuda_.cuMemAlloc_v2(&address, bytes); }));
   auto* const start = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
   const auto free = [gpu = shared_from_this()](void* old) {
-    gpu->Do("", [&] { return gpu->cuda_.cuMemFree_v2(AddressOf(old)); }).IgnoreError();
+    gpu->Release([&] { return gpu->cuda_.cuMemFree_v2(AddressOf(old)); });
   };
   return Buffer{{start, static_cast<size_t>(bytes)}, std::shared_ptr<void>(start, free)};
 }
@@ -142,7 +147,7 @@ absl::StatusOr<Buffer> Gpu::AllocatePinned(int64_t bytes) const {
   void* start = nullptr;
   RETURN_IF_ERROR(Do("pinning memory", [&] { return cuda_.cuMemHostAlloc(&start, bytes, 0); }));
   const auto free = [gpu = shared_from_this()](void* old) {
-    gpu->Do("", [&] { return gpu->cuda_.cuMemFreeHost(old); }).IgnoreError();
+    gpu->Release([&] { return gpu->cuda_.cuMemFreeHost(old); });
   };
   return Buffer{{static_cast<std::byte*>(start), static_cast<size_t>(bytes)},
                 std::shared_ptr<void>(start, free)};
@@ -185,6 +190,15 @@ absl::Status Gpu::Convert(Stream stream, DataType from_type, std::span<const std
     return cuda_.cuLaunchKernel(kernels_.at(conversion - kConversions), blocks, 1, 1,
                                 kThreadsPerBlock, 1, 1, /*shared_bytes=*/0, stream,
                                 arguments.data(), nullptr);
+  });
+}
+
+absl::Status Gpu::TrapIfSet(Stream stream, const uint32_t* flag) const {
+  // With unified addressing, a kernel reaches pinned memory by the host's address.
+  void* argument = static_cast<void*>(&flag);
+  return Do("checking for a failure on the GPU", [&] {
+    return cuda_.cuLaunchKernel(trap_, 1, 1, 1, 1, 1, 1, /*shared_bytes=*/0, stream, &argument,
+                                nullptr);
   });
 }
 

@@ -93,9 +93,18 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   absl::Status CopyToHost(Stream stream, std::span<const std::byte> from, std::byte* to) const;
   absl::Status CopyToGpu(Stream stream, std::span<const std::byte> from, std::byte* to) const;
 
-  // As Convert in core/kernels.h, within the GPU's memory.
+  // As Convert in core/kernels.h, within the GPU's memory. From float32 or float64 to the same type
+  // it only divides, and may do so in place.
   absl::Status Convert(Stream stream, DataType from_type, std::span<const std::byte> from,
                        DataType to_type, std::byte* to, float divisor) const;
+
+  // Stops all work on the GPU if `flag`, in pinned memory, is not zero when the stream gets here.
+  // Every later CUDA call of the process then fails.
+  absl::Status TrapIfSet(Stream stream, const uint32_t* flag) const;
+
+  // Some work on the GPU may never end. From now on streams and memory are leaked, since to let go
+  // of them would wait for it.
+  void Abandon() const { abandoned_ = true; }
 
   // Calls `body` with this as the thread's current device, for a library that goes by that.
   absl::Status AsCurrent(absl::FunctionRef<absl::Status()> body) const;
@@ -109,6 +118,9 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   // `call` makes one call of the driver.
   template <typename Call>
   absl::Status Do(const char* doing, const Call& call) const;
+  // Likewise, for a call that lets go of something and may wait for the GPU.
+  template <typename Call>
+  void Release(const Call& call) const;
 
   const CudaCalls& cuda_;
   const int index_;
@@ -118,6 +130,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   CUctx_st* context_ = nullptr;
   CUmod_st* module_ = nullptr;
   std::vector<CUfunc_st*> kernels_;  // In the order of kConversions.
+  CUfunc_st* trap_ = nullptr;
+  mutable std::atomic<bool> abandoned_ = false;
 };
 
 }  // namespace gradsync

@@ -25,6 +25,17 @@ enum class Memory {
 // travels as it is, and integers cannot be compressed.
 enum class Compression { kNone, kFloat16, kBFloat16 };
 
+// When NCCL takes a CUDA tensor. Give the same on every rank.
+enum class LaunchOrder {
+  // Once every rank has computed it, the most urgent tensor first.
+  kByUrgency,
+  // Once every rank has submitted it, so that Ticket::WaitOnStream can return early.
+  kAsSubmitted,
+  // Likewise, for a program that has NCCL communicators of its own: see docs/library.md. A
+  // parameter server then does without NCCL, whose calls it could not order against those.
+  kBesideOwnNccl,
+};
+
 template <typename T>
 consteval DataType DataTypeOf() {
   if constexpr (std::is_same_v<T, float>) {
@@ -67,6 +78,7 @@ struct TensorView {
   // Of CUDA memory. The store takes the tensor as the work queued on this stream so far will leave
   // it, and blocks neither the caller nor the stream. Once the ticket ends, any stream may use it.
   CUstream_st* stream = nullptr;
+  LaunchOrder order = LaunchOrder::kByUrgency;
 };
 
 // Views a vector, array or span.

@@ -9,6 +9,9 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 
+// What CUDA's cudaStream_t and CUstream point at.
+struct CUstream_st;
+
 namespace gradsync {
 
 class Completion;
@@ -29,6 +32,18 @@ class [[nodiscard]] Ticket {
   // Calls `callback` once: here if the operation has ended, otherwise on the thread that ends it.
   // The callback may submit operations, but must neither block nor destroy the store.
   void OnDone(std::function<void(const absl::Status&)> callback) const;
+
+  // Gives a ticket that ends once all of the operation's work is queued on the GPU. That is before
+  // the operation's own end only under NCCL or in a job of one, and not with
+  // LaunchOrder::kByUrgency.
+  Ticket Queued() const;
+
+  // Blocks until Queued() has ended, and makes the later work of `stream` wait for the rest. The
+  // key stays in flight until this ticket ends.
+  //
+  // If the job fails in between, the GPU stops before that work can use a wrong result, and every
+  // later CUDA call of this process fails.
+  absl::Status WaitOnStream(CUstream_st* stream) const;
 
  private:
   friend class Completion;

@@ -1,7 +1,8 @@
 add_subdirectory(double)
 
 gradsync_test_program(gpu_test SOURCES gpu_test.cc DEPS gradsync_worker)
-gradsync_test_program(gpu_double_test SOURCES double_test.cc DEPS gradsync_runtime)
+gradsync_test_program(gpu_double_test SOURCES double_test.cc nccl_timeout_test.cc
+  DEPS gradsync_runtime)
 gradsync_test_program(gpu_job SOURCES job_suite.cc DEPS mpi_harness)
 gradsync_test_program(gpu_bench SOURCES bench.cc DEPS gradsync_runtime)
 gradsync_test_program(gpu_probe SOURCES probe.cc DEPS gradsync_core)
@@ -58,10 +59,16 @@ add_mpi_test(Gpu.HostSum.Contract contract_mpi ps auto 5 ${sample})
 on_double(Gpu.HostSum.Contract DEVICE=cuda LAYOUT=abacc)
 add_mpi_test(Gpu.HostSum.SharedGpu contract_mpi ps auto 3 Contract.*)
 on_double(Gpu.HostSum.SharedGpu DEVICE=cuda LAYOUT=aab GPU_DOUBLE_GPUS=1)
-add_mpi_test(Gpu.HostSum.Streams gpu_job ps auto 5 OnTheDouble.*:CudaTensors.*)
+add_mpi_test(Gpu.HostSum.Streams gpu_job ps auto 5 OnTheDouble.*:CudaTensors.*:OwnNccl.*)
 on_double(Gpu.HostSum.Streams LAYOUT=aaabb)
 add_mpi_test(Gpu.HostSum.DeadPeer gpu_job ps auto 3 Failure.* ${may_fail})
 on_double(Gpu.HostSum.DeadPeer LAYOUT=aab)
+
+# Beside a program's own communicator, with each of the two orders that NCCL allows.
+add_mpi_test(Gpu.OwnNccl.streams gpu_job nccl auto 3 NcclAllreduce.*:OwnNccl.*)
+on_double(Gpu.OwnNccl.streams NCCL_LAUNCH_ORDER_IMPLICIT=0)
+add_mpi_test(Gpu.OwnNccl.implicit gpu_job nccl auto 3 OwnNccl.*)
+on_double(Gpu.OwnNccl.implicit NCCL_LAUNCH_ORDER_IMPLICIT=1 GPU_DOUBLE_NCCL_VERSION=22602)
 
 # Over sockets, NCCL notices the loss by itself.
 add_mpi_test(Gpu.DeadPeer.nccl.socket gpu_job nccl auto 3 Failure.* ${may_fail})

@@ -1,7 +1,7 @@
-// usage: mpirun gpu_bench MIB PERCENT
+// usage: gpu_bench MIB PERCENT, as each rank under mpirun or of the GPU check
 //
-// Times each backend on CUDA tensors of MIB MiB, beside the bare calls that bound it. Fails if a
-// sum is wrong, or if we reach less than PERCENT of bare NCCL's rate.
+// Times each backend's means of CUDA tensors of MIB MiB, beside the bare calls that bound it. Fails
+// if a result is wrong, or if we reach less than PERCENT of the rate of bare NCCL's sums.
 
 #include <algorithm>
 #include <array>
@@ -10,8 +10,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/clock.h"
-#include "core/gpu/vendor.h"
 #include "gradsync/kv_store.h"
+#include "tests/gpu/bare_nccl.h"
+#include "tests/gpu/meeting.h"
 #include "tests/gpu/test_gpu.h"
 
 namespace gradsync {
@@ -32,54 +33,31 @@ class Bench {
   // These give seconds for each operation. The bare ones use the last store to keep in step.
   double Store(const Options& options) {
     store_.reset();
-    store_ = Must(KVStore::Create(options));
+    store_ = Must(JoinJob(options, {.rendezvous = NextMeeting()})).store;
     Must(store_->Init({{"seconds", {}, DataType::kFloat64}}));
     // A group each, since we wait on one while the others are not submitted.
     for (int key = 0; key < kTensors; ++key) {
       Must(store_->Init(
           {{.name = absl::StrCat(key), .shape = {elements_}, .memory = Memory::kCuda}}));
     }
-    return TimeSums([&](int operations) {
+    return CheckAndTime(Reduce::kMean, [&](int operations) {
       std::array<Ticket, kTensors> tickets;
       for (int i = 0; i < operations; ++i) {
         const int key = i % kTensors;
         Must(tickets[key].Wait());
-        tickets[key] = store_->PushPull(absl::StrCat(key), FloatsIn(tensors_[key]), Reduce::kSum);
+        const TensorView tensor = FloatsIn(tensors_[key], nullptr, LaunchOrder::kAsSubmitted);
+        tickets[key] = store_->PushPull(absl::StrCat(key), tensor, Reduce::kMean);
       }
       for (const Ticket& ticket : tickets) Must(ticket.Wait());
     });
   }
 
-  // With NCCL's defaults, so its calls block.
-  double BareNccl() {
-    const NcclCalls& nccl = *Must(LoadNccl());
-    const auto call = [&](absl::FunctionRef<ncclResult_t()> body) {
-      Must(gpu_.AsCurrent([&] {
-        const ncclResult_t result = body();
-        return result == ncclSuccess ? absl::OkStatus()
-                                     : absl::InternalError(nccl.ncclGetErrorString(result));
-      }));
-    };
-    alignas(int32_t) ncclUniqueId id{};
-    if (store_->rank() == 0) call([&] { return nccl.ncclGetUniqueId(&id); });
-    Must(store_->Init({{"id", {sizeof(id) / 4}, DataType::kInt32}}));
-    Must(store_->Broadcast("id", {&id, sizeof(id) / 4, DataType::kInt32}, /*root=*/0).Wait());
-    ncclComm_t all = nullptr;
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    call([&] {
-      return nccl.ncclCommInitRankConfig(&all, store_->workers(), id, store_->rank(), &config);
-    });
-    const double seconds = TimeSums([&](int operations) {
-      for (int i = 0; i < operations; ++i) {
-        std::byte* const data = tensors_[i % kTensors].data.data();
-        call([&] {
-          return nccl.ncclAllReduce(data, data, elements_, ncclFloat32, ncclSum, all, up_.get());
-        });
-      }
+  double BareNcclSums() {
+    const BareNccl nccl(*store_);
+    return CheckAndTime(Reduce::kSum, [&](int operations) {
+      for (int i = 0; i < operations; ++i) nccl.Sum(tensors_[i % kTensors], up_.get());
       Finish(up_.get());
     });
-    call([&] { return nccl.ncclCommAbort(all); });
-    return seconds;
   }
 
   // A tensor down and another up at once, on every rank.
@@ -106,13 +84,16 @@ class Bench {
   int rank() const { return store_->rank(); }
 
  private:
-  // Checks one sum first, which also connects the ranks.
-  double TimeSums(const Work& work) {
-    for (Buffer& tensor : tensors_) tensor = ToGpu(std::vector<float>(elements_, rank() + 1));
+  // Checks one result first, which also connects the ranks. The values divide exactly.
+  double CheckAndTime(Reduce reduce, const Work& work) {
+    const int workers = store_->workers();
+    const std::vector<float> values(elements_, workers * (rank() + 1));
+    for (Buffer& tensor : tensors_) tensor = ToGpu(values);
     work(1);
-    const int expected = store_->workers() * (store_->workers() + 1) / 2;
+    const int mean = workers * (workers + 1) / 2;
+    const int expected = reduce == Reduce::kMean ? mean : workers * mean;
     if (std::ranges::count(FromGpu<float>(tensors_[0]), expected) != elements_) {
-      Must(absl::DataLossError("a sum is wrong"));
+      Must(absl::DataLossError("a result is wrong"));
     }
     return Time(work);
   }
@@ -146,9 +127,11 @@ bool Run(int mebibytes, double least_percent) {
   bench.Print("bare pinned copies", copies, copies);
   bench.Print("  ps", ps, copies);
   bench.Print("  ring", bench.Store({.algorithm = Algorithm::kRing}), copies);
-  bench.Print("  mpi", bench.Store({.algorithm = Algorithm::kMpi}), copies);
+  if (Must(PlacementWith({})).has_mpi) {
+    bench.Print("  mpi", bench.Store({.algorithm = Algorithm::kMpi}), copies);
+  }
   const double ours = bench.Store({.algorithm = Algorithm::kNccl});
-  const double bare = bench.BareNccl();
+  const double bare = bench.BareNcclSums();
   bench.Print("bare ncclAllReduce", bare, bare);
   bench.Print("  nccl", ours, bare);
   if (100 * bare / ours >= least_percent) return true;
@@ -165,7 +148,7 @@ int main(int argc, char** argv) {
   double percent = 0;
   if (argc != 3 || !absl::SimpleAtoi(argv[1], &mebibytes) || mebibytes < 1 ||
       !absl::SimpleAtod(argv[2], &percent)) {
-    std::fprintf(stderr, "usage: mpirun gpu_bench MIB PERCENT\n");
+    std::fprintf(stderr, "usage: gpu_bench MIB PERCENT\n");
     return 2;
   }
   return gradsync::Run(mebibytes, percent) ? 0 : 1;

@@ -135,12 +135,37 @@ TEST_F(Double, CatchesAnotherOrderOfCollectives) {
 TEST_F(Double, CatchesAnotherTypeOrOperation) {
   const auto run = [](ncclDataType_t type, ncclRedOp_t op) {
     OnTwoRanks([&](const Rank& rank) {
-      rank.index == 0 ? rank.Sum(8) : rank.Sum(8, type, op);
+      rank.index == 0 ? rank.Sum(8, ncclInt32) : rank.Sum(8, type, op);
       rank.Settle();
     });
   };
-  EXPECT_DEATH(run(ncclInt32, ncclSum), "collectives differ.*int32");
-  EXPECT_DEATH(run(ncclFloat32, ncclAvg), "collectives differ.*average");
+  EXPECT_DEATH(run(ncclFloat32, ncclSum), "collectives differ.*float32");
+  EXPECT_DEATH(run(ncclInt32, ncclAvg), "collectives differ.*average");
+  EXPECT_DEATH(run(ncclFloat32, ncclAvg), "keeps NCCL from using NVLink's switch");
+}
+
+// Each rank has a second communicator with a stream of its own, and waits between its two kernels
+// or does not.
+TEST_F(Double, CatchesTwoCommunicatorsWithoutAnOrder) {
+  const auto run = [](bool waits) {
+    ncclUniqueId id;
+    Must(LoadNccl())->ncclGetUniqueId(&id);
+    OnTwoRanks([&](const Rank& rank) {
+      const std::shared_ptr<CUstream_st> stream = Must(rank.gpu.NewStream());
+      ncclComm_t second = nullptr;
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      rank.nccl.ncclCommInitRankConfig(&second, 2, id, rank.index, &config);
+      rank.Sum(8);
+      rank.Settle();
+      if (waits) Must(rank.gpu.Await(stream.get(), *Must(rank.gpu.Record(nullptr))));
+      std::byte* const rest = rank.data + 32;
+      rank.nccl.ncclAllReduce(rest, rest, 8, ncclFloat32, ncclSum, second, stream.get());
+      Must(Must(rank.gpu.Record(stream.get()))->Wait());
+      rank.nccl.ncclCommAbort(second);
+    });
+  };
+  EXPECT_DEATH(run(/*waits=*/false), "nothing orders the kernels of two communicators");
+  run(/*waits=*/true);
 }
 
 TEST_F(Double, CatchesWhatDoesNotWaitOutNcclInProgress) {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <limits>
 
 #include "absl/time/clock.h"
 #include "core/clock.h"
@@ -96,6 +97,40 @@ TEST_P(GpuConversion, KeepsAFiniteValueFiniteWithinItsType) {
 INSTANTIATE_TEST_SUITE_P(Types, GpuConversion,
                          testing::Values(DataType::kFloat16, DataType::kBFloat16),
                          [](const auto& test) { return std::string(NameOf(test.param)); });
+
+template <typename T>
+void ExpectDivisionInPlace() {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> values = {Limits::max(), -Limits::min(), Limits::infinity(), T{1} / 10, 0};
+  const Buffer buffer = ToGpu(values);
+  constexpr DataType kType = DataTypeOf<T>();
+  Must(TestGpu()->Convert(nullptr, kType, buffer.data, kType, buffer.data.data(), 3));
+  for (T& value : values) value /= 3;
+  EXPECT_EQ(FromGpu<T>(buffer), values);
+}
+
+TEST(GpuDivision, KeepsTheRangeAndPrecisionOfItsType) {
+  ExpectDivisionInPlace<float>();
+  ExpectDivisionInPlace<double>();
+}
+
+TEST(CudaTensors, LetAJobOfOneRunAhead) {
+  const std::unique_ptr<KVStore> store = Must(KVStore::Create({}));
+  ASSERT_OK(store->Init({{.name = "w", .shape = {4}, .memory = Memory::kCuda}}));
+  const Buffer tensor = ToGpu(std::vector<float>(4, 1));
+  const Buffer twos = Must(TestGpu()->AllocatePinned(16));
+  std::fill_n(reinterpret_cast<float*>(twos.data.data()), 4, 2);
+  const std::shared_ptr<CUstream_st> compute = Must(TestGpu()->NewStream());
+  Gate computing(compute.get());
+  ASSERT_OK(TestGpu()->CopyToGpu(compute.get(), twos.data, tensor.data.data()));
+  const Ticket ticket = store->PushPull(
+      "w", FloatsIn(tensor, compute.get(), LaunchOrder::kAsSubmitted), Reduce::kMean);
+  ASSERT_OK(ticket.WaitOnStream(nullptr));
+  EXPECT_EQ(ticket.WaitFor(absl::ZeroDuration()), std::nullopt);
+  computing.Open();
+  EXPECT_THAT(FromGpu<float>(tensor), testing::Each(2));
+  EXPECT_OK(ticket.Wait());
+}
 
 TEST(StepClock, TellsWhenTheGpuCameAndNotTheCpu) {
   StepClock clock(TestGpu());

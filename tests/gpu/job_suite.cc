@@ -1,11 +1,13 @@
 // What every backend promises of CUDA tensors in particular. Each rank is a process under mpirun.
 
-#include <atomic>
+#include <cstdlib>
+#include <numeric>
 #include <string>
 #include <vector>
 
 #include "absl/time/clock.h"
 #include "tests/contract/harness.h"
+#include "tests/gpu/bare_nccl.h"
 #include "tests/gpu/test_gpu.h"
 #include "tests/status_matchers.h"
 
@@ -112,15 +114,109 @@ TEST(CudaTensors, OfOneSizeAreNotMixedUpWhenTheyOvertakeEachOther) {
   });
 }
 
-// For ps on two hosts.
+TEST(CudaTensors, MayBeLeftToTheirStreamToWaitFor) {
+  RunJob({}, [](KVStore& store) {
+    ASSERT_OK(store.Init({OnGpu("w", 1000)}));
+    for (const LaunchOrder order :
+         {LaunchOrder::kByUrgency, LaunchOrder::kAsSubmitted, LaunchOrder::kBesideOwnNccl}) {
+      const Buffer tensor = ToGpu(std::vector<float>(1000, store.workers() * store.rank()));
+      const Ticket ticket = store.PushPull("w", FloatsIn(tensor, nullptr, order), Reduce::kMean);
+      ASSERT_OK(ticket.WaitOnStream(nullptr));
+      EXPECT_THAT(FromGpu<float>(tensor), Each(store.workers() * (store.workers() - 1) / 2));
+      ASSERT_OK(ticket.Wait());
+    }
+  });
+}
+
+// For nccl. The keys are many windows large, and the more urgent is computed last.
+TEST(NcclAllreduce, LetsTheCallerRunAheadOfTheGpu) {
+  RunJob({}, [](KVStore& store) {
+    constexpr int kElements = 500;
+    const Gpu& gpu = *TestGpu();
+    ASSERT_OK(store.Init({OnGpu("first", kElements), OnGpu("last", kElements)}));
+    const Buffer first = ToGpu(std::vector<float>(kElements, 1));
+    const Buffer last = ToGpu(std::vector<float>(kElements, 1));
+    const Buffer result = Must(gpu.AllocatePinned(kElements * sizeof(float)));
+    const std::shared_ptr<CUstream_st> compute = Must(gpu.NewStream());
+    const auto submit = [&](const char* key, const Buffer& tensor) {
+      return store.PushPull(key, FloatsIn(tensor, compute.get(), LaunchOrder::kAsSubmitted),
+                            Reduce::kSum);
+    };
+    // NCCL may wait for the GPU as it first connects.
+    ASSERT_OK(submit("first", first).Wait());
+
+    const Ticket early = submit("last", last);
+    Gate computing(compute.get());
+    const Ticket late = submit("first", first);
+    ASSERT_OK(late.WaitOnStream(compute.get()));
+    ASSERT_OK(gpu.CopyToHost(compute.get(), first.data, result.data.data()));
+    EXPECT_OK(early.Wait());
+    EXPECT_EQ(late.WaitFor(absl::ZeroDuration()), std::nullopt);
+    computing.Open();
+    Finish(compute.get());
+    EXPECT_THAT(std::span(reinterpret_cast<const float*>(result.data.data()), kElements),
+                Each(store.workers() * store.workers()));
+    EXPECT_OK(late.Wait());
+  });
+}
+
+// As with SyncBatchNorm, the program has a collective of its own after each gradient. For nccl, and
+// for ps on two hosts.
+TEST(OwnNccl, HasOneOrderWithTheStores) {
+  RunJob({}, [](KVStore& store) {
+    constexpr int kLayers = 8;
+    const char* const implicit = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    const bool calls_give_the_order = implicit != nullptr && implicit == std::string("1");
+    const bool is_ps = std::getenv("BACKEND") == std::string("ps");
+    std::vector<Buffer> gradients;
+    std::vector<Buffer> statistics;
+    for (int layer = 0; layer < kLayers; ++layer) {
+      ASSERT_OK(store.Init({OnGpu(std::to_string(layer), 200)}));
+      gradients.push_back(ToGpu(std::vector<float>(200, layer)));
+      statistics.push_back(ToGpu(std::vector<float>(4, -layer)));
+    }
+    const BareNccl own(store);
+    std::vector<Ticket> tickets(kLayers);
+    for (int layer = kLayers - 1; layer >= 0; --layer) {
+      const TensorView gradient = FloatsIn(gradients[layer], nullptr, LaunchOrder::kBesideOwnNccl);
+      const Ticket& ticket = tickets[layer] =
+          store.PushPull(std::to_string(layer), gradient, Reduce::kSum);
+      if (!is_ps) {
+        ASSERT_OK(calls_give_the_order ? ticket.Queued().Wait() : ticket.WaitOnStream(nullptr));
+      }
+      own.Sum(statistics[layer], nullptr);
+    }
+    for (int layer = 0; layer < kLayers; ++layer) {
+      ASSERT_OK(tickets[layer].Wait());
+      EXPECT_THAT(FromGpu<float>(gradients[layer]), Each(layer * store.workers()));
+      EXPECT_THAT(FromGpu<float>(statistics[layer]), Each(-layer * store.workers()));
+    }
+  });
+}
+
+// For ps on two hosts, as is the next.
+TEST(OnTheDouble, AHostsSumTakesTwoCollectivesForManyChunks) {
+  RunJob({.chunk_bytes = 256}, [](KVStore& store) {
+    std::vector<float> values(6400);  // 100 chunks.
+    std::iota(values.begin(), values.end(), 0);
+    ASSERT_OK(store.Init({OnGpu("w", std::ssize(values))}));
+    const Buffer tensor = ToGpu(values);
+    const auto& kernels = OfTheDouble<int64_t>("gpu_double_nccl_kernels");
+    const int64_t before = kernels;
+    ASSERT_OK(store.PushPull("w", FloatsIn(tensor), Reduce::kSum).Wait());
+    EXPECT_EQ(kernels - before, 2 * 4);
+    for (float& value : values) value *= store.workers();
+    EXPECT_EQ(FromGpu<float>(tensor), values);
+  });
+}
+
 TEST(OnTheDouble, AGradientLeavesEachHostsGpusOnce) {
   RunJob({}, [](KVStore& store) {
     constexpr int kElements = 6000;
     ASSERT_OK(store.Init({OnGpu("w", kElements)}));
     ASSERT_OK(store.Init({{"downloaded", {1}, DataType::kInt64}}));
     const Buffer tensor = ToGpu(std::vector<float>(kElements, store.rank()));
-    const auto& counter = *static_cast<std::atomic<int64_t>*>(
-        dlsym(dlopen("libcuda.so.1", RTLD_NOW), "gpu_double_bytes_downloaded"));
+    const auto& counter = OfTheDouble<int64_t>("gpu_double_bytes_downloaded");
     const int64_t before = counter;
     ASSERT_OK(store.PushPull("w", FloatsIn(tensor), Reduce::kMean).Wait());
     std::vector<int64_t> downloaded = {counter - before};

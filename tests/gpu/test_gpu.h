@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <future>
@@ -14,7 +15,7 @@
 #include "core/gpu/gpu.h"
 #include "runtime/placement.h"
 
-// What the GPU tests share. All of it works on a real GPU as on the double.
+// What the GPU tests share. All but OfTheDouble works on a real GPU as on the double.
 
 namespace gradsync {
 
@@ -46,6 +47,12 @@ void CallDriver(const char* name, Arguments... arguments) {
     const bool ok = call && reinterpret_cast<unsigned (*)(Arguments...)>(call)(arguments...) == 0;
     return ok ? absl::OkStatus() : absl::InternalError(name);
   }));
+}
+
+// One of the variables that double/double.h lists.
+template <typename T>
+std::atomic<T>& OfTheDouble(const char* name) {
+  return *static_cast<std::atomic<T>*>(dlsym(dlopen("libnccl.so.2", RTLD_NOW), name));
 }
 
 inline void Finish(Gpu::Stream stream) { Must(Must(TestGpu()->Record(stream))->Wait()); }
@@ -86,12 +93,14 @@ std::vector<T> FromGpu(const Buffer& buffer) {
   return values;
 }
 
-inline TensorView FloatsIn(const Buffer& buffer, Gpu::Stream stream = nullptr) {
+inline TensorView FloatsIn(const Buffer& buffer, Gpu::Stream stream = nullptr,
+                           LaunchOrder order = LaunchOrder::kByUrgency) {
   return {.data = buffer.data.data(),
           .elements = std::ssize(buffer.data) / 4,
           .owner = buffer.keep_alive,
           .memory = Memory::kCuda,
-          .stream = stream};
+          .stream = stream,
+          .order = order};
 }
 
 }  // namespace gradsync

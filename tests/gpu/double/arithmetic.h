@@ -27,19 +27,21 @@ T ElementOf(const void* elements, size_t index) {
 template <typename From, typename To>
 void Convert(const std::byte* from, std::byte* to, size_t elements, float divisor) {
   constexpr float kLargest = std::is_same_v<To, Float16> ? 0x1.FFCp15F : 0x1.FEp127F;
+  constexpr bool kSaturates = std::is_same_v<From, To> && sizeof(To) == 2;
+  using Real = std::conditional_t<sizeof(From) == 8 && sizeof(To) == 8, double, float>;
   for (size_t i = 0; i < elements; ++i) {
-    const auto in = static_cast<float>(ElementOf<From>(from, i));
-    float out = in / divisor;
-    if (std::is_same_v<From, To> && std::isfinite(in)) out = std::clamp(out, -kLargest, kLargest);
+    const auto in = static_cast<Real>(ElementOf<From>(from, i));
+    Real out = in / divisor;
+    if (kSaturates && std::isfinite(in)) out = std::clamp<Real>(out, -kLargest, kLargest);
     const auto rounded = static_cast<To>(out);
     std::memcpy(to + i * sizeof(To), &rounded, sizeof(To));
   }
 }
 
-// Rounds each partial sum to T, as a ring does.
+// Rounds each partial sum to T, as a ring does. Only integers can be averaged.
 template <typename T>
 void Reduce(const std::vector<std::string_view>& copies, bool average, std::span<std::byte> to) {
-  const int divisor = average ? static_cast<int>(copies.size()) : 1;
+  [[maybe_unused]] const int divisor = average ? static_cast<int>(copies.size()) : 1;
   for (size_t i = 0; i < to.size() / sizeof(T); ++i) {
     T sum{};
     for (const std::string_view copy : copies) {
@@ -47,7 +49,7 @@ void Reduce(const std::vector<std::string_view>& copies, bool average, std::span
       if constexpr (std::is_integral_v<T>) {
         __builtin_add_overflow(sum, element, &sum);
       } else {
-        sum = static_cast<T>(sum + static_cast<T>(element * static_cast<T>(1.0 / divisor)));
+        sum = static_cast<T>(sum + element);
       }
     }
     if constexpr (std::is_integral_v<T>) sum /= divisor;

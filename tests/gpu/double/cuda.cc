@@ -21,6 +21,7 @@ using Time = std::chrono::steady_clock::time_point;
 
 struct CUctx_st {
   std::atomic<int> holders = 0;
+  std::atomic<bool> trapped = false;
   Stream* default_stream = nullptr;
 };
 
@@ -47,8 +48,12 @@ constexpr auto kInvalidValue = static_cast<CUresult>(1);
 constexpr auto kNoDevice = static_cast<CUresult>(100);
 constexpr auto kInvalidHandle = static_cast<CUresult>(400);
 constexpr auto kNotFound = static_cast<CUresult>(500);
+constexpr auto kLaunchFailed = static_cast<CUresult>(719);
 
-std::array<CUfunc_st, 10> kernels = {{
+std::array<CUfunc_st, 13> kernels = {{
+    {"trap_if_set"},
+    {"float32_to_float32", 4, 4, gpu_double::Convert<float, float>},
+    {"float64_to_float64", 8, 8, gpu_double::Convert<double, double>},
     {"float32_to_float16", 4, 2, gpu_double::Convert<float, Float16>},
     {"float32_to_bfloat16", 4, 2, gpu_double::Convert<float, BFloat16>},
     {"float16_to_float32", 2, 4, gpu_double::Convert<Float16, float>},
@@ -66,6 +71,10 @@ thread_local std::vector<CUcontext> current;
 
 std::mutex streams_mutex;
 std::deque<Stream>& streams = *new std::deque<Stream>;
+
+// Kept, so that a program that abandons its GPU leaks nothing.
+std::mutex modules_mutex;
+std::deque<CUmod_st>& modules = *new std::deque<CUmod_st>;
 
 int CountDevices() {
   if (gpu_double::Variable("CUDA_VISIBLE_DEVICES", "all").empty()) return 0;
@@ -89,9 +98,20 @@ Clock Drain(const char* call) {
   return all;
 }
 
-void Synchronize(const Clock& point) {
+CUresult Synchronize(const Clock& point) {
   for (const auto& [stream, task] : point) stream->Await(task);
   Ledger::Get().Observe(point);
+  return current.back()->trapped ? kLaunchFailed : CUDA_SUCCESS;
+}
+
+// The host may set the flag at any time, so the ledger is not told of it.
+CUresult QueueTrap(Stream& stream, uint32_t* flag) {
+  const auto holder = Ledger::Get().Find(flag);
+  if (!holder || !holder->pinned()) Die("a kernel reads memory of the host that is not pinned");
+  Ledger::Get().Queue(stream, "trap_if_set", {}, [flag, context = current.back()] {
+    if (std::atomic_ref(*flag).load() != 0) context->trapped = true;
+  });
+  return CUDA_SUCCESS;
 }
 
 bool IsReached(const Clock& point) {
@@ -129,7 +149,9 @@ using gpu_double::StreamOf;
 CUresult cuInit(unsigned /*flags*/) { return CountDevices() > 0 ? CUDA_SUCCESS : kNoDevice; }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
-  *text = error == kNoDevice ? "no CUDA-capable device is detected" : "invalid argument";
+  *text = error == kNoDevice       ? "no CUDA-capable device is detected"
+          : error == kLaunchFailed ? "unspecified launch failure"
+                                   : "invalid argument";
   return CUDA_SUCCESS;
 }
 
@@ -184,10 +206,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
-extern "C" CUresult cuCtxSynchronize() {
-  Ledger::Get().Observe(Drain(__func__));
-  return CUDA_SUCCESS;
-}
+extern "C" CUresult cuCtxSynchronize() { return Synchronize(Drain(__func__)); }
 
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int /*priority*/) {
   if (flags != CU_STREAM_NON_BLOCKING) Die("this stream would be tied to the default stream");
@@ -207,8 +226,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  Synchronize(Ledger::Get().Queue(StreamOf(stream, __func__), __func__, {}, [] {}));
-  return CUDA_SUCCESS;
+  return Synchronize(Ledger::Get().Queue(StreamOf(stream, __func__), __func__, {}, [] {}));
 }
 
 extern "C" CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void*), void* data) {
@@ -242,8 +260,7 @@ CUresult cuEventQuery(CUevent event) {
 
 CUresult cuEventSynchronize(CUevent event) {
   CurrentDevice(__func__);
-  Synchronize(event->point);
-  return CUDA_SUCCESS;
+  return Synchronize(event->point);
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
@@ -289,7 +306,6 @@ CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t bytes, CU
   return CUDA_SUCCESS;
 }
 
-// For tests, which find it with dlsym.
 std::atomic<int64_t> gpu_double_bytes_downloaded;
 
 CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
@@ -299,11 +315,8 @@ CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream
   const gpu_double::Use source{reinterpret_cast<void*>(from), bytes, /*writes=*/false};
   std::byte* const place = ledger.Backing(source.address, bytes, own.device(), __func__).data();
   const auto copy = [=] { std::memcpy(to, place, bytes); };
-  if (ledger.Find(to)) {
-    ledger.Queue(own, __func__, {source, {to, bytes, /*writes=*/true}}, copy);
-  } else {
-    Synchronize(ledger.Queue(own, __func__, {source}, copy));
-  }
+  if (!ledger.Find(to)) return Synchronize(ledger.Queue(own, __func__, {source}, copy));
+  ledger.Queue(own, __func__, {source, {to, bytes, /*writes=*/true}}, copy);
   return CUDA_SUCCESS;
 }
 
@@ -317,13 +330,14 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   CurrentDevice(__func__);
-  *module = new CUmod_st{static_cast<const char*>(image)};
+  const std::lock_guard lock(modules_mutex);
+  *module = &modules.emplace_back(CUmod_st{static_cast<const char*>(image)});
   return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module) {
   CurrentDevice(__func__);
-  delete module;
+  module->ptx = std::string();
   return CUDA_SUCCESS;
 }
 
@@ -345,6 +359,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   if (threads == 0 || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1) {
     return kInvalidValue;
   }
+  if (function->run == nullptr) return QueueTrap(own, *static_cast<uint32_t**>(arguments[0]));
   const uint64_t elements = std::min(threads, *static_cast<uint64_t*>(arguments[2]));
   const float divisor = *static_cast<float*>(arguments[3]);
   std::vector<gpu_double::Use> uses;

@@ -11,6 +11,7 @@
 //    pageable memory, an upload has read its source when it returns, and a download has ended.
 //  - Calls need the thread to have a current context.
 //  - Freeing memory waits for the whole GPU, but is not promised to.
+//  - Once a kernel has trapped, every wait for that GPU gives an error.
 //
 // And these of NCCL's guide, and of its group.cc and init.cc:
 //  - Every rank makes the same calls, in the same order and groups. Two that differ only in their
@@ -18,14 +19,23 @@
 //  - Until a non-blocking communicator stops saying ncclInProgress, it takes no call but abort, and
 //    its kernel may not be on the stream yet. In 2.25 the state of that call stays in its thread's
 //    storage until the next.
-//  - A kernel waits for a dead peer until ncclCommAbort. Only a network reports the loss.
+//  - A kernel waits for a dead peer until ncclCommAbort, and then leaves rubbish. Only a network
+//    reports the loss.
+//  - The kernels of a GPU's communicators need one order, the same on every rank. Waits give them
+//    one; or from 2.26 the order of the calls, under NCCL_LAUNCH_ORDER_IMPLICIT=1.
 //  - A host's ranks need a GPU each. NCCL_HOSTID names the host.
-//  - ncclAvg scales floats before it adds them, and divides integers afterwards.
+//  - ncclAvg divides integers after it has added them. For floats it cannot use NVLink's switch
+//    (ncclNvlsSupported in device.h), so the double refuses it.
 //
 // It does not run PTX, and it takes what one thread has learnt of a stream as known to all.
 //
 // GPU_DOUBLE_GPUS (8), GPU_DOUBLE_SEED (1) and GPU_DOUBLE_NCCL_VERSION (22501) set it up. An empty
 // CUDA_VISIBLE_DEVICES hides the GPUs.
+//
+// Tests find these atomic variables with dlsym:
+//  - gpu_double_bytes_downloaded and gpu_double_nccl_kernels count.
+//  - gpu_double_stuck_in, if it is "kernel", "ncclGroupEnd" or "ncclCommAbort", keeps that from
+//    ending.
 
 #include <unistd.h>
 

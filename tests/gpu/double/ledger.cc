@@ -128,6 +128,13 @@ void Ledger::Follow(Stream& stream, const Clock& point) {
   });
 }
 
+bool Ledger::Follows(const Stream& stream, const Clock& point) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(point, [&](const auto& at) {
+    return std::max(clocks_[&stream][at.first], observed_[at.first]) >= at.second;
+  });
+}
+
 void Ledger::Observe(const Clock& point) {
   const std::lock_guard lock(mutex_);
   Merge(point, observed_);

@@ -54,6 +54,9 @@ class Ledger {
   // Makes the stream's later tasks come after `point`.
   void Follow(Stream& stream, const Clock& point);
 
+  // Whether they do so already.
+  bool Follows(const Stream& stream, const Clock& point);
+
   // The host has learnt that `point` is reached.
   void Observe(const Clock& point);
 

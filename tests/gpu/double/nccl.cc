@@ -16,6 +16,9 @@ using gpu_double::Stream;
 using gpu_double::Variable;
 using Time = std::chrono::steady_clock::time_point;
 
+std::atomic<int64_t> gpu_double_nccl_kernels;
+std::atomic<const char*> gpu_double_stuck_in;
+
 struct ncclComm {
   int rank;
   int ranks;
@@ -33,6 +36,11 @@ struct ncclComm {
   std::thread::id caller;
   bool in_progress;
   std::optional<Time> settles;  // Counted from the first poll.
+
+  // Under `communicators_mutex`: its last kernel, and those of the GPU's other communicators since.
+  const Stream* last_stream;
+  gpu_double::Clock last_kernel;
+  int kernels_of_others;
 };
 
 namespace {
@@ -84,6 +92,13 @@ thread_local Group open_group;
 std::mutex communicators_mutex;
 std::list<ncclComm>& communicators = *new std::list<ncclComm>;
 
+bool IsStuckIn(std::string_view place) {
+  const char* const stuck = gpu_double_stuck_in;
+  return stuck != nullptr && stuck == place;
+}
+
+int Version() { return std::stoi(Variable("GPU_DOUBLE_NCCL_VERSION", "22501")); }
+
 void CheckAlive(const ncclComm& own) {
   if (own.aborted) Die("a communicator is used after its abort");
 }
@@ -120,8 +135,9 @@ void RunKernel(const Group& group) {
   for (const Collective& each : group.collectives) {
     message.append(reinterpret_cast<const char*>(each.from.data()), each.from.size());
   }
-  const auto all = own.peers->AllGather(message);
+  const auto all = IsStuckIn("kernel") ? std::nullopt : own.peers->AllGather(message);
   if (!all) {
+    for (const Collective& each : group.collectives) std::ranges::fill(each.to, std::byte{0xFF});
     if (Variable("NCCL_NET") == "Socket") own.error = kRemoteError;
     return own.peers->AwaitAbort();
   }
@@ -138,6 +154,32 @@ void RunKernel(const Group& group) {
     each.type.reduce(copies, each.average, each.to);
     offset += each.to.size();
   }
+}
+
+// Dies unless the kernel has a place among those of the GPU's other communicators. The ranks
+// compare that place as part of the description.
+void QueueKernel(Group group) {
+  static const bool implicit = Version() >= 22600 && Variable("NCCL_LAUNCH_ORDER_IMPLICIT") == "1";
+  ncclComm& own = *group.communicator;
+  Ledger& ledger = Ledger::Get();
+  const std::lock_guard lock(communicators_mutex);
+  for (ncclComm& other : communicators) {
+    if (&other == &own || other.device != own.device || other.aborted) continue;
+    ++other.kernels_of_others;
+    if (implicit) ledger.Follow(*own.stream, other.last_kernel);
+    const bool is_being_queued = other.last_stream != nullptr && other.last_stream->awaits_nccl;
+    if (is_being_queued || !ledger.Follows(*own.stream, other.last_kernel)) {
+      Die("nothing orders the kernels of two communicators, so they may deadlock");
+    }
+  }
+  if (const int others = std::exchange(own.kernels_of_others, 0); others > 0) {
+    group.description += " after " + std::to_string(others) + " of another communicator";
+  }
+  ++gpu_double_nccl_kernels;
+  own.last_stream = own.stream;
+  own.last_kernel =
+      ledger.Queue(*own.stream, "a collective", group.uses, [group] { RunKernel(group); });
+  own.stream->awaits_nccl = !own.blocking;
 }
 
 ncclResult_t Add(const char* call, Collective collective, const void* from, void* to, size_t count,
@@ -170,7 +212,7 @@ ncclResult_t Add(const char* call, Collective collective, const void* from, void
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = std::stoi(Variable("GPU_DOUBLE_NCCL_VERSION", "22501"));
+  *version = Version();
   return ncclSuccess;
 }
 
@@ -217,7 +259,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
   CheckAlive(own);
   if (own.in_progress && !own.settles) {
     own.settles = Time::clock::now() + own.delays.Next();
-  } else if (own.in_progress && own.connected && Time::clock::now() >= *own.settles) {
+  } else if (own.in_progress && own.connected && Time::clock::now() >= *own.settles &&
+             !IsStuckIn("ncclGroupEnd")) {
     own.in_progress = false;
     if (own.stream != nullptr) own.stream->awaits_nccl = false;
   }
@@ -234,6 +277,7 @@ ncclResult_t ncclCommCount(ncclComm_t communicator, int* ranks) {
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   ncclComm& own = *communicator;
   CheckAlive(own);
+  while (IsStuckIn(__func__)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   own.aborted = true;
   if (own.connector.joinable()) own.connector.join();
   if (own.stream != nullptr) {
@@ -252,16 +296,16 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return kInvalidUsage;
   if (--group_depth > 0 || open_group.communicator == nullptr) return ncclSuccess;
-  const Group group = std::exchange(open_group, {});
-  ncclComm& own = *group.communicator;
-  Ledger::Get().Queue(*own.stream, "a collective", group.uses, [group] { RunKernel(group); });
-  if (own.blocking) return ncclSuccess;
-  own.stream->awaits_nccl = true;
-  return BeginProgress(own);
+  ncclComm& own = *open_group.communicator;
+  QueueKernel(std::exchange(open_group, {}));
+  return own.blocking ? ncclSuccess : BeginProgress(own);
 }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t communicator, CUstream stream) {
+  if (op == ncclAvg && type != ncclInt32 && type != ncclInt64) {
+    Die("ncclAvg of floats keeps NCCL from using NVLink's switch");
+  }
   return Add(__func__, {types.at(type), op == ncclAvg}, from, to, count, *communicator, stream);
 }
 
