@@ -52,9 +52,12 @@ class DenseTensor(Dense):
         return sys.modules["torch"].utils.dlpack.to_dlpack(self.array)
 
     def stream(self) -> int:
-        if not self.array.is_cuda:
-            return 0
-        return int(sys.modules["torch"].cuda.current_stream(self.array.device).cuda_stream)
+        return 0 if self.gpu is None else int(current_stream(self.gpu).cuda_stream)
+
+
+def current_stream(gpu: int) -> Any:
+    """The stream that PyTorch queues this thread's work on."""
+    return sys.modules["torch"].cuda.current_stream(gpu)
 
 
 @dataclass(frozen=True)

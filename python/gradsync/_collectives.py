@@ -32,8 +32,9 @@ _MOST_SHAPES = 256
 class Handle(Generic[T]):
     """An operation that may still be running. Until it ends, leave an in-place argument alone."""
 
-    def __init__(self, pending: Pending, result: Callable[[], T]) -> None:
+    def __init__(self, pending: Pending, result: Callable[[], T], on_stream: bool = False) -> None:
         self._pending = pending
+        self._wait = pending.wait_on_stream if on_stream else pending.wait
         self._make_result = result
         self._result: T | None = None
 
@@ -44,7 +45,7 @@ class Handle(Generic[T]):
     def wait(self) -> T:
         """Blocks until the operation has ended, and returns its result."""
         if self._result is None:
-            self._pending.wait()
+            self._wait()
             self._result = self._make_result()
         return self._result
 
@@ -69,14 +70,19 @@ class _Lanes:
         return lanes[0]
 
 
-def start_sum(value: T, *, in_place: bool, mean: bool, compression: str = "none") -> Handle[T]:
+def start_sum(
+    value: T, *, in_place: bool, mean: bool, compression: str = "none", on_stream: bool = False
+) -> Handle[T]:
+    """With `on_stream`, the handle's `wait` may leave the waiting to the current CUDA stream."""
     job = current()
     number = float(value) if mean and isinstance(value, int) else value
     operand = operand_of(number, in_place=in_place, arithmetic=True)
     lanes = job.part(_Lanes)
     with lanes.lock:
         group = lanes.next_for(job, operand.dense, compression)
-        return Handle(group.push_pull(0, operand.dense, mean=mean), operand.result)
+        pending = group.push_pull(0, operand.dense, mean=mean, in_order=on_stream)
+        pending.keep_ahead_of_process_group()
+        return Handle(pending, operand.result, on_stream)
 
 
 def check_root(job: Job, root_rank: int) -> None:
@@ -91,7 +97,9 @@ def _start_broadcast(value: T, root_rank: int, *, in_place: bool) -> Handle[T]:
     lanes = job.part(_Lanes)
     with lanes.lock:
         group = lanes.next_for(job, operand.dense, "none")
-        return Handle(group.broadcast(0, operand.dense, root_rank), operand.result)
+        pending = group.broadcast(0, operand.dense, root_rank)
+        pending.keep_ahead_of_process_group()
+        return Handle(pending, operand.result)
 
 
 def barrier() -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gradsync import _native
+from gradsync import _arrays, _native, _nccl
 from gradsync._arrays import Dense
 from gradsync._job import Job
+from gradsync._native import LaunchOrder
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,11 @@ class Spec:
 class Pending:
     """An operation in flight. The job keeps its array alive until it is known to have succeeded."""
 
-    def __init__(self, job: Job, key: str, ticket: _native.Ticket, array: object) -> None:
+    def __init__(self, job: Job, key: str, ticket: _native.Ticket, dense: Dense) -> None:
         self._job, self._key, self._ticket = job, key, ticket
+        self._gpu = dense.gpu
         self._succeeded = False
-        job.lent[key] = array
+        job.lent[key] = dense
 
     def done(self) -> bool:
         return self._succeeded or self._ticket.done()
@@ -37,6 +39,35 @@ class Pending:
         self._ticket.wait()
         self._succeeded = True
         self._job.lent.pop(self._key, None)
+
+    def wait_on_stream(self) -> None:
+        """Makes the current CUDA stream wait in place of this thread, where the library can.
+
+        The gradsync command times the waits of this thread, so under it this is `wait`.
+        """
+        if self._gpu is None or self._succeeded or self._job.launched or self._job.is_forked:
+            self.wait()
+            return
+        self._ticket.wait_on_stream(_arrays.current_stream(self._gpu).cuda_stream)
+        # Whatever PyTorch reuses the memory for comes later on that stream.
+        self._job.lent.pop(self._key, None)
+
+    def keep_ahead_of_process_group(self) -> None:
+        """Puts the operation before PyTorch's later NCCL collectives. All ranks must call it."""
+        if self._gpu is None or not shares_nccl(self._job):
+            return
+        if _nccl.has_implicit_order():
+            self._ticket.queued().wait()
+            return
+        if self._job.launched:
+            # The compute that is queued is no part of the wait.
+            _arrays.current_stream(self._gpu).synchronize()
+        self.wait_on_stream()
+
+
+def shares_nccl(job: Job) -> bool:
+    """Whether gradsync would launch NCCL kernels for CUDA tensors, and PyTorch may as well."""
+    return job.native.uses_nccl_allreduce and _nccl.has_process_group()
 
 
 class Group:
@@ -65,14 +96,15 @@ class Group:
             job.key_names.difference_update(self._keys)
             raise
 
-    def push_pull(self, index: int, dense: Dense, *, mean: bool) -> Pending:
-        key = self._free_key(index)
-        ticket = self._job.native.push_pull(key, dense.export(), dense.stream(), mean)
+    def push_pull(self, index: int, dense: Dense, *, mean: bool, in_order: bool = False) -> Pending:
+        """With `in_order`, NCCL takes keys as they come, so that a stream can wait for them."""
+        key, order = self._free_key(index), _launch_order(dense, in_order=in_order)
+        ticket = self._job.native.push_pull(key, dense.export(), dense.stream(), order, mean)
         return self._lend(index, ticket, dense)
 
     def broadcast(self, index: int, dense: Dense, root: int) -> Pending:
-        key = self._free_key(index)
-        ticket = self._job.native.broadcast(key, dense.export(), dense.stream(), root)
+        key, order = self._free_key(index), _launch_order(dense, in_order=False)
+        ticket = self._job.native.broadcast(key, dense.export(), dense.stream(), order, root)
         return self._lend(index, ticket, dense)
 
     def wait(self) -> None:
@@ -93,6 +125,12 @@ class Group:
     def _lend(self, index: int, ticket: _native.Ticket, dense: Dense) -> Pending:
         pending = self._last[index] = Pending(self._job, self._keys[index], ticket, dense)
         return pending
+
+
+def _launch_order(dense: Dense, *, in_order: bool) -> LaunchOrder:
+    if dense.gpu is not None and _nccl.has_process_group():
+        return LaunchOrder.beside_own_nccl
+    return LaunchOrder.as_submitted if in_order else LaunchOrder.by_urgency
 
 
 def _unused_name(job: Job, wish: str) -> str:

@@ -28,13 +28,14 @@ DataType TypeOf(const Array& array) {
   throw Error("the array has a type that gradsync does not support");
 }
 
-TensorView ViewOfArray(const Array& array, uintptr_t stream) {
+TensorView ViewOfArray(const Array& array, uintptr_t stream, LaunchOrder order) {
   const bool on_gpu = array.device_type() == nanobind::device::cuda::value;
   return {.data = array.data(),
           .elements = static_cast<int64_t>(array.size()),
           .type = TypeOf(array),
           .memory = on_gpu ? Memory::kCuda : Memory::kHost,
-          .stream = std::bit_cast<CUstream_st*>(stream)};
+          .stream = std::bit_cast<CUstream_st*>(stream),
+          .order = order};
 }
 
 }  // namespace
@@ -71,13 +72,15 @@ void Job::Init(std::vector<TensorSpec> specs, std::optional<int> gpu) {
 
 void Job::Release(const std::string& key) { ThrowIfError(Shared()->store->Release(key)); }
 
-Ticket Job::PushPull(const std::string& key, const Array& array, uintptr_t stream, bool mean) {
-  return Shared()->store->PushPull(key, ViewOfArray(array, stream),
+Ticket Job::PushPull(const std::string& key, const Array& array, uintptr_t stream,
+                     LaunchOrder order, bool mean) {
+  return Shared()->store->PushPull(key, ViewOfArray(array, stream, order),
                                    mean ? Reduce::kMean : Reduce::kSum);
 }
 
-Ticket Job::Broadcast(const std::string& key, const Array& array, uintptr_t stream, int root) {
-  return Shared()->store->Broadcast(key, ViewOfArray(array, stream), root);
+Ticket Job::Broadcast(const std::string& key, const Array& array, uintptr_t stream,
+                      LaunchOrder order, int root) {
+  return Shared()->store->Broadcast(key, ViewOfArray(array, stream, order), root);
 }
 
 void Job::EndStep() {

@@ -32,6 +32,7 @@ class Job {
 
   int rank() const { return Shared()->store->rank(); }
   int workers() const { return Shared()->store->workers(); }
+  bool UsesNcclAllreduce() const { return Shared()->store->UsesNcclAllreduce(); }
 
   // Empty unless the gradsync command started this process.
   v1::Assignment assignment() const;
@@ -39,8 +40,10 @@ class Job {
   // `gpu` holds the keys, if they are in CUDA memory.
   void Init(std::vector<TensorSpec> specs, std::optional<int> gpu);
   void Release(const std::string& key);
-  Ticket PushPull(const std::string& key, const Array& array, uintptr_t stream, bool mean);
-  Ticket Broadcast(const std::string& key, const Array& array, uintptr_t stream, int root);
+  Ticket PushPull(const std::string& key, const Array& array, uintptr_t stream, LaunchOrder order,
+                  bool mean);
+  Ticket Broadcast(const std::string& key, const Array& array, uintptr_t stream, LaunchOrder order,
+                   int root);
   Ticket Barrier() { return Shared()->store->Barrier(); }
 
   // See StepReporter. `facts` is a RankResult in JSON.

@@ -88,9 +88,16 @@ void BindTensors(nb::module_& module) {
         new (spec) TensorSpec{std::move(name), std::move(shape), type};
         spec->compression = compression;
       });
-  nb::class_<Ticket>(module, "Ticket").def("wait", Wait).def("done", [](const Ticket& ticket) {
-    return ticket.WaitFor(absl::ZeroDuration()).has_value();
-  });
+  nb::enum_<LaunchOrder>(module, "LaunchOrder")
+      .value("by_urgency", LaunchOrder::kByUrgency)
+      .value("as_submitted", LaunchOrder::kAsSubmitted)
+      .value("beside_own_nccl", LaunchOrder::kBesideOwnNccl);
+  nb::class_<Ticket>(module, "Ticket")
+      .def("wait", Wait)
+      .def("wait_on_stream", WaitOnStream)
+      .def("queued", &Ticket::Queued)
+      .def("done",
+           [](const Ticket& ticket) { return ticket.WaitFor(absl::ZeroDuration()).has_value(); });
 }
 
 void BindJob(nb::module_& module) {
@@ -101,6 +108,7 @@ void BindJob(nb::module_& module) {
            nb::arg("options"), nb::arg("placement"), nb::arg("rendezvous").none())
       .def_prop_ro("rank", &Job::rank)
       .def_prop_ro("workers", &Job::workers)
+      .def_prop_ro("uses_nccl_allreduce", &Job::UsesNcclAllreduce)
       .def_prop_ro(
           "task", [](const Job& job) { return v1::Assignment::Task_Name(job.assignment().task()); })
       .def_prop_ro("steps", [](const Job& job) { return job.assignment().job().steps(); })
@@ -109,8 +117,10 @@ void BindJob(nb::module_& module) {
                    [](const Job& job) { return job.assignment().job().compression(); })
       .def("init", &Job::Init, nb::arg("specs"), nb::arg("gpu").none())
       .def("release", &Job::Release)
-      .def("push_pull", &Job::PushPull, nb::arg("key"), array, nb::arg("stream"), nb::arg("mean"))
-      .def("broadcast", &Job::Broadcast, nb::arg("key"), array, nb::arg("stream"), nb::arg("root"))
+      .def("push_pull", &Job::PushPull, nb::arg("key"), array, nb::arg("stream"), nb::arg("order"),
+           nb::arg("mean"))
+      .def("broadcast", &Job::Broadcast, nb::arg("key"), array, nb::arg("stream"), nb::arg("order"),
+           nb::arg("root"))
       .def("barrier", &Job::Barrier)
       .def("end_step", &Job::EndStep)
       .def("forget_steps", &Job::ForgetSteps)

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <bit>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,6 +37,11 @@ void Wait(const Ticket& ticket) {
   const std::optional<absl::Status> status = WaitForEndOrSignal(ticket);
   if (!status) throw nanobind::python_error();
   ThrowIfError(*status);
+}
+
+void WaitOnStream(const Ticket& ticket, uintptr_t stream) {
+  Wait(ticket.Queued());
+  ThrowIfError(ticket.WaitOnStream(std::bit_cast<CUstream_st*>(stream)));
 }
 
 void Call(std::function<absl::Status()> call, const std::function<void()>& abandon) {

@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_PYTHON_NATIVE_WAITING_H_
 #define GRADSYNC_PYTHON_NATIVE_WAITING_H_
 
+#include <cstdint>
 #include <functional>
 #include <stdexcept>
 
@@ -21,6 +22,7 @@ void ThrowIfError(const absl::Status& status);
 
 // An operation whose wait was interrupted goes on, and may be waited on again.
 void Wait(const Ticket& ticket);
+void WaitOnStream(const Ticket& ticket, uintptr_t stream);
 
 // For calls that block and give no ticket. `call` runs on a thread of its own, and after an
 // interruption runs on there, so it must own all that it uses. `abandon` should then make it

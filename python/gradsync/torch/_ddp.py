@@ -13,8 +13,9 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
-from gradsync import _job
+from gradsync import _job, _nccl
 from gradsync._collectives import Handle, start_sum
+from gradsync._keys import shares_nccl
 from gradsync._native import Error
 from gradsync.torch._autograd import AfterBackward, in_backward
 from gradsync.torch._ddp_weights import DdpWeights, ModelWeights
@@ -101,7 +102,11 @@ class _Buckets:
         if wrapper is not None and self._job.size > 1:
             self._compared.append(weights := self._job.part(DdpWeights).of(wrapper, self._device))
             weights.start()
-        handle = start_sum(bucket.buffer(), in_place=True, mean=True, compression=self._compression)
+        if bucket.index() == 0:
+            self._report_overlap()
+        handle = start_sum(
+            bucket.buffer(), in_place=True, mean=True, compression=self._compression, on_stream=True
+        )
         future: Future[Tensor] = Future()
         self._open.append((handle, future))
         if bucket.is_last():
@@ -109,6 +114,18 @@ class _Buckets:
         elif in_backward():
             self._after_backward.ask()
         return future
+
+    def _report_overlap(self) -> None:
+        """See Pending.keep_ahead_of_process_group."""
+        is_shared = self._device.type == "cuda" and shares_nccl(self._job)
+        if is_shared and not _nccl.has_implicit_order():
+            warnings.warn(
+                "backward waits for each bucket, or gradsync's NCCL collectives could deadlock "
+                "with PyTorch's; to overlap them, use NCCL 2.26 or later and import gradsync.torch "
+                "before init_process_group, which sets NCCL_LAUNCH_ORDER_IMPLICIT=1",
+                stacklevel=1,
+            )
+            self._job.part(Steps).introduce(self, "none", self._compression)
 
     def _finish(self) -> None:
         buckets, self._open = self._open, []

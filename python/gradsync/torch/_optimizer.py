@@ -136,7 +136,7 @@ class _Training:
         self.averager = _averager = job.part(Averager)
         roster = self.averager.roster
         earlier = {slot.group for slot in roster.slots_of(map(id, model.parameters()))}
-        if any((group.overlap, group.compression) != (overlap, wire) for group in earlier):
+        if any((group.asked_overlap, group.compression) != (overlap, wire) for group in earlier):
             warnings.warn(
                 f"the model takes its newest optimizer's overlap and compression, {overlap, wire}",
                 stacklevel=3,
