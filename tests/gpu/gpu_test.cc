@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "core/clock.h"
 #include "core/data_type.h"
+#include "core/gpu/failure_trap.h"
 #include "gradsync/kv_store.h"
 #include "tests/core/conversion_reference.h"
 #include "tests/gpu/test_gpu.h"
@@ -130,6 +131,32 @@ TEST(CudaTensors, LetAJobOfOneRunAhead) {
   computing.Open();
   EXPECT_THAT(FromGpu<float>(tensor), testing::Each(2));
   EXPECT_OK(ticket.Wait());
+}
+
+// What becomes of the default stream if the job fails during a collective, for which the gate
+// stands.
+absl::Status AfterFailure(bool stream_waits) {
+  const std::shared_ptr<FailureTrap> trap = Must(FailureTrap::Create(TestGpu()));
+  const std::shared_ptr<CUstream_st> stream = Must(TestGpu()->NewStream());
+  Gate collective(stream.get());
+  const StreamWait wait = Must(trap->Guard(stream.get()));
+  if (stream_waits) {
+    EXPECT_TRUE(wait(nullptr));
+  }
+  EXPECT_EQ(trap->Spring(), stream_waits);
+  EXPECT_FALSE(wait(nullptr));
+  const Gpu::Event update = Must(TestGpu()->Record(nullptr));
+  collective.Open();
+  absl::Status status = update->Wait();
+  if (status.ok()) Finish(stream.get());
+  return status;
+}
+
+TEST(FailureTrap, StopsTheGpuOnlyIfAStreamWaits) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_OK(AfterFailure(/*stream_waits=*/false));
+  EXPECT_EXIT(Must(AfterFailure(/*stream_waits=*/true)), testing::ExitedWithCode(1),
+              "work on the GPU failed");
 }
 
 TEST(StepClock, TellsWhenTheGpuCameAndNotTheCpu) {
