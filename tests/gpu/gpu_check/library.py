@@ -22,9 +22,19 @@ def check_library(part: Part, machine: Machine) -> None:
     for name in _BACKENDS:
         job(f"{name}: stream order", "gpu_job", "CudaTensors.*", ranks, BACKEND=name)
         job(f"{name}: a peer dies", "gpu_job", "Failure.APeerThatDies*", ranks, BACKEND=name)
+    for implicit, tests in ("0", "NcclAllreduce.*:OwnNccl.*"), ("1", "OwnNccl.*"):
+        order = {"BACKEND": "nccl", "NCCL_LAUNCH_ORDER_IMPLICIT": implicit}
+        job(
+            f"nccl: beside another communicator, implicit order {implicit}",
+            "gpu_job",
+            tests,
+            ranks,
+            **order,
+        )
     # The first two ranks are said to share a host, so NCCL sums theirs if each has a GPU.
-    in_hosts = {"BACKEND": "ps", "DEVICE": "cuda", "LAYOUT": "aab"}
-    job("ps: sums within a host", "contract_mpi", contract, 3, **in_hosts)
+    in_hosts = {"BACKEND": "ps", "LAYOUT": "aab"}
+    job("ps: sums within a host", "contract_mpi", contract, 3, DEVICE="cuda", **in_hosts)
+    job("ps: beside another communicator", "gpu_job", "OwnNccl.*", 3, **in_hosts)
     threads = machine.for_cxx() | {"HARNESS": "ps", "DEVICE": "cuda"}
     words = (ARCHIVE / "bin/contract_threads", f"--gtest_filter={contract}:Failure.*")
     part.step("ps: contract", 60, Process(words, threads))

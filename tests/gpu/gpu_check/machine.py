@@ -67,7 +67,7 @@ class Machine:
         own = [self.scratch / _LIBRARIES]
         if self.is_rehearsal:
             own.append(ARCHIVE / "double")
-            environment["GPU_DOUBLE_GPUS"] = "1"
+            environment |= {"GPU_DOUBLE_GPUS": "1", "GPU_DOUBLE_NCCL_VERSION": "22602"}
             environment.pop("CUDA_VISIBLE_DEVICES", None)
         _extend(environment, "LD_LIBRARY_PATH", before=own)
         return with_nccl(environment)

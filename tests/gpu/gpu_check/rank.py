@@ -32,6 +32,7 @@ import gradsync.torch
 from gpu_check.cases import DDP, HOOK, Case, Trained
 from gpu_check.loops import LOOPS
 from gpu_check.machine import ARCHIVE
+from gradsync import _nccl
 
 _STEPS, _REHEARSED_STEPS = 20, 3
 
@@ -88,7 +89,8 @@ def _train(case: Case, device: torch.device, arguments: argparse.Namespace) -> T
     gradsync.shutdown()
     gc.collect()
     dist.barrier()
-    return dataclasses.replace(trained, framework=f"PyTorch {torch.__version__}")
+    order = ", NCCL orders its launches" if _nccl.has_implicit_order() else ""
+    return dataclasses.replace(trained, framework=f"PyTorch {torch.__version__}{order}")
 
 
 def main() -> None:
