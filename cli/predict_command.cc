@@ -57,8 +57,8 @@ absl::StatusOr<v1::Profile> ProfileFor(v1::Job job, const System& system) {
   if (!job.profile().empty()) return LoadProfile(job);
   job.clear_steps();
   job.clear_mode();
-  // The predicted cluster's device need not be this machine's.
-  if (RunsProgram(job)) job.set_device("auto");
+  // The predicted cluster may have GPUs although this machine has none.
+  if (RunsProgram(job) && job.device() == "cuda") job.set_device("auto");
   if (!job.sweep().precision().empty()) job.set_precision(job.sweep().precision(0));
   job.clear_sweep();
   ASSIGN_OR_RETURN(const Request request, Recast(job, kProfile));

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Literal, TypeVar
 
-from gradsync import _lineage, _native
+from gradsync import _lineage, _native, _nccl
 from gradsync._rendezvous import through_process_group, through_torchrun
 
 Mode = Literal["allreduce", "ps"]
@@ -151,15 +151,6 @@ def _process_group() -> tuple[int, int] | None:
     return dist.get_rank(), dist.get_world_size()
 
 
-def _torch_has_started_nccl() -> bool:
-    if _process_group() is None:
-        return False
-    torch: Any = sys.modules["torch"]
-    if "cuda:nccl" not in torch.distributed.get_backend_config():
-        return False
-    return bool(torch.distributed.group.WORLD._get_backend(torch.device("cuda"))._is_initialized())
-
-
 def _parents_place() -> _lineage.Place | None:
     """The place of the rank that this process works for, as a data loader's worker does."""
     return _lineage.inherited_place() if _job is None and _process_group() is None else None
@@ -248,7 +239,7 @@ def init(
 
     # The gradsync command has done this before the script began, by its own flags.
     if (interface or transport == "tcp") and "GRADSYNC_LAUNCHER" not in os.environ:
-        _native.steer_nccl(options, _torch_has_started_nccl())
+        _native.steer_nccl(options, _nccl.has_started())
     # What gRPC would log, our errors say.
     _native.silence_grpc()
     if not any(name.startswith("MALLOC_") for name in os.environ):
@@ -291,7 +282,10 @@ def size() -> int:
 
 
 def local_rank() -> int:
-    """This worker's number on its host, which is the GPU that it should take."""
+    """This worker's number on its host, which is the GPU that it should take.
+
+    Where the gradsync command starts more workers than there are GPUs, the numbers repeat.
+    """
     return (_parents_place() or current()).local_rank
 
 

@@ -32,6 +32,16 @@ def has_process_group() -> bool:
     )
 
 
+def has_started() -> bool:
+    """Whether a process group has a communicator, so that NCCL has read its variables."""
+    torch: Any = sys.modules.get("torch")
+    return any(
+        "cuda:nccl" in torch.distributed.get_backend_config(group)
+        and group._get_backend(torch.device("cuda"))._is_initialized()
+        for group in _process_groups()
+    )
+
+
 def ask_for_implicit_order() -> None:
     """NCCL reads the variable once, so after PyTorch has begun to use NCCL it would mislead."""
     if _shared_version() >= _FIRST_VERSION_WITH_IMPLICIT_ORDER and not _process_groups():

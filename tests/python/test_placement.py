@@ -113,6 +113,7 @@ def test_init_steers_nccl_at_once_or_says_that_it_is_too_late():
         dist = sys.modules["torch.distributed"] = torch.distributed
         dist.get_rank.return_value, dist.get_world_size.return_value = 0, 1
         dist.get_backend_config.return_value = "cpu:gloo,cuda:nccl"
+        dist.distributed_c10d._world.pg_map = [dist.group.WORLD]
         has_started = dist.group.WORLD._get_backend.return_value._is_initialized
         for has_started.return_value in [True, False, True]:
             try:
