@@ -1,5 +1,6 @@
 # environment.yml with CUDA's PyTorch and NCCL: 4 GB to download. `./dev --cuda` creates it.
-# That LibTorch holds gRPC back, and Open MPI holds CUDA at 12.
+# That LibTorch holds gRPC back, and Open MPI holds CUDA at 12. PyTorch's Triton needs CUDA
+# 12's tools, which hold GCC at 14.
 name: gradsync-cuda
 channels:
   - conda-forge
@@ -7,7 +8,7 @@ channels:
 dependencies:
   - ccache=4.14
   - cmake=4.4
-  - gxx=15.3
+  - gxx=14.4
   - ninja=1.13
   # The oldest glibc that the programs run on. Unpinned, it would follow the building machine.
   - sysroot_linux-64=2.28
