@@ -333,7 +333,7 @@ bool LabCarries(const v1::Job& job, int shrink, int cores) {
          cores_for_each_link * kLabBytesPerCoreSecond;
 }
 
-std::vector<int> LaunchOrder(const Plan& plan) {
+std::vector<int> OrderOfLaunches(const Plan& plan) {
   const int jobs = plan.jobs.size();
   std::vector<int> order;
   for (int round = 0; round < plan.repeats; ++round) {

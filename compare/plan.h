@@ -49,7 +49,7 @@ absl::StatusOr<Plan> MakePlan(v1::Assignment::Task task, const v1::Job& job,
 
 // Indexes into the plan's jobs, in the order of their launches. Each round has every job once and
 // starts one job later than the last, so that no job always follows a cold start.
-std::vector<int> LaunchOrder(const Plan& plan);
+std::vector<int> OrderOfLaunches(const Plan& plan);
 
 // Leaves out where a job's output goes, and whether it resumes: that cannot be run again as it is.
 void ClearOutputs(v1::Job& job);

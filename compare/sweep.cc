@@ -85,7 +85,7 @@ bool RestartMayHelp(const absl::Status& failure) {
 std::vector<int> LaunchesLeft(const Plan& plan, std::span<const Trial> trials) {
   std::vector<int> order;
   std::vector<size_t> launches(trials.size());
-  for (const int index : LaunchOrder(plan)) {
+  for (const int index : OrderOfLaunches(plan)) {
     if (++launches[index] > trials[index].outcomes.size() && !IsNeedless(trials, index))
       order.push_back(index);
   }

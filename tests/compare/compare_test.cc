@@ -102,7 +102,7 @@ TEST(Plan, UsesTcpOnlyToCompareOnOneMachine) {
 }
 
 TEST(Plan, RotatesEachRound) {
-  EXPECT_THAT(LaunchOrder(MakePlan(kMeasure, MakeJob(kBothModes), kTwoCores).value()),
+  EXPECT_THAT(OrderOfLaunches(MakePlan(kMeasure, MakeJob(kBothModes), kTwoCores).value()),
               ElementsAre(0, 1, 2, 1, 2, 0, 2, 0, 1));
 }
 
