@@ -115,7 +115,7 @@ void ForgetDefault(std::string_view name, Settings& settings) {
   if (settings.contains(name) && settings.at(name).origin.empty()) settings.erase(name);
 }
 
-bool Names(std::span<const Setting> settings, std::string_view name) {
+bool HasSetting(std::span<const Setting> settings, std::string_view name) {
   return std::ranges::any_of(settings, [&](const Setting& s) { return s.flag->name == name; });
 }
 
@@ -205,7 +205,7 @@ Settings Merge(const CommandInfo& command, std::span<const Setting> first,
   Settings settings = Defaults(command);
   AddTo(settings, first);
   for (const auto& [dependent, name] : kChosenFor) {
-    if (Names(second, name)) settings.erase(dependent);
+    if (HasSetting(second, name)) settings.erase(dependent);
   }
   // Every run's config has one, but without a link it is not the lab's.
   if (command.command == kPredict && settings.contains("shrink") &&
@@ -255,7 +255,7 @@ absl::StatusOr<std::vector<Setting>> OwnSettings(std::span<const Setting> from_f
       continue;
     }
     const bool is_replaced = std::ranges::any_of(kAlternatives, [&](const auto& pair) {
-      return pair.second == name && Names(given, pair.first);
+      return pair.second == name && HasSetting(given, pair.first);
     });
     if (is_replaced) continue;
     if (const auto why = WhyCommandCannotTake(command, name, absl::StrJoin(setting.values, ",")))
@@ -277,7 +277,7 @@ bool TakesList(const Flag& flag, const CommandInfo& command) {
 absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const Setting> given,
                                     std::span<const Setting> from_file) {
   for (const auto& [one, other] : kAlternatives) {
-    if (!Names(given, one) || !Names(given, other)) continue;
+    if (!HasSetting(given, one) || !HasSetting(given, other)) continue;
     return absl::InvalidArgumentError(
         absl::StrFormat("give either %s or --%s, not both",
                         one == kCommandFlag ? "a program" : absl::StrCat("--", one), other));
