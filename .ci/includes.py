@@ -7,13 +7,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
+ENVIRONMENT = Path(os.environ["CONDA_PREFIX"])
 # The standard library is not searched.
-SEARCH_PATH = [
-    ROOT,
-    ROOT / "include",
-    BUILD / "generated",
-    Path(os.environ["CONDA_PREFIX"]) / "include",
-]
+SEARCH_PATH = [ROOT, ROOT / "include", BUILD / "generated", ENVIRONMENT / "include"]
 INCLUDE = re.compile(r'^ *# *include *["<]([^">]+)', re.MULTILINE)
 
 

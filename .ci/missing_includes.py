@@ -21,6 +21,11 @@ COMMENT_OR_LITERAL = re.compile(
 )
 # GoogleTest's suites and cases may be named after what they test.
 TEST_NAMES = re.compile(r"^(TEST|INSTANTIATE_TEST_SUITE)(_[FP])?\(\s*\w+,\s*\w+", re.MULTILINE)
+# What ctags does not report: forward declarations, GoogleMock's matchers, constrained template
+# parameters, and the method that follows a macro.
+DECLARATION = re.compile(
+    r"(?:\b(?:class|struct) |^MATCHER\w*\(|^template <[\w:]+ |^ +absl::Status )(\w+)", re.MULTILINE
+)
 # Types, functions, macros and constants.
 NAME = re.compile(r"\bk?[A-Z]\w+")
 QUALIFIED_NAME = re.compile(r"\b(?:absl|v1)::(k?[A-Z]\w+)")
@@ -49,7 +54,9 @@ def faults(ctags: Path, files: list[Path]) -> Iterator[str]:
     ours = set().union(*defined.values())
     for file in files:
         missing = set(names_in(file) & ours) - defined[file]
-        missing |= set(QUALIFIED_NAME.findall(code_of(file)))
+        code = code_of(file)
+        missing |= set(QUALIFIED_NAME.findall(code))
+        missing -= set(DECLARATION.findall(code))
         for header in included_by(file):
             missing -= missing & names_in(header)
         for name in sorted(missing):
