@@ -29,6 +29,7 @@ add_compile_definitions(NDEBUG)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 add_link_options(LINKER:--as-needed)
 if(GRADSYNC_SANITIZER)
+  add_compile_options(--param=ggc-min-heapsize=524288)
   # Keeps Abseil's hash tables laid out as in the uninstrumented library.
   add_compile_definitions(NDEBUG_SANITIZER)
   add_compile_options(-fsanitize=${GRADSYNC_SANITIZER} -fno-sanitize-recover=all
@@ -78,9 +79,11 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 if(GRADSYNC_SANITIZER)
-  # A sanitizer slows each call, and these make several for every element unless they are inlined.
-  target_compile_options(gradsync_core PRIVATE -O1)
-  target_compile_options(gradsync_graph PRIVATE -O1)
+  # A sanitizer slows each call, and these make several for every element or message unless they are
+  # inlined.
+  foreach(library allreduce core graph transport)
+    target_compile_options(gradsync_${library} PRIVATE -O1)
+  endforeach()
 else()
   include(cmake/install.cmake)
 endif()

@@ -1,3 +1,8 @@
+# They work on every element, which is slow under a sanitizer unless calls are inlined.
+if(GRADSYNC_SANITIZER)
+  add_compile_options(-O1)
+endif()
+
 # Nothing links these: tests put this folder on LD_LIBRARY_PATH.
 add_library(cuda_double SHARED cuda.cc ledger.cc stream.cc)
 target_include_directories(cuda_double PUBLIC ${PROJECT_SOURCE_DIR})
