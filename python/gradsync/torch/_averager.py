@@ -153,9 +153,9 @@ class Averager:
         groups = [
             group for group, is_apart in zip(self.rounds.groups, differs, strict=True) if is_apart
         ]
-        uneven = {self.rounds.listed[index] for index in total.partial(total.edited)}
-        for slot in uneven if ranks == self.job.size else self.rounds.where(total.edited):
-            if slot.group in groups:
+        edited = np.flatnonzero(total.edited).tolist()
+        for index in total.partial(total.edited) if ranks == self.job.size else edited:
+            if (slot := self.rounds.listed[index]).group in groups:
                 raise edited_unevenly(slot)
         for slot in self.rounds.where(total.digested):
             if slot.gradient is not None:

@@ -40,7 +40,8 @@ class OrderCheck:
             raise Error("only some ranks changed the type, shape or device of a parameter")
         has_edits = bool(total.edited.any())
         if has_edits and total.wanted.any():
-            self._edited_between_passes.update(listed[i] for i in np.flatnonzero(total.edited))
+            indices = np.flatnonzero(total.edited).tolist()
+            self._edited_between_passes.update(listed[index] for index in indices)
         if own.places[Place.JOIN]:
             return  # This rank does not know where the others' steps begin.
         if has_edits:
