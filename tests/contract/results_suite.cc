@@ -9,6 +9,7 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -32,34 +33,43 @@ class Elements {
 
   TensorView view() { return {words_.data(), count_, type_}; }
 
-  void Set(int64_t index, double value) {
-    const auto single = static_cast<float>(value);
-    if (IsHalf(type_))
-      return Convert(DataType::kFloat32, std::as_bytes(std::span(&single, 1)), type_, At(index));
-    Visit(index, [&]<typename T>(T& element) { element = static_cast<T>(value); });
+  // Fills the elements by repeating `values`.
+  void Set(std::span<const double> values) {
+    const int64_t period = std::min<int64_t>(count_, values.size());
+    if (period == 0) return;
+    if (IsHalf(type_)) {
+      Convert(DataType::kFloat64, std::as_bytes(values.first(period)), type_, bytes().data());
+    } else {
+      Visit([&](auto* elements) { std::copy_n(values.data(), period, elements); });
+    }
+    const size_t period_bytes = period * SizeOf(type_);
+    for (auto rest = bytes().subspan(period_bytes); !rest.empty();) {
+      const size_t size = std::min(period_bytes, rest.size());
+      std::memcpy(rest.data(), bytes().data(), size);
+      rest = rest.subspan(size);
+    }
   }
 
-  double Get(int64_t index) {
-    double value = 0;
-    if (!IsHalf(type_)) {
-      Visit(index, [&](auto element) { value = element; });
-      return value;
+  std::vector<double> Get() {
+    std::vector<double> values(count_);
+    if (IsHalf(type_)) {
+      Convert(type_, bytes(), DataType::kFloat64, reinterpret_cast<std::byte*>(values.data()));
+    } else {
+      Visit([&](const auto* elements) { std::copy_n(elements, count_, values.data()); });
     }
-    float single = 0;
-    Convert(type_, {At(index), 2}, DataType::kFloat32, reinterpret_cast<std::byte*>(&single));
-    return single;
+    return values;
+  }
+
+  std::span<std::byte> bytes() {
+    return std::as_writable_bytes(std::span(words_)).first(count_ * SizeOf(type_));
   }
 
  private:
-  std::byte* At(int64_t index) {
-    return reinterpret_cast<std::byte*>(words_.data()) + index * SizeOf(type_);
-  }
-
-  void Visit(int64_t index, const auto& visit) {
-    if (type_ == DataType::kFloat32) visit(*reinterpret_cast<float*>(At(index)));
-    if (type_ == DataType::kFloat64) visit(*reinterpret_cast<double*>(At(index)));
-    if (type_ == DataType::kInt32) visit(*reinterpret_cast<int32_t*>(At(index)));
-    if (type_ == DataType::kInt64) visit(*reinterpret_cast<int64_t*>(At(index)));
+  void Visit(const auto& visit) {
+    if (type_ == DataType::kFloat32) visit(reinterpret_cast<float*>(words_.data()));
+    if (type_ == DataType::kFloat64) visit(reinterpret_cast<double*>(words_.data()));
+    if (type_ == DataType::kInt32) visit(reinterpret_cast<int32_t*>(words_.data()));
+    if (type_ == DataType::kInt64) visit(words_.data());
   }
 
   const DataType type_;
@@ -74,30 +84,42 @@ class Sample {
       : spec_(spec), key_(key), elements_(spec.type, spec.shape[0]) {}
 
   TensorView Fill(int rank, int round) {
-    for (int64_t i = 0; i < spec_.shape[0]; ++i) elements_.Set(i, ValueAt(rank, round, i));
+    elements_.Set(PeriodOf(rank, rank, 1, round));
     return elements_.view();
   }
 
   // Against the sum over ranks `first` to `last`, divided by `divisor`.
   int64_t CountWrong(int first, int last, int divisor, int round) {
+    Elements rounded(spec_.type, spec_.shape[0]);
+    rounded.Set(PeriodOf(first, last, divisor, round));
+    if (std::ranges::equal(elements_.bytes(), rounded.bytes())) return 0;
     // NCCL divides before it adds, so its means are right only to within rounding.
     const double tolerance = divisor > 1 ? 1e-3 : 0;
-    Elements expected(spec_.type, 1);
+    const std::vector<double> actual = elements_.Get();
+    const std::vector<double> expected = rounded.Get();
     int64_t wrong = 0;
-    for (int64_t i = 0; i < spec_.shape[0]; ++i) {
-      double sum = 0;
-      for (int rank = first; rank <= last; ++rank) sum += ValueAt(rank, round, i);
-      expected.Set(0, sum / divisor);
-      wrong += std::abs(elements_.Get(i) - expected.Get(0)) <= tolerance ? 0 : 1;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      wrong += std::abs(actual[i] - expected[i]) <= tolerance ? 0 : 1;
     }
     return wrong;
   }
 
  private:
-  // Small whole numbers, whose sums over 8 ranks are exact on the wire in any order.
-  int64_t ValueAt(int rank, int round, int64_t index) const {
-    const int64_t period = IsHalf(WireTypeOf(spec_)) ? 61 : 1009;
-    return (index * 7 + rank * 131 + key_ * 17 + round * 29) % period - period / 2;
+  // A rank's values are small whole numbers that repeat, and whose sums over 8 ranks are exact on
+  // the wire in any order. Returns the first period of their sum over ranks, divided by `divisor`.
+  std::vector<double> PeriodOf(int first, int last, int divisor, int round) const {
+    const int period = IsHalf(WireTypeOf(spec_)) ? 61 : 1009;
+    const int offset = key_ * 17 + round * 29;
+    std::vector<double> values(std::min<int64_t>(period, spec_.shape[0]));
+    for (int index = 0; double& value : values) {
+      int sum = 0;
+      for (int rank = first; rank <= last; ++rank) {
+        sum += (index * 7 + rank * 131 + offset) % period - period / 2;
+      }
+      value = static_cast<double>(sum) / divisor;
+      ++index;
+    }
+    return values;
   }
 
   const TensorSpec spec_;
@@ -226,13 +248,16 @@ TEST(Contract, AMeanNearTheLargestFloat16StaysFiniteAndAnInfinityDoesNot) {
         return (i % 2 == 0 ? 1 : -1) * (kLargest - 32 * pair);
       };
       Elements gradient(spec.type, kElements);
-      for (int i = 0; i < kElements; ++i) gradient.Set(i, value(i));
-      if (store.rank() == 1) gradient.Set(kElements - 1, INFINITY);
+      std::vector<double> values(kElements);
+      for (int i = 0; i < kElements; ++i) values[i] = value(i);
+      if (store.rank() == 1) values.back() = INFINITY;
+      gradient.Set(values);
       ASSERT_OK(store.PushPull(spec.name, gradient.view(), Reduce::kMean).Wait());
+      const std::vector<double> mean = gradient.Get();
       for (int i = 0; i < kElements - 1; ++i) {
-        EXPECT_NEAR(gradient.Get(i), value(i), kLargest * store.workers() / 2048) << spec.name << i;
+        EXPECT_NEAR(mean[i], value(i), kLargest * store.workers() / 2048) << spec.name << i;
       }
-      EXPECT_EQ(gradient.Get(kElements - 1), INFINITY);
+      EXPECT_EQ(mean.back(), INFINITY);
     }
   });
 }
