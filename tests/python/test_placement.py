@@ -55,9 +55,10 @@ def test_compare_shares_one_gpu_and_says_that_this_distorts():
     assert "shared_gpu" not in warnings_of(result["baseline"])
 
 
-@pytest.mark.parametrize("place", ["--algorithm nccl", "--link 1gbit"])
+# The double's NCCL cannot cross the lab's network namespaces.
+@pytest.mark.parametrize("place", ["--mode allreduce --algorithm nccl", "--mode ps --link 1gbit"])
 def test_workers_take_too_few_gpus_in_turn(place):
-    flags = f"train --workers 3 --mode allreduce {place}"
+    flags = f"train --workers 3 {place}"
     shown = gradsync(flags, *python(ON_A_GPU), env=with_gpus(2)).stderr
     assert sorted(re.findall(r"rank (\d) has GPU (\d)", shown)) == [
         ("0", "0"),
@@ -125,3 +126,18 @@ def test_init_steers_nccl_at_once_or_says_that_it_is_too_late():
     refusal, *settings = run(*python(code), env=with_gpus(1)).stdout.splitlines()
     assert "call gradsync.init() before the process group is first used" in refusal
     assert settings == ["None None", "b'=lo' b'Socket'", "b'=lo' b'Socket'"]
+
+
+def test_each_worker_is_pinned_to_the_socket_of_its_gpu(tmp_path):
+    # In a made-up /sys each CPU is a socket, and the GPUs hang on them in reverse.
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    for gpu, cpu in enumerate(reversed(cpus)):
+        device = tmp_path / f"bus/pci/devices/0000:0{gpu}:00.0"
+        device.mkdir(parents=True)
+        (device / "local_cpulist").write_text(f"{cpu}\n")
+    with_that_sys = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /sys && exec "$@"', tmp_path]
+    train = ["taskset", "-c", ",".join(map(str, cpus)), GRADSYNC, "train", "--mode", "ps", "--"]
+    code = "import os; print('CPUs', os.sched_getaffinity(0)); gradsync.init()"
+    shown = run(*with_that_sys, *train, *python(code), env=with_gpus(len(cpus))).stderr
+    for rank, cpu in enumerate(reversed(cpus)):
+        assert f"[rank {rank}] CPUs {{{cpu}}}" in shown

@@ -187,8 +187,12 @@ def test_the_shipped_script_shares_out_the_cores(tmp_path, cpus, tasks, cores, p
 def test_each_step_gets_the_gpus_that_the_job_has_on_its_node(hosts, options, mode, gpus):
     code = """import gradsync, os
 gradsync.init()
-open(f"gpus{gradsync.rank()}", "w").write(os.environ["SLURM_GPUS_ON_NODE"])"""
+count = os.environ["SLURM_GPUS_ON_NODE"]
+assert os.environ["CUDA_VISIBLE_DEVICES"] == ",".join(map(str, range(int(count))))
+open(f"gpus{gradsync.rank()}", "w").write(count)"""
     train = [GRADSYNC, "train", "--mode", mode, "--", sys.executable, "-c", code]
+    # The launcher's own value means nothing on a node.
+    train = ["env", "CUDA_VISIBLE_DEVICES=7", *train]
     hosts.login.run("salloc", "--nodes=2", *options.split(), *train)
     assert [hosts.read(f"gpus{rank}") for rank in range(len(gpus))] == gpus
 

@@ -76,6 +76,7 @@ SETTINGS = {
     "UCX_TLS": "^ib",
     "FI_PROVIDER": "tcp",
     "OMPI_MCA_btl_base_warn_component_unused": "0",
+    "PMIX_MCA_gds": "hash",
     "CUDA_VISIBLE_DEVICES": "1,3",
     "TORCH_SECRET": "hunter2",
 }
@@ -86,12 +87,13 @@ words = [open(name).read() for name in glob.glob("/proc/*/cmdline")]
 json.dump([seen, words], open(f"seen{gradsync.rank()}", "w"))"""
 
 
-@pytest.mark.parametrize("mode", ["ps", "allreduce"])
-def test_the_libraries_settings_reach_other_hosts_as_text(hosts, mode):
+@pytest.mark.parametrize(("mode", "mpirun"), [("ps", ""), ("allreduce", ""), ("allreduce", "none")])
+def test_the_libraries_settings_reach_other_hosts_as_text(hosts, mode, mpirun):
     given = SETTINGS | {"NCCL_HOSTID": "login", "PRIVATE": "1"}
     variables = [f"{name}={value}" for name, value in given.items()]
     train = [GRADSYNC, "train", "--mode", mode, "--hostfile", "two", "--transport", "tcp"]
-    hosts.login.run("env", *variables, *train, "--", sys.executable, "-c", SHOW_SETTINGS)
+    script = [sys.executable, "-c", SHOW_SETTINGS]
+    hosts.login.run("env", f"GRADSYNC_MPIRUN={mpirun}", *variables, *train, "--", *script)
     for rank in range(2):
         seen, command_lines = json.loads(hosts.read(f"seen{rank}"))
         assert {name: seen[name] for name in given if name in seen} == SETTINGS
