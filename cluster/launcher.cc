@@ -17,6 +17,7 @@
 #include "cluster/lab.h"
 #include "cluster/layout.h"
 #include "cluster/mpirun.h"
+#include "cluster/rank_variables.h"
 #include "cluster/remote.h"
 #include "cluster/running_job.h"
 #include "cluster/slurm.h"
@@ -162,6 +163,7 @@ class HostLauncher final : public Launcher {
     if (RunsProgram(job)) {
       const std::string first_host = lab ? LabAddressOf(0) : FirstHost(shares, address.host);
       RETURN_IF_ERROR(AddProgramVariables(first_host, launch));
+      WarnOfRepeatedLocalRanks(job, shares);
     }
     ASSIGN_OR_RETURN(
         std::unique_ptr<Coordinator> coordinator,
@@ -220,6 +222,21 @@ class HostLauncher final : public Launcher {
     return std::nullopt;
   }
 
+  // Before a program starts, nothing shows whether it wants a GPU or a local rank of its own.
+  void WarnOfRepeatedLocalRanks(const v1::Job& job, const std::vector<HostShare>& shares) {
+    if (job.device() != "auto") return;
+    for (const HostShare& share : shares) {
+      const GpuSeat seat{
+          .workers = job.link().empty() ? static_cast<int>(share.workers.size()) : job.workers(),
+          .gpus = cluster_.GpusOf(share.host).value_or(0)};
+      if (!seat.HasTooFewGpus()) continue;
+      std::call_once(warned_of_local_ranks_, [&] {
+        std::cerr << "gradsync: warning: there are more workers than GPUs, so local ranks repeat; "
+                     "give --device cpu if the program uses no GPU, or --device cuda if it does\n";
+      });
+    }
+  }
+
   // A rank counts logical CPUs, and knows of no quota.
   std::vector<int> HostCoresByRank(const std::vector<HostShare>& shares) const {
     std::vector<int> cores;
@@ -271,6 +288,7 @@ class HostLauncher final : public Launcher {
   const std::optional<Access::Tls> tls_;
   const std::stop_token stop_;
   std::once_flag warned_of_mpi_;
+  std::once_flag warned_of_local_ranks_;
 };
 
 }  // namespace

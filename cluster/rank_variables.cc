@@ -11,7 +11,7 @@ namespace gradsync {
 
 std::map<std::string, std::string> GpuVariables(const v1::Job& job, const GpuSeat& seat) {
   const bool hides_gpus = job.device() == "cpu" && seat.gpus > 0;
-  const bool shares_gpus = !hides_gpus && seat.gpus > 0 && seat.gpus < seat.workers;
+  const bool shares_gpus = !hides_gpus && seat.HasTooFewGpus();
   const int host_size = shares_gpus ? seat.gpus : seat.workers;
   const int host = seat.index / host_size;
   std::map<std::string, std::string> variables = {

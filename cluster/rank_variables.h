@@ -17,6 +17,8 @@ struct GpuSeat {
   int index = 0;
   int workers = 1;
   int gpus = 0;  // That the machine shows them.
+
+  bool HasTooFewGpus() const { return gpus > 0 && gpus < workers; }
 };
 
 // Returns what lets a worker find its GPU, and NCCL accept it.

@@ -82,6 +82,15 @@ def test_a_cpu_script_beside_a_gpu_is_not_said_to_share_it(device, expected):
     assert warnings_of(only).keys() & {"shared_gpu", "not_applied"} == expected
 
 
+@pytest.mark.parametrize(
+    ("gpus", "device", "warnings"), [(1, "auto", 1), (2, "auto", 0), (1, "cuda", 0), (1, "cpu", 0)]
+)
+def test_local_ranks_repeat_unasked_only_with_a_warning(gpus, device, warnings):
+    flags = f"train --workers 2 --mode ps --device {device}"
+    shown = gradsync(flags, "false", env=with_gpus(gpus), status=1).stderr
+    assert shown.count("local ranks repeat; give --device cpu") == warnings
+
+
 def test_device_cpu_hides_the_gpus_and_keeps_the_local_ranks():
     seen = variables_of_last_rank("--mode ps --device cpu", with_gpus(1))
     assert (seen["CUDA_VISIBLE_DEVICES"], seen["LOCAL_RANK"]) == ("", "1")
