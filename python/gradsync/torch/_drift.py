@@ -23,6 +23,26 @@ _MOST_KIB = 256 << 10
 _PROBE_ELEMENTS = 4096
 
 
+class _Probe:
+    """Copies a parameter's last values. In a small model's step, even one `clone` would count."""
+
+    def __init__(self) -> None:
+        self._place: tuple[int, int] | None = None  # The parameter's address and size.
+        self._window: ctypes.Array[ctypes.c_char] | None = None  # Onto its last values there.
+        self._owner: Tensor | None = None  # Keeps that memory from being freed.
+
+    def sample(self, parameter: Tensor) -> Tensor | bytes:
+        if (place := (parameter.data_ptr(), parameter.nbytes)) != self._place:
+            self._place, self._window, self._owner = place, None, None
+            if parameter.is_cpu and parameter.is_contiguous():
+                size = min(parameter.numel(), _PROBE_ELEMENTS) * parameter.itemsize
+                self._window = (ctypes.c_char * size).from_address(sum(place) - size)
+                self._owner = parameter.detach()
+        if self._window is not None:
+            return self._window.raw
+        return parameter.detach().flatten()[-_PROBE_ELEMENTS:].clone()
+
+
 class Replica:
     """This rank's copy of a parameter, which should have the same bits on every rank."""
 
@@ -30,7 +50,7 @@ class Replica:
         self.name = name
         self.parameter: Tensor | None = parameter  # Until it is released.
         self._updated: tuple[int, torch.dtype] | None = None  # Its version and type at that time.
-        self.is_probe = False  # See `choose_probes`.
+        self.probe: _Probe | None = None  # See `choose_probes`.
         self._sample: Tensor | bytes | None = None  # Of a probe's values at that time.
         self._last_digest: int | None = None
         self._was_overwritten: bool | None = None
@@ -39,7 +59,7 @@ class Replica:
         """An optimizer has just updated it. Call this with the guards bypassed."""
         if (parameter := self.parameter) is not None and parameter.requires_grad:
             self._updated = (parameter._version, parameter.dtype)
-            self._sample = _sample_of(parameter) if self.is_probe else None
+            self._sample = None if self.probe is None else self.probe.sample(parameter)
 
     def values(self) -> Tensor | None:
         """None if it is released, or a frozen parameter of a kind whose bits are not at hand."""
@@ -62,22 +82,17 @@ class Replica:
             return self._was_overwritten
         if self._updated != (values._version, values.dtype):
             return True
-        return self._sample is not None and _bytes_of(self._sample) != _bytes_of(_sample_of(values))
+        if self._sample is None:
+            return False
+        return _bytes_of(self._sample) != _bytes_of(_Probe().sample(values))
 
     def release(self, *, keeps_digest: bool) -> None:
         """Lets go of the parameter. With its digest kept, it can still be compared."""
         if keeps_digest:
             self._last_digest, self._was_overwritten = self.digest(), self.was_overwritten()
         self.parameter = self._sample = None
-
-
-def _sample_of(parameter: Tensor) -> Tensor | bytes:
-    """A copy of its last values. This runs at every step, where a tensor operation is dear."""
-    if parameter.is_cpu and parameter.is_contiguous():
-        size = parameter.nbytes
-        taken = min(size, _PROBE_ELEMENTS * parameter.itemsize)
-        return ctypes.string_at(parameter.data_ptr() + size - taken, taken)
-    return parameter.detach().flatten()[-_PROBE_ELEMENTS:].clone()
+        if self.probe is not None:
+            self.probe = _Probe()  # The old one holds the parameter's memory.
 
 
 def _bytes_of(sample: Tensor | bytes) -> bytes:
@@ -88,17 +103,17 @@ def choose_probes(model: Iterable[Replica]) -> None:
     """A write through `.data` leaves no trace, so the two smallest are copied at every update."""
     sizes = {}
     for replica in model:
-        replica.is_probe = False
+        replica.probe = None
         if replica.parameter is not None and replica.parameter.requires_grad:
             sizes[replica] = replica.parameter.numel()
     for replica in sorted(sizes, key=sizes.__getitem__)[:2]:
-        replica.is_probe = True
+        replica.probe = _Probe()
 
 
 def holds_other_weights(model: Iterable[Replica]) -> bool:
     """Whether the script has replaced all that was trained, as by loading its best checkpoint."""
     answers = {replica: replica.was_overwritten() for replica in model}
-    of_probes = [answer for replica, answer in answers.items() if replica.is_probe]
+    of_probes = [answer for replica, answer in answers.items() if replica.probe is not None]
     return set(answers.values()) - {None} == {True} or of_probes == [True, True]
 
 
@@ -139,6 +154,7 @@ class Rotation:
     def __init__(self) -> None:
         self._paid_until = time.perf_counter()
         self._kib_per_second = float(1 << 20)
+        self._has_offered = False  # Since the last cut. Most steps have not, and read no ballot.
         self._next = (0, 0)  # A replica's index, and a row of it.
         self._slice: list[tuple[Replica, slice | None]] = []
         self._digest: int | None = None
@@ -148,11 +164,13 @@ class Rotation:
         if seconds >= _LEAST_SECONDS:
             kib = min(max(int(seconds * self._kib_per_second), _LEAST_KIB), _MOST_KIB)
             ballot.totals[Total.OFFERS], ballot.totals[Total.OFFERED_KIB] = 1, kib
+            self._has_offered = True
 
     def cut(self, replicas: Sequence[Replica], total: Ballot, ranks: int) -> None:
         """Chooses the next slice, if all ranks have offered one."""
         self._slice = []
-        if total.totals[Total.OFFERS] < ranks or not replicas:
+        has_offered, self._has_offered = self._has_offered, False
+        if not has_offered or total.totals[Total.OFFERS] < ranks or not replicas:
             return
         room = (int(total.totals[Total.OFFERED_KIB]) << 10) // ranks
         index, row = self._next
@@ -203,7 +221,7 @@ class Rotation:
 
     def found_drift(self, own: Ballot, total: Ballot, ranks: int) -> bool:
         """Judges the last slice, and forgets it."""
-        self._digest = None
-        if total.totals[Total.SLICES] < ranks:
+        own_digest, self._digest = self._digest, None
+        if own_digest is None or total.totals[Total.SLICES] < ranks:
             return False
         return bool(disagree(own.totals, total.totals, ranks)[Total.SLICE_DIGEST])
