@@ -202,13 +202,14 @@ class Joiner {
     return absl::OkStatus();
   }
 
-  // Allreduce uses MPI only if every rank can. One that cannot may have loaded another MPI.
+  // Allreduce uses MPI only if every rank can. One that cannot may have loaded another MPI, or be
+  // srun's task on a node that has none.
   absl::Status ChooseAllreduceLibrary() {
-    connections_.library =
-        placement_.has_mpi ? Connections::Library::kMpi : Connections::Library::kSockets;
-    if (!placement_.has_mpi || communicator_ != nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::vector<std::string> obstacles,
-                     member_->Gather(std::string(LoadMpiWithSettings().message())));
+    connections_.library = Connections::Library::kMpi;
+    if (communicator_ != nullptr) return absl::OkStatus();
+    const std::string obstacle(placement_.has_mpi ? LoadMpiWithSettings().message()
+                                                  : "it has found no Open MPI");
+    ASSIGN_OR_RETURN(const std::vector<std::string> obstacles, member_->Gather(obstacle));
     const auto first = std::ranges::find_if_not(obstacles, &std::string::empty);
     if (first == obstacles.end()) return absl::OkStatus();
     const std::string cause =
@@ -216,7 +217,7 @@ class Joiner {
     if (options_.algorithm == Algorithm::kMpi) {
       return absl::FailedPreconditionError("algorithm mpi was asked for, but " + cause);
     }
-    if (placement_.rank == 0) {
+    if (placement_.rank == 0 && (placement_.has_mpi || std::ranges::count(obstacles, "") > 0)) {
       std::cerr << absl::StrCat("gradsync: warning: allreduce uses plain TCP, as ", cause, "\n");
     }
     connections_.library = Connections::Library::kSockets;

@@ -105,6 +105,8 @@ def test_joining_leaves_the_environment_as_it_was(mode: str) -> None:
             return set(subprocess.check_output(["env", "-0"], text=True).split("\\0"))
         before = variables()
         gradsync.init(mode="{mode}", transport="tcp")
-        assert variables() == before, variables() ^ before
+        # Only NCCL's settings for that transport stay, since PyTorch may start it at any time.
+        changed = variables() ^ before
+        assert all(variable.startswith("NCCL_") for variable in changed), changed
     """)
     run(*MPIRUN, "-n", 2, *script)

@@ -46,7 +46,7 @@ def test_only_a_job_that_mpi_carries_loads_it(
     ("choice", "algorithm", "message"),
     [
         ("none", "mpi", "--algorithm mpi needs Open MPI, but GRADSYNC_MPIRUN is none"),
-        ("/bin/sh", "ring", "GRADSYNC_MPIRUN is /bin/sh, which is not an mpirun"),
+        ("/no/such", "ring", "GRADSYNC_MPIRUN is /no/such, which is not an mpirun"),
     ],
 )
 def test_a_job_is_refused_before_it_starts(choice: str, algorithm: str, message: str) -> None:

@@ -20,7 +20,9 @@ EITHER = pytest.mark.parametrize(
 )
 BENCH = [GRADSYNC, "bench", "--mode", "allreduce", "--sizes", "64KiB", "--json"]
 ENDLESS_REPLAY = [GRADSYNC, "train", "--mode", "allreduce", "--steps", "100000000", "--json"]
-ENDLESS_REPLAY += ["--profile", "resnet50", "--step-time", "5ms", "--timeout", "300s"]
+ENDLESS_REPLAY += ["--profile", "small.json", "--workers", "2", "--timeout", "300s"]
+LAYER = {"name": "only", "forward_ms": 5, "backward_ms": 10, "elements": [100_000]}
+PROFILE = {"format": 1, "model": "small", "batch_size": 1, "layers": [LAYER]}
 
 
 def with_mpirun(mpirun: str) -> list[str]:
@@ -39,6 +41,7 @@ def hosts(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Hosts]:
     with hosts_in(folder) as hosts:
         hosts.start_sshd()
         (folder / "two").write_text("node1\nnode2\n")
+        (folder / "small.json").write_text(json.dumps(PROFILE))
         yield hosts
 
 
