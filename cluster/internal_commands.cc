@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <iostream>
 #include <optional>
 #include <vector>
@@ -36,9 +37,12 @@ absl::Status Become(const std::vector<std::string>& command) {
 // mpirun's daemon through `shielded`, which must come last, since a shell may unblock signals.
 absl::Status BecomeAgent(const Route& route, const std::string& host,
                          std::span<const std::string> words) {
+  // Open MPI 4's daemon exits unless it too finds the agent on PATH, although it never calls it.
+  const std::string folder = std::filesystem::path(ProgramPath()).parent_path();
   const std::string script =
-      absl::StrCat("shielded() { exec ", ShellLine({ProgramPath(), "internal", "shielded"}),
-                   " \"$@\"; }; ", absl::StrJoin(words, " "));
+      absl::StrCat("shielded() { export PATH=\"$PATH\":", ShellLine({folder}), "; exec ",
+                   ShellLine({ProgramPath(), "internal", "shielded"}), " \"$@\"; }; ",
+                   absl::StrJoin(words, " "));
   return Become(OnHost(route, host, {"sh", "-c", script}));
 }
 

@@ -59,6 +59,8 @@ Starter UnderMpirun(const Mpirun& mpirun, const v1::Launch& launch,
   set(plm + "_agent", "gradsync internal agent " + route.Name());
   set(runtime + "_launch_agent", absl::StrCat("shielded ", dialect.daemon));  // See the agent.
   set(plm + "_no_tree_spawn", "1");
+  // The agent carries our variables. mpirun would put them in a shell command, unescaped.
+  set(plm + "_pass_environ_mca_params", "0");
   set(runtime + "_keep_fqdn_hostnames", "1");
   if (route.kind == Route::kSrun) {
     // A step ends when its task does, so mpirun's daemons may not detach. Each then counts as a

@@ -76,6 +76,7 @@ SETTINGS = {
     "UCX_TLS": "^ib",
     "FI_PROVIDER": "tcp",
     "OMPI_MCA_btl_base_warn_component_unused": "0",
+    "OMPI_MCA_note": "$(touch ran) hunter2",
     "PMIX_MCA_gds": "hash",
     "CUDA_VISIBLE_DEVICES": "1,3",
     "TORCH_SECRET": "hunter2",
@@ -87,7 +88,10 @@ words = [open(name).read() for name in glob.glob("/proc/*/cmdline")]
 json.dump([seen, words], open(f"seen{gradsync.rank()}", "w"))"""
 
 
-@pytest.mark.parametrize(("mode", "mpirun"), [("ps", ""), ("allreduce", ""), ("allreduce", "none")])
+@pytest.mark.parametrize(
+    ("mode", "mpirun"),
+    [("ps", ""), *(("allreduce", each) for each in ["", "/usr/bin/mpirun.openmpi", "none"])],
+)
 def test_the_libraries_settings_reach_other_hosts_as_text(hosts, mode, mpirun):
     given = SETTINGS | {"NCCL_HOSTID": "login", "PRIVATE": "1"}
     variables = [f"{name}={value}" for name, value in given.items()]
