@@ -37,26 +37,29 @@ constexpr size_t kMostPartsQueued = 256;
 constexpr absl::Duration kLongestWaitForAnnouncement = absl::Seconds(2);
 constexpr absl::Duration kTimeToHearOfFailure = absl::Milliseconds(100);
 
+// NCCL surveys every link as it starts, which on a large cluster outlasts a short timeout.
+constexpr absl::Duration kShortestTimeToConnect = absl::Minutes(2);
+
 constexpr absl::Duration kNcclPollPeriod = absl::Milliseconds(1);
 
-// Counts a wait against the timeout. A long gap between two looks counts for little: the job was
+// Counts a wait against a limit. A long gap between two looks counts for little: the job was
 // suspended, and its peers with it.
 class Patience {
  public:
-  explicit Patience(const NcclWiring& wiring) : wiring_(wiring) {}
+  Patience(const NcclWiring& wiring, absl::Duration limit) : wiring_(wiring), limit_(limit) {}
 
   void Renew() { last_look_.reset(); }
 
   bool HasRunOut() {
     const absl::Time now = wiring_.now();
-    waited_ = last_look_ ? waited_ + std::min(now - *last_look_, wiring_.timeout / 4)
-                         : absl::ZeroDuration();
+    waited_ = last_look_ ? waited_ + std::min(now - *last_look_, limit_ / 4) : absl::ZeroDuration();
     last_look_ = now;
-    return waited_ > wiring_.timeout;
+    return waited_ > limit_;
   }
 
  private:
   const NcclWiring& wiring_;
+  const absl::Duration limit_;
   std::optional<absl::Time> last_look_;
   absl::Duration waited_;
 };
@@ -133,14 +136,16 @@ class NcclCollective final : public Collective {
     config.blocking = 0;
     RETURN_IF_ERROR(Check(
         nccl_->ncclCommInitRankConfig(&communicator_, wiring_.workers, id, wiring_.rank, &config)));
-    for (Patience patience(wiring_); !patience.HasRunOut(); absl::SleepFor(kNcclPollPeriod)) {
+    const absl::Duration limit = std::max(wiring_.timeout, kShortestTimeToConnect);
+    for (Patience patience(wiring_, limit); !patience.HasRunOut();
+         absl::SleepFor(kNcclPollPeriod)) {
       ASSIGN_OR_RETURN(const bool settled, IsSettled());
       // Older releases keep a finished call's state in the storage of the thread that made it,
       // until the next. That must not be left to another thread, which may outlive this one.
       if (int ranks = 0; settled) return Check(nccl_->ncclCommCount(communicator_, &ranks));
       RETURN_IF_ERROR(wiring_.health());
     }
-    return TimedOut("connect");
+    return TimedOut("connect", limit);
   }
 
   absl::Status QueueWhatWaits() {
@@ -237,15 +242,15 @@ class NcclCollective final : public Collective {
     if (!patience_.HasRunOut()) return absl::OkStatus();
     const char* const what =
         oldest.header.op == Op::kBitOr ? "finish a broadcast" : "finish an allreduce";
-    return WithChunk(TimedOut(what), oldest.header.id);
+    return WithChunk(TimedOut(what, wiring_.timeout), oldest.header.id);
   }
 
-  absl::Status TimedOut(std::string_view what) const {
+  absl::Status TimedOut(std::string_view what, absl::Duration limit) const {
     const std::string ranks = wiring_.job_ranks.empty() ? absl::StrCat("0 to ", wiring_.workers - 1)
                                                         : absl::StrJoin(wiring_.job_ranks, ", ");
     return absl::DeadlineExceededError(absl::StrCat(
-        "NCCL did not ", what, " within ", absl::FormatDuration(wiring_.timeout), " on rank ",
-        JobRank(), " of ranks ", ranks,
+        "NCCL did not ", what, " within ", absl::FormatDuration(limit), " on rank ", JobRank(),
+        " of ranks ", ranks,
         "; NCCL_DEBUG=INFO shows where it stands, and a longer timeout gives it more time"));
   }
 
@@ -306,11 +311,12 @@ class NcclCollective final : public Collective {
   void AwaitClose() {
     const std::shared_ptr<Completion> closed = std::exchange(closed_, nullptr);
     if (closed == nullptr) return;
-    for (Patience patience(wiring_); !patience.HasRunOut();) {
+    for (Patience patience(wiring_, wiring_.timeout); !patience.HasRunOut();) {
       if (closed->WaitFor(kNcclPollPeriod)) return;
     }
     gpu_->Abandon();
-    std::cerr << absl::StrCat("gradsync: warning: ", TimedOut("close").message(), "\n");
+    std::cerr << absl::StrCat("gradsync: warning: ", TimedOut("close", wiring_.timeout).message(),
+                              "\n");
   }
 
   const NcclWiring wiring_;
@@ -324,8 +330,8 @@ class NcclCollective final : public Collective {
   std::deque<Chunk> waiting_;
   bool called_ = false;  // For the first of those.
   std::deque<Running> running_;
-  size_t parts_queued_ = 0;     // Of the chunks that have been called, and have not ended.
-  Patience patience_{wiring_};  // With the oldest chunk.
+  size_t parts_queued_ = 0;  // Of the chunks that have been called, and have not ended.
+  Patience patience_{wiring_, wiring_.timeout};  // With the oldest chunk.
   Buffer scratch_;
   std::shared_ptr<FailureTrap> trap_;
   // Last, so that their work ends before that memory goes.

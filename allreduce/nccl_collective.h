@@ -25,7 +25,7 @@ struct NcclWiring {
   std::function<absl::StatusOr<std::string>(const std::string&)> share;
   // An error ends the wait for the other ranks.
   std::function<absl::Status()> health;
-  // Bounds the connecting, the closing, and each collective from when its chunk has been computed.
+  // Bounds each collective once it is computed, the closing, and above two minutes the connecting.
   absl::Duration timeout;
   std::vector<int> job_ranks;  // Of the workers, for messages. Empty if they are the whole job.
   std::function<absl::Time()> now = Now;

@@ -87,7 +87,7 @@ class NcclTimeout : public testing::Test {
 
 TEST_F(NcclTimeout, EndsTheWaitForARankThatNeverConnects) {
   Leap();
-  EXPECT_THAT(Prepare(0), FailsWith("NCCL did not connect within 1m on rank 4 of ranks 4, 7"));
+  EXPECT_THAT(Prepare(0), FailsWith("NCCL did not connect within 2m on rank 4 of ranks 4, 7"));
 }
 
 TEST_F(NcclTimeout, EndsACollectiveButCountsNoComputeBeforeIt) {
