@@ -58,7 +58,8 @@ void Completion::NoteQueued(StreamWait wait) {
   std::shared_ptr<Completion> queued;
   {
     MutexLock lock(mutex_);
-    if (chunks_to_queue_ == 0 || --chunks_to_queue_ > 0) return;
+    if (chunks_to_queue_ == 0) return;
+    if (--chunks_to_queue_ > 0) return;
     stream_wait_ = std::move(wait);
     queued = queued_;
   }
