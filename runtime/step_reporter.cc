@@ -20,14 +20,26 @@ StepReporter::StepReporter(v1::Assignment assignment, const Joined& joined)
 
 bool StepReporter::StepEndWaits() const {
   MutexLock lock(mutex_);
-  return result_.step_seconds().empty() || IsLast(result_.step_seconds_size() + 1);
+  return steps_ == 0 || IsLast(steps_ + 1);
 }
 
 void StepReporter::ForgetSteps() {
   MutexLock lock(mutex_);
   result_.clear_step_seconds();
   result_.clear_exposed_comm_seconds();
+  steps_ = 0;
+  program_times_steps_ = false;
   watch_.reset();
+}
+
+void StepReporter::LeaveTimingToProgram() {
+  MutexLock lock(mutex_);
+  program_times_steps_ = true;
+}
+
+void StepReporter::AddStepTimes(double seconds, double exposed_seconds) {
+  MutexLock lock(mutex_);
+  RecordTimes(seconds, exposed_seconds);
 }
 
 void StepReporter::Describe(const v1::RankResult& facts) {
@@ -48,7 +60,7 @@ absl::Status StepReporter::OnStepEnd() {
 void StepReporter::OnLeave() {
   MutexLock lock(mutex_);
   if (std::exchange(left_, true)) return;
-  if (const int64_t steps = result_.step_seconds_size() - 1; watch_ && steps > 0) {
+  if (const int64_t steps = steps_ - 1; watch_ && steps > 0) {
     watch_->AddTo(result_, steps);
     result_.set_bytes_sent_per_step((store_.traffic().bytes_sent - first_sent_bytes_) / steps);
   }
@@ -63,16 +75,33 @@ int64_t StepReporter::RecordStep() {
   const absl::Duration blocked = store_.blocked();
   const int64_t summed = store_.summed_bytes();
   const double seconds = absl::ToDoubleSeconds(now - std::exchange(stepped_at_, now));
-  const double exposed_seconds =
-      std::min(seconds, absl::ToDoubleSeconds(blocked - std::exchange(blocked_, blocked)));
+  const double exposed_seconds = absl::ToDoubleSeconds(blocked - std::exchange(blocked_, blocked));
   // The least of any step, so that no bound is too high.
   const int64_t bytes = summed - std::exchange(summed_bytes_, summed);
   const int64_t summed_wire = store_.summed_wire_bytes();
   const int64_t wire_bytes = summed_wire - std::exchange(summed_wire_bytes_, summed_wire);
-  if (result_.step_seconds().empty() || bytes < result_.gradient_bytes()) {
+  if (steps_ == 0 || bytes < result_.gradient_bytes()) {
     result_.set_gradient_bytes(bytes);
     result_.set_compressed_gradient_bytes(wire_bytes);
   }
+  ++steps_;
+  if (!program_times_steps_) RecordTimes(seconds, exposed_seconds);
+
+  v1::Progress progress;
+  progress.set_phase(v1::Progress::PHASE_TRAINING);
+  progress.set_done(steps_);
+  progress.set_total(assignment_.job().steps());
+  if (watch_) {
+    progress.set_done_before(1);
+    progress.set_seconds(SecondsSince(counted_since_));
+    progress.set_samples_per_second(RecentSamplesPerSecond(assignment_.job(), result_));
+  }
+  reporter_.SendProgress(progress);
+  return steps_;
+}
+
+void StepReporter::RecordTimes(double seconds, double exposed_seconds) {
+  exposed_seconds = std::min(seconds, exposed_seconds);
   result_.add_step_seconds(seconds);
   result_.add_exposed_comm_seconds(exposed_seconds);
   reporter_.pulse().Note([&](v1::RankResult& news) ABSL_NO_THREAD_SAFETY_ANALYSIS {
@@ -82,18 +111,6 @@ int64_t StepReporter::RecordStep() {
     news.set_compressed_gradient_bytes(result_.compressed_gradient_bytes());
     if (watch_) *news.mutable_cpu() = watch_->Cpu();
   });
-
-  v1::Progress progress;
-  progress.set_phase(v1::Progress::PHASE_TRAINING);
-  progress.set_done(result_.step_seconds_size());
-  progress.set_total(assignment_.job().steps());
-  if (watch_) {
-    progress.set_done_before(1);
-    progress.set_seconds(SecondsSince(counted_since_));
-    progress.set_samples_per_second(RecentSamplesPerSecond(assignment_.job(), result_));
-  }
-  reporter_.SendProgress(progress);
-  return progress.done();
 }
 
 void StepReporter::BeginCounting() {

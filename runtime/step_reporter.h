@@ -28,8 +28,13 @@ class StepReporter final : public StepListener {
   // Whether the end of the step under way waits for the other ranks.
   bool StepEndWaits() const;
 
-  // The step under way becomes the first.
+  // The step under way becomes the first, and the reporter times steps again.
   void ForgetSteps();
+
+  // For a program that runs ahead of its GPU. From the step under way on, it gives each step's
+  // times itself, in order. They may come late, but all before the last step ends or it leaves.
+  void LeaveTimingToProgram();
+  void AddStepTimes(double seconds, double exposed_seconds);
 
   // Merges into the result what only the program knows.
   void Describe(const v1::RankResult& facts);
@@ -41,6 +46,7 @@ class StepReporter final : public StepListener {
   bool IsLast(int64_t step) const { return step == assignment_.job().steps(); }
   // Gives the number of steps so far.
   int64_t RecordStep();
+  void RecordTimes(double seconds, double exposed_seconds) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BeginCounting();
   absl::Status EndProgram();
 
@@ -51,6 +57,8 @@ class StepReporter final : public StepListener {
   mutable Mutex mutex_;
   RankReporter reporter_ ABSL_GUARDED_BY(mutex_);
   v1::RankResult result_ ABSL_GUARDED_BY(mutex_);
+  int64_t steps_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool program_times_steps_ ABSL_GUARDED_BY(mutex_) = false;
   bool left_ ABSL_GUARDED_BY(mutex_) = false;
 
   // As of the last step's end.

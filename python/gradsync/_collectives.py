@@ -104,7 +104,9 @@ def _start_broadcast(value: T, root_rank: int, *, in_place: bool) -> Handle[T]:
 
 def barrier() -> None:
     """Returns once every rank has called it."""
-    current().native.barrier().wait()
+    job = current()
+    with job.waiting():
+        job.native.barrier().wait()
 
 
 def average(x: ValueT) -> ValueT:

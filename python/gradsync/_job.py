@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, Literal, TypeVar
 
 from gradsync import _lineage, _native, _nccl
+from gradsync._gpu_clock import GpuClock
 from gradsync._rendezvous import through_process_group, through_torchrun
 
 Mode = Literal["allreduce", "ps"]
@@ -41,6 +42,8 @@ class Job:
         self.was_used = False
         self.launched = native.task != "TASK_UNSPECIFIED"  # By the gradsync command.
         self.steps = 0
+        self.gpu: int | None = None  # That of its keys, once it has any in CUDA memory.
+        self._gpu_clock: GpuClock | None = None  # From the end of the next step, if launched.
         self.on_step_end: Callable[[], None] = lambda: None
         # Each runs at shutdown, on all ranks in the same order. An error there fails the job.
         self.before_leaving: list[Callable[[], None]] = []
@@ -96,6 +99,10 @@ class Job:
                 self.fail(str(error) or type(error).__name__)
                 self._native.leave()
             raise
+        if self._gpu_clock is not None:
+            # If the GPU was stopped, leaving gives the cause.
+            with contextlib.suppress(RuntimeError):
+                self._gpu_clock.flush()
         self._native.leave()
 
     def fail(self, message: str) -> None:
@@ -111,12 +118,27 @@ class Job:
     def end_step(self, *, by_script: bool) -> None:
         """Once the script has marked a step, only its marks count."""
         if by_script and not self._script_marks_steps:
-            self._script_marks_steps, self.steps = True, 0
+            self._script_marks_steps, self.steps, self._gpu_clock = True, 0, None
             self.native.forget_steps()
-        if by_script == self._script_marks_steps and self.launched:
-            self.steps += 1
-            self.on_step_end()
-            self.native.end_step()
+        if by_script != self._script_marks_steps or not self.launched:
+            return
+        native = self.native
+        self.steps += 1
+        self.on_step_end()
+        if self._gpu_clock is not None:
+            self._gpu_clock.end_step()
+            if self.steps == native.steps:
+                self._gpu_clock.flush()
+        native.end_step()
+        if self._gpu_clock is None and self.gpu is not None:
+            native.leave_timing_to_program()
+            self._gpu_clock = GpuClock(self.gpu, native.add_step_times)
+
+    def waiting(self) -> contextlib.AbstractContextManager[None]:
+        """Goes around a wait for other ranks, so that it counts as exposed communication."""
+        if self._gpu_clock is None or self.is_forked:
+            return contextlib.nullcontext()
+        return self._gpu_clock.waiting()
 
     def describe(self, **facts: object) -> None:
         """Tells the gradsync command fields of this rank's result."""

@@ -34,21 +34,23 @@ class Pending:
     def wait(self) -> None:
         if self._succeeded:
             return
-        if self._job.is_forked and not self._ticket.done():
+        if self._ticket.done():
+            self._ticket.wait()
+        elif self._job.is_forked:
             raise _native.Error("a forked process cannot wait for its parent's operation")
-        self._ticket.wait()
+        else:
+            with self._job.waiting():
+                self._ticket.wait()
         self._succeeded = True
         self._job.lent.pop(self._key, None)
 
     def wait_on_stream(self) -> None:
-        """Makes the current CUDA stream wait in place of this thread, where the library can.
-
-        The gradsync command times the waits of this thread, so under it this is `wait`.
-        """
-        if self._gpu is None or self._succeeded or self._job.launched or self._job.is_forked:
+        """Makes the current CUDA stream wait in place of this thread, where the library can."""
+        if self._gpu is None or self.done() or self._job.is_forked:
             self.wait()
             return
-        self._ticket.wait_on_stream(_arrays.current_stream(self._gpu).cuda_stream)
+        with self._job.waiting():
+            self._ticket.wait_on_stream(_arrays.current_stream(self._gpu).cuda_stream)
         # Whatever PyTorch reuses the memory for comes later on that stream.
         self._job.lent.pop(self._key, None)
 
@@ -57,12 +59,10 @@ class Pending:
         if self._gpu is None or not shares_nccl(self._job):
             return
         if _nccl.has_implicit_order():
-            self._ticket.queued().wait()
-            return
-        if self._job.launched:
-            # The compute that is queued is no part of the wait.
-            _arrays.current_stream(self._gpu).synchronize()
-        self.wait_on_stream()
+            with self._job.waiting():
+                self._ticket.queued().wait()
+        else:
+            self.wait_on_stream()
 
 
 def shares_nccl(job: Job) -> bool:
@@ -95,6 +95,8 @@ class Group:
             # The ranks disagreed, and may go on to agree on something else.
             job.key_names.difference_update(self._keys)
             raise
+        if gpu is not None:
+            job.gpu = gpu
 
     def push_pull(self, index: int, dense: Dense, *, mean: bool, in_order: bool = False) -> Pending:
         """With `in_order`, NCCL takes keys as they come, so that a stream can wait for them."""

@@ -33,13 +33,15 @@ def has_process_group() -> bool:
 
 
 def has_started() -> bool:
-    """Whether a process group has a communicator, so that NCCL has read its variables."""
+    """Whether a process group may have a communicator, so that NCCL has read its variables."""
     torch: Any = sys.modules.get("torch")
-    return any(
-        "cuda:nccl" in torch.distributed.get_backend_config(group)
-        and group._get_backend(torch.device("cuda"))._is_initialized()
+    backends = [
+        group._get_backend(torch.device("cuda"))
         for group in _process_groups()
-    )
+        if "cuda:nccl" in torch.distributed.get_backend_config(group)
+    ]
+    # PyTorch 2.5 cannot tell.
+    return any(not hasattr(each, "_is_initialized") or each._is_initialized() for each in backends)
 
 
 def ask_for_implicit_order() -> None:

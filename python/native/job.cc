@@ -93,6 +93,14 @@ void Job::ForgetSteps() {
   if (StepReporter* reporter = Shared()->reporter) reporter->ForgetSteps();
 }
 
+void Job::LeaveTimingToProgram() {
+  if (StepReporter* reporter = Shared()->reporter) reporter->LeaveTimingToProgram();
+}
+
+void Job::AddStepTimes(double seconds, double exposed_seconds) {
+  if (StepReporter* reporter = Shared()->reporter) reporter->AddStepTimes(seconds, exposed_seconds);
+}
+
 void Job::Describe(const std::string& facts) {
   v1::RankResult result;
   ThrowIfError(google::protobuf::json::JsonStringToMessage(facts, &result));

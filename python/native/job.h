@@ -49,6 +49,8 @@ class Job {
   // See StepReporter. `facts` is a RankResult in JSON.
   void EndStep();
   void ForgetSteps();
+  void LeaveTimingToProgram();
+  void AddStepTimes(double seconds, double exposed_seconds);
   void Describe(const std::string& facts);
 
   // See Member::PollStop.

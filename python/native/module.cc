@@ -124,6 +124,8 @@ void BindJob(nb::module_& module) {
       .def("barrier", &Job::Barrier)
       .def("end_step", &Job::EndStep)
       .def("forget_steps", &Job::ForgetSteps)
+      .def("leave_timing_to_program", &Job::LeaveTimingToProgram)
+      .def("add_step_times", &Job::AddStepTimes)
       .def("describe", &Job::Describe)
       .def("stop_requested", &Job::StopRequested)
       .def("fail", &Job::Fail)

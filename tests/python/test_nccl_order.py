@@ -3,6 +3,7 @@
 tests/gpu shows that the library's side of these calls gives NCCL one order.
 """
 
+import contextlib
 import os
 from types import SimpleNamespace
 from unittest import mock
@@ -44,8 +45,14 @@ def nccl_group(monkeypatch):
 
 def job_with(*, nccl=True, launched=False):
     native = mock.Mock(uses_nccl_allreduce=nccl)
+    native.push_pull.return_value.done = lambda: False
     return SimpleNamespace(
-        native=native, lent={}, key_names=set(), launched=launched, is_forked=False
+        native=native,
+        lent={},
+        key_names=set(),
+        launched=launched,
+        is_forked=False,
+        waiting=contextlib.nullcontext,
     )
 
 
@@ -56,8 +63,9 @@ def submit(job, *, in_order=True):
     return pending, job.native.push_pull.call_args.args[3], job.native.push_pull.return_value
 
 
-def test_only_the_stream_waits_and_the_gradient_may_be_freed():
-    job = job_with()
+@pytest.mark.parametrize("launched", [False, True])
+def test_only_the_stream_waits_and_the_gradient_may_be_freed(launched):
+    job = job_with(launched=launched)
     pending, order, ticket = submit(job)
     pending.keep_ahead_of_process_group()
     assert (order, ticket.mock_calls) == (LaunchOrder.as_submitted, [])
@@ -66,10 +74,18 @@ def test_only_the_stream_waits_and_the_gradient_may_be_freed():
     assert submit(job, in_order=False)[1] == LaunchOrder.by_urgency
 
 
-def test_the_thread_waits_where_the_command_times_it():
-    pending, _, ticket = submit(job_with(launched=True))
-    pending.wait_on_stream()
-    assert ticket.mock_calls == [mock.call.wait()]
+@pytest.mark.usefixtures("nccl_group")
+@pytest.mark.parametrize(
+    ("backend", "has_started"),
+    [
+        (SimpleNamespace(_is_initialized=lambda: False), False),
+        (SimpleNamespace(_is_initialized=lambda: True), True),
+        (SimpleNamespace(), True),  # As in PyTorch 2.5.
+    ],
+)
+def test_nccl_has_started_unless_pytorch_denies_it(monkeypatch, backend, has_started):
+    monkeypatch.setattr(dist.ProcessGroup, "_get_backend", lambda *_: backend)
+    assert _nccl.has_started() == has_started
 
 
 @pytest.mark.usefixtures("nccl_group")

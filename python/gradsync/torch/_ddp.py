@@ -83,7 +83,6 @@ class _Buckets:
         self._first_model = weakref.WeakValueDictionary[int, Tensor]()  # Its parameters, by id.
         self._first_model_is_known = False
         self._ends_step = False
-        self._device = torch.device("cpu")
         self._compared: list[ModelWeights] = []  # Those with a census beside the open buckets.
         self._job.part(Steps).introduce(self, "backward", self._compression)
 
@@ -98,11 +97,11 @@ class _Buckets:
         if not self._first_model_is_known:
             self._first_model |= {id(each): each for each in bucket.parameters()}
         self._ends_step |= id(bucket.parameters()[0]) in self._first_model
-        self._device = bucket.buffer().device
+        device = bucket.buffer().device
         if wrapper is not None and self._job.size > 1:
-            self._compared.append(weights := self._job.part(DdpWeights).of(wrapper, self._device))
+            self._compared.append(weights := self._job.part(DdpWeights).of(wrapper, device))
             weights.start()
-        if bucket.index() == 0:
+        if bucket.index() == 0 and device.type == "cuda":
             self._report_overlap()
         handle = start_sum(
             bucket.buffer(), in_place=True, mean=True, compression=self._compression, on_stream=True
@@ -117,8 +116,7 @@ class _Buckets:
 
     def _report_overlap(self) -> None:
         """See Pending.keep_ahead_of_process_group."""
-        is_shared = self._device.type == "cuda" and shares_nccl(self._job)
-        if is_shared and not _nccl.has_implicit_order():
+        if shares_nccl(self._job) and not _nccl.has_implicit_order():
             warnings.warn(
                 "backward waits for each bucket, or gradsync's NCCL collectives could deadlock "
                 "with PyTorch's; to overlap them, use NCCL 2.26 or later and import gradsync.torch "
@@ -129,8 +127,6 @@ class _Buckets:
 
     def _finish(self) -> None:
         buckets, self._open = self._open, []
-        steps = self._job.part(Steps)
-        steps.await_gpu(self._device)
         for handle, future in buckets:
             future.set_result(handle.wait())
         while self._compared:
@@ -138,7 +134,7 @@ class _Buckets:
         self._first_model_is_known = True
         if self._ends_step:
             self._ends_step = False
-            steps.end_round(self)
+            self._job.part(Steps).end_round(self)
 
 
 def _process_group_of(state: object, wrapper: DistributedDataParallel | None) -> dist.ProcessGroup:

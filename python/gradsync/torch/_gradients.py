@@ -343,8 +343,9 @@ class GradientGroup:
         self.was_read = any(slot.is_shared for slot in self.keyed)
 
     def wait(self) -> None:
-        for slot in self.keyed:
-            slot.settle()
+        with self._job.waiting():
+            for slot in self.keyed:
+                slot.settle()
 
 
 def digest_gradients(slots: Iterable[Slot]) -> int:

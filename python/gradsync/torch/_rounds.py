@@ -78,7 +78,6 @@ class Rounds:
         for group in wanted:
             if group.can_send:
                 group.send_the_rest()
-            self._steps.await_gpu(group.device)
         while True:
             own = self._ballot(place, wanted)
             if fill is not None:

@@ -39,11 +39,6 @@ class Steps:
             framework = f"PyTorch {torch.__version__}"
             self._job.describe(overlap=overlap, compression=compression, framework=framework)
 
-    def await_gpu(self, device: torch.device) -> None:
-        """A GPU runs behind the script, so its compute would count as the wait that follows."""
-        if self._job.launched and device.type == "cuda":
-            torch.cuda.current_stream(device).synchronize()
-
     def updating(self) -> contextlib.AbstractContextManager[None]:
         """Goes around an update that is not within the optimizer's own `step`."""
         return self._profiler.updating() if self._profiler else contextlib.nullcontext()
