@@ -97,11 +97,14 @@ class HostLauncher final : public Launcher {
   // Workers fill the slots in order, so the first host with too few GPUs ends the count.
   absl::StatusOr<int> GpuCapacity() const override {
     if (cluster_.hosts.empty()) return CountGpus();
+    const auto has_gpus = [&](const Host& host) {
+      return !host.server && cluster_.GpusOf(host.name).ok();
+    };
     int workers = 0;
     for (const Host& host : cluster_.hosts) {
       if (host.server) continue;
       absl::StatusOr<int> gpus = cluster_.GpusOf(host.name);
-      if (!gpus.ok() && workers == 0) return gpus;
+      if (!gpus.ok() && std::ranges::none_of(cluster_.hosts, has_gpus)) return gpus;
       workers += std::min(host.slots, gpus.value_or(0));
       if (gpus.value_or(0) < host.slots) break;
     }

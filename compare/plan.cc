@@ -154,7 +154,7 @@ absl::StatusOr<std::string> ChooseDevice(v1::Assignment::Task task, const v1::Jo
                      resources.gpu_capacity.status().message()));
   }
   // A program chooses for itself, however few the GPUs are.
-  if (RunsProgram(job) && resources.gpu_capacity.value_or(0) > 0) return "auto";
+  if (RunsProgram(job) && resources.gpu_capacity.ok()) return "auto";
   int workers = job.workers();
   for (const int count : job.sweep().workers()) workers = std::max(workers, count);
   if (workers == 0) workers = task == v1::Assignment::TASK_TRAIN ? 1 : 2;

@@ -57,6 +57,7 @@ TEST(Device, AProgramChoosesForItselfWhereverThereIsAGpu) {
   EXPECT_EQ(shared.jobs[1].device(), "auto");
   EXPECT_EQ(shared.jobs[1].transport(), "tcp");
   EXPECT_EQ(PlanWith(4, job)->jobs.back().workers(), 4);
+  EXPECT_EQ(PlanWith(0, job)->jobs[1].device(), "auto") << "only the first host has no GPU";
   EXPECT_EQ(PlanWith(absl::NotFoundError("no driver"), job)->jobs[1].device(), "cpu");
   job.set_device("cpu");
   EXPECT_EQ(PlanWith(4, job)->jobs.back().workers(), 64);
