@@ -170,7 +170,8 @@ class HeaderSearch {
     return has_rows_of_labels ? FirstLine::kEither : FirstLine::kData;
   }
 
-  // The labels and the splits each have one column of whole numbers, so tend to be saved alike.
+  // No count covers a split, and many do start with node 0. The labels also have one column of
+  // whole numbers, so they tend to be saved as the splits are.
   absl::Status SettleSplits() {
     std::vector<std::string> paths = {files_.training, files_.validation, files_.test};
     std::erase(paths, "");
@@ -180,23 +181,25 @@ class HeaderSearch {
     };
     if (!any_starts_with(FirstLine::kEither)) return absl::OkStatus();
     absl::flat_hash_map<int64_t, const std::string*> first_lister;
-    std::set<std::string> unsorted;
+    std::set<std::string> without_one_next;
+    bool surely_lists_zero = false;
     bool share_zero = false;
     bool share_another = false;
     for (const std::string& path : paths) {
-      int64_t zeros = 0;
-      int64_t last = 0;
+      FirstLine& first = first_lines_[path];
+      int64_t rows = 0;
       const auto take = [&](Fields fields) {
         const int64_t node = ParseWholeNumber(fields[0]).value_or(-1);
-        if (node == 0) ++zeros;
-        if (std::exchange(last, node) > node && node >= 0) unsorted.insert(path);
+        if (++rows == 2 && node > 1) without_one_next.insert(path);
+        if (node == 0 && (rows > 1 || first != FirstLine::kEither)) {
+          surely_lists_zero = true;
+          if (first == FirstLine::kEither) first = FirstLine::kTellsNothing;
+        }
         if (first_lister.try_emplace(node, &path).first->second != &path)
           (node == 0 ? share_zero : share_another) = true;
         return absl::OkStatus();
       };
       RETURN_IF_ERROR(ReadCsv(path, {}, take).status());
-      if (zeros > 1 && first_lines_[path] == FirstLine::kEither)
-        first_lines_[path] = FirstLine::kTellsNothing;
     }
     const FirstLine labels = first_lines_[files_.labels];
     ASSIGN_OR_RETURN(const Tally of_labels, TallyOf(files_.labels));
@@ -208,9 +211,11 @@ class HeaderSearch {
     for (const std::string& path : paths) {
       FirstLine& first = first_lines_[path];
       if (first != FirstLine::kEither) continue;
-      if (share_only_zero && !one_lacks_a_header) first = FirstLine::kHeader;
-      if (!share_only_zero && one_lacks_a_header && (cover_all_nodes || !unsorted.contains(path)))
+      if (share_only_zero) {
+        if (surely_lists_zero) first = FirstLine::kHeader;
+      } else if (one_lacks_a_header && (cover_all_nodes || !without_one_next.contains(path))) {
         first = FirstLine::kData;
+      }
     }
     return absl::OkStatus();
   }

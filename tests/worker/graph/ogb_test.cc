@@ -118,7 +118,7 @@ TEST_F(Ogb, IdsThatAFloatCannotTellApartAreRefusedToo) {
 TEST_F(Ogb, PandasHeadersAreNeitherNodesNorEdges) {
   Write("raw/edge.csv", "0,1\n1,2\n2,3\n2,1\n3,2\n");
   Write("raw/node-label.csv", "0\n1\n0\n2\n1\n");
-  Write("split/a/train.csv", "0\n1\n");
+  Write("split/a/train.csv", "0\n1\n0\n");
   Write("split/a/valid.csv", "0\n2\n");
   Write("split/a/test.csv", "0\n3\n");
   for (const std::string_view features :
@@ -137,7 +137,7 @@ TEST_F(Ogb, PandasHeadersAreNeitherNodesNorEdges) {
       ASSERT_OK(graph.status());
       EXPECT_EQ(graph->inputs[0], 5);
       EXPECT_THAT(graph->labels, ElementsAre(1, 0, 2, 1));
-      EXPECT_THAT(graph->roles, ElementsAre(0, kTraining, kValidation, kTest));
+      EXPECT_THAT(graph->roles, ElementsAre(kTraining, kTraining, kValidation, kTest));
       EXPECT_THAT(graph->neighbours.columns, ElementsAre(2, 1, 3, 2));
     }
   }
@@ -209,11 +209,17 @@ TEST_F(Ogb, AFirstEdgeThatMayBePandasHeaderIsRefusedWithAWayOut) {
   // That the other files have pandas' header says nothing of an edge list from elsewhere.
   Write("raw/node-feat.csv", "0,1,2\n5,1,1\n5,1,1\n7,1,1\n8,1,1\n");
   Write("raw/node-label.csv", "0\n1\n0\n2\n1\n");
-  Write("split/a/train.csv", "0\n1\n");
+  Write("split/a/train.csv", "0\n0\n1\n");
   Write("split/a/valid.csv", "0\n2\n");
   Write("split/a/test.csv", "0\n3\n");
   ASSERT_OK(Read().status());
   EXPECT_THAT(ErrorWith("raw/edge.csv", "0,1\n1,2\n"), FailsWith("edge.csv: its first line may"));
+}
+
+TEST_F(Ogb, SplitsThatAllStartWithZeroAreRefusedIfNoneListsItFurtherDown) {
+  Write("raw/node-label.csv", "class\n0\n1\n2\n1\n");
+  Write("split/a/valid.csv", "0\n2\n");
+  EXPECT_THAT(ErrorWith("split/a/test.csv", "0\n3\n"), FailsWith("its first line may be data"));
 }
 
 TEST_F(Ogb, AShuffledSplitThatStartsWithZeroIsRefusedUnlessNoNodeIsLeftOut) {
