@@ -68,7 +68,7 @@ def test_no_symbol_is_bound_across_the_package_s_border(debian, package):
     load = f"ctypes.CDLL('{libraries}/libgrpc++.so', ctypes.RTLD_GLOBAL)"
     ours_first = f"sys.setdlopenflags(os.RTLD_GLOBAL | os.RTLD_NOW); import gradsync; {load}"
     for script in f"{load}; import gradsync", ours_first:
-        variables = {"LD_DEBUG": "bindings", "LD_BIND_NOW": "1"}
+        variables = {"LD_DEBUG": "bindings", "LD_BIND_NOW": "1", "LD_LIBRARY_PATH": libraries}
         log = debian.run("python", "-c", f"import ctypes, os, sys; {script}", variables=variables)
         bindings = re.findall(r"binding file (\S+) \[0\] to (\S+) \[0\]: \w+ symbol `(.*)'", log)
         ours = [each for each in bindings if each[0].startswith(str(package))]
@@ -132,7 +132,7 @@ def test_what_it_lacks_is_refused_with_advice(debian, command, advice):
 
 
 def test_it_uses_debian_s_open_mpi(debian):
-    flags = ["--algorithm", "mpi", "--sizes", "1MiB"]
+    flags = ["--mode", "allreduce", "--algorithm", "mpi", "--sizes", "1MiB"]
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 2]
     result, _ = debian.result_of("mpi", "bench", "--workers", 2, *flags, **WITH_MPI)
     assert result["environment"]["mpi"].startswith("Open MPI v4")

@@ -15,6 +15,9 @@ def shares_memory(gradient: torch.Tensor) -> bool:
 
     For `x + weight[None]`, autograd gives the weight a view of the very gradient that goes on to x.
     """
+    # Before PyTorch 2.8, only its builds for CUDA can tell.
+    if not hasattr(torch._C, "_storage_Use_Count"):
+        return True
     # Each count includes Python's own reference.
     holders = torch._C._storage_Use_Count(gradient.untyped_storage()._cdata) - 1
     base: Any = gradient._base
