@@ -115,8 +115,10 @@ class HeaderSearch {
       return absl::OkStatus();
     };
     ASSIGN_OR_RETURN(const CsvHeader header, ReadCsv(path, {.most_rows = 1}, take));
-    // A title is no header, and may stand above one.
-    first_lines_[path] = std::ssize(header.names) == columns ? FirstLine::kTellsNothing : first;
+    // A title, which a spreadsheet pads with empty fields, is no header and may stand above one.
+    const bool has_names =
+        std::ssize(header.names) == columns && std::ranges::count(header.names, "") == 0;
+    first_lines_[path] = has_names ? FirstLine::kTellsNothing : first;
     if (path == files_.features) features_ = columns;
     return absl::OkStatus();
   }

@@ -194,8 +194,9 @@ TEST_F(Ogb, AFirstLineOfNumbersIsRefusedIfEveryOtherFileHasAHeader) {
 }
 
 TEST_F(Ogb, AFirstEdgeThatMayBePandasHeaderIsRefusedWithAWayOut) {
-  for (const std::string_view text : {"0,1\n1,2\n", "0 1\n1 2\n", "0;1\r\n0;2\r\n1;2\r\n",
-                                      "# edges\n0,1\n1,2\n", "Edges\n0,1\n1,2\n"}) {
+  for (const std::string_view text :
+       {"0,1\n1,2\n", "0 1\n1 2\n", "0;1\r\n0;2\r\n1;2\r\n", "# edges\n0,1\n1,2\n",
+        "Edges\n0,1\n1,2\n", "Edges,\n0,1\n1,2\n"}) {
     EXPECT_THAT(ErrorWith("raw/edge.csv", text),
                 testing::AllOf(FailsWith("edge.csv: its first line may be data, or a header"),
                                FailsWith("'from,to', above it if it is data, or in its place")))
