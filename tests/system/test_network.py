@@ -138,8 +138,7 @@ def test_a_slow_link_is_named_and_not_the_hosts_that_wait_for_it(hosts, mode):
     (hosts.folder / "one.json").write_text(json.dumps(profile))
     (hosts.folder / "three").write_text("login\nnode1\nnode2\n")
     # Unshaped, a link's rate is whatever CPU time its processes happen to get.
-    with shaped_cable(hosts, 0, "200mbit"), shaped_cable(hosts, 1, "200mbit"):
-        assert "slow_link" not in warnings()
+    assert "slow_link" not in warnings()
     with shaped_cable(hosts, 0, "100mbit"):
         found = warnings()
     assert found["slow_link"].startswith("the link of node1 is slow")
