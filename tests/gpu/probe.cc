@@ -1,4 +1,4 @@
-// Prints how many GPUs there are. On stderr it names them and NCCL's version, or what is missing.
+// Names each GPU and NCCL's version, or says what is missing.
 
 #include <cstdio>
 
@@ -13,13 +13,12 @@ absl::Status Probe() {
   ASSIGN_OR_RETURN(const int gpus, CountGpus());
   for (int index = 0; index < gpus; ++index) {
     ASSIGN_OR_RETURN(const std::shared_ptr<const Gpu> gpu, Gpu::Open(index));
-    std::fprintf(stderr, "GPU %d: %s\n", index, gpu->description().c_str());
+    std::printf("GPU %d: %s\n", index, gpu->description().c_str());
   }
   ASSIGN_OR_RETURN(const NcclCalls* const nccl, LoadNccl());
   int version = 0;
   nccl->ncclGetVersion(&version);
-  std::fprintf(stderr, "NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
-  std::printf("%d\n", gpus);
+  std::printf("NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
   return absl::OkStatus();
 }
 

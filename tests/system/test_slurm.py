@@ -141,13 +141,13 @@ while True:
     gradsync.average(numpy.ones(1000, "float32"))
     gradsync.end_step()""")
     path = f"PATH={GRADSYNC.parent}:{Path(sys.executable).parent}:{os.defpath}"
-    batch = ["sbatch", "--parsable", "--gpus-per-node=1", ROOT / "deploy" / "compare.sbatch"]
-    flags = ["--steps", "4", "--repeats", "1", "--", "python", "my train.py", "--profile", "a b"]
+    batch = ["sbatch", "--parsable", "--gpus-per-node=2", ROOT / "deploy" / "compare.sbatch"]
+    flags = ["--steps", "4", "--repeats", "1", "--batch-size", "1"]
+    flags += ["--", "python", "my train.py", "--profile", "a b"]
     job = hosts.login.run("env", path, *batch, *flags).strip()
     assert exit_status(hosts, job) == 0, hosts.read(f"gradsync-{job}.log")
     result = hosts.read(f"results-{job}/result.json")
     assert hosts_by_run(result) == {"ps-2w": (2, 2), "allreduce-2w": (2, 2)}
-    # The job is exclusive, so it has all of a node's GPUs.
     assert hosts.read("seen1") == "['--profile', 'a b'] 2"
 
 

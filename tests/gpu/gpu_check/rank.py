@@ -24,7 +24,9 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch._C._distributed_c10d import PrefixStore
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.distributed.rendezvous import rendezvous
 from torch.optim import Optimizer
 
 import gradsync
@@ -50,7 +52,7 @@ def _do_nothing(*_: object, **__: object) -> None:
     pass
 
 
-def _replacements(variant: str) -> dict[str, Callable[..., Any]]:
+def _replacements(variant: str) -> dict[str, Any]:
     if variant not in (DDP, HOOK):
         real: Callable[..., Optimizer] = gradsync.torch.DistributedOptimizer
         return {"DistributedOptimizer": lambda *it, **kw: real(*it, **kw | {"overlap": variant})}
@@ -110,7 +112,7 @@ def main() -> None:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     torch.backends.cudnn.deterministic = True
-    store, rank, size = next(dist.rendezvous("env://"))
+    store, rank, size = next(rendezvous("env://"))
     for case in arguments.cases:
         print(f"--- rank {rank}: {case}")
         # A hang shows where each thread is.
@@ -118,7 +120,7 @@ def main() -> None:
         # A script has a group on NCCL only if it needs one, since that limits the overlap.
         needs_group = case.variant in (DDP, HOOK) or case.script == "own_collectives"
         backend = arguments.backend if needs_group else "gloo"
-        own_store = dist.PrefixStore(str(case), store)
+        own_store = PrefixStore(str(case), store)
         dist.init_process_group(backend, store=own_store, rank=rank, world_size=size)
         trained = _train(case, device, arguments)
         dist.destroy_process_group()

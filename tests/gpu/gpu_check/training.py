@@ -61,7 +61,9 @@ def check_losses(part: Part, machine: Machine) -> None:
 
 def check_timing(part: Part, machine: Machine) -> None:
     alone = Setup(1, "allreduce", "auto", "gloo" if machine.is_rehearsal else "nccl", (_TIMED,))
-    _check(part, machine, [alone, *_setups(machine, max(2, machine.gpus), (_TIMED,))])
+    setups = [alone, *_setups(machine, max(2, machine.gpus), (_TIMED,))]
+    # Each launch takes seconds to import PyTorch, and `check_losses` rehearses several workers.
+    _check(part, machine, setups[:1] if machine.is_rehearsal else setups)
 
 
 def _setups(machine: Machine, workers: int, scripts: tuple[str, ...]) -> list[Setup]:
