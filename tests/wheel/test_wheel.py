@@ -137,7 +137,7 @@ def test_it_uses_debian_s_open_mpi(debian):
     result, _ = debian.result_of("mpi", "bench", "--workers", 2, *flags, **WITH_MPI)
     assert result["environment"]["mpi"].startswith("Open MPI v4")
     assert result["runs"][0]["wire_library"] == "MPI"
-    assert "1 MiB" in debian.run(*mpirun, "gradsync", "bench", *flags, **WITH_MPI)
+    assert "allreduce-2w-mpi-1MiB" in debian.run(*mpirun, "gradsync", "bench", *flags, **WITH_MPI)
     debian.check_sums(*mpirun, **WITH_MPI)
 
 
