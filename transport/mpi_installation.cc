@@ -97,8 +97,7 @@ fs::path LibraryOfStarter() {
 std::vector<fs::path> OwnLibraryFolders() {
   Dl_info ignored{};
   link_map* own = nullptr;
-  if (dladdr1(kMpirunNames.data(), &ignored, reinterpret_cast<void**>(&own), RTLD_DL_LINKMAP) ==
-      0) {
+  if (dladdr1(&kMpirunNames, &ignored, reinterpret_cast<void**>(&own), RTLD_DL_LINKMAP) == 0) {
     return {};
   }
   const char* strings = nullptr;
