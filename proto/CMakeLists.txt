@@ -8,7 +8,11 @@ set(rename [[
 #define GRADSYNC_PASTE(name, suffix) name##suffix
 #define GRADSYNC_RENAME(name, suffix) GRADSYNC_PASTE(name, suffix)
 ]])
-foreach(name schemas file_message_globals file_reflection_data _static_init2_)
+set(private_names schemas file_message_globals file_reflection_data _static_init2_)
+if(Protobuf_VERSION VERSION_LESS 34)  # As in environment-cuda.yml.
+  list(APPEND private_names file_default_instances)
+endif()
+foreach(name IN LISTS private_names)
   string(APPEND rename "#define ${name} GRADSYNC_RENAME(${name}, GRADSYNC_FILE)\n")
 endforeach()
 
