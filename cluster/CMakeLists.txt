@@ -14,6 +14,11 @@ target_compile_options(loopback_preload PRIVATE -fno-sanitize=all)
 target_link_options(loopback_preload PRIVATE -fno-sanitize=all -s)
 set_target_properties(loopback_preload
   PROPERTIES SKIP_BUILD_RPATH ON DISABLE_PRECOMPILE_HEADERS ON)
+if(SKBUILD)
+  # conda's compiler adds its own folder, which packaging/bundle.py cannot reach once this is embedded.
+  add_custom_command(TARGET loopback_preload POST_BUILD
+    COMMAND patchelf --remove-rpath $<TARGET_FILE:loopback_preload>)
+endif()
 # A library of its own, so that nothing else waits for that one to be linked.
 set(preload ${CMAKE_CURRENT_BINARY_DIR}/libloopback_preload.so)
 gradsync_library(embedded_preload SOURCES preload/embedded.cc)

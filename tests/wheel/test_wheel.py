@@ -57,6 +57,14 @@ def test_it_needs_only_glibc_and_looks_only_in_its_own_folder(debian, package):
             assert Path(path.replace("$ORIGIN", str(binary.parent))).resolve() == package / "lib"
 
 
+def test_the_library_that_it_embeds_for_mpirun_has_no_rpath(package, tmp_path):
+    program = (package / "bin/gradsync").read_bytes()
+    (tmp_path / "embedded.so").write_bytes(program[program.index(b"\x7fELF\2\1\1", 1) :])
+    entries = run("readelf", "--dynamic", tmp_path / "embedded.so")
+    assert "(NEEDED)" in entries
+    assert "PATH)" not in entries
+
+
 def test_no_symbol_is_bound_across_the_package_s_border(debian, package):
     # The same libraries under their own names offer every symbol that ours could be misled to.
     libraries = debian.folder / "originals"
