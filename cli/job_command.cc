@@ -212,6 +212,8 @@ absl::Status SuggestPrediction(const Request& request, const v1::Result& result,
     return FindWarning(run, kNothingSentCode) != nullptr;
   };
   if (std::ranges::any_of(result.runs(), sent_nothing)) return absl::OkStatus();
+  // A prediction needs a program's layers. Only gradsync.torch records them, or states an overlap.
+  if (RunsProgram(request.job) && result.runs(0).overlap().empty()) return absl::OkStatus();
   const std::optional<std::string> line = PredictCommandFor(request);
   return line ? Deliver(absl::StrCat("\nTo predict it on a cluster:\n  ", *line, "\n"), out)
               : absl::OkStatus();
@@ -285,6 +287,14 @@ absl::StatusOr<int> GpuCapacityFor(const Request& request, const Launcher& launc
       "build/cuda/gradsync");
 }
 
+absl::StatusOr<int64_t> CountModelSamples(const v1::Job& job, const System& system) {
+  if (system.has_models) return system.count_training_samples(job);
+  return absl::InvalidArgumentError(
+      "this install has no built-in models. Give your own program, as in `-- python train.py`, or "
+      "a profile to replay or predict, as in `--profile resnet50`. For the built-in models, "
+      "install with `./dev install PREFIX`");
+}
+
 // The cheapest checks come first.
 absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   v1::Job job = request.job;
@@ -301,7 +311,7 @@ absl::StatusOr<Prepared> Prepare(const Request& request, const System& system) {
   if (!job.profile().empty()) {
     ASSIGN_OR_RETURN(resources.profile, LoadProfile(job));
   } else if (request.command->task != v1::Assignment::TASK_BENCH && !RunsProgram(job)) {
-    ASSIGN_OR_RETURN(resources.training_samples, system.count_training_samples(job));
+    ASSIGN_OR_RETURN(resources.training_samples, CountModelSamples(job, system));
   }
   ASSIGN_OR_RETURN(std::unique_ptr<Launcher> launcher, system.make_launcher(job));
   resources.capacity = launcher->Capacity(job.threads());
@@ -329,8 +339,10 @@ ExitStatus RunJobCommand(const Request& given, const System& system,
   const absl::StatusOr<Prepared> prepared = Prepare(request, system);
   if (!prepared.ok()) {
     const ExitStatus status = Complain(prepared.status(), system.err);
-    if (const auto line = PredictCommandFor(request); line && IsLimitOfLab(prepared.status()))
-      Say(absl::StrCat("to predict it instead: ", *line), system.err);
+    if (const auto line = PredictCommandFor(request); line && IsLimitOfLab(prepared.status())) {
+      const char* condition = RunsProgram(request.job) ? ", if it uses gradsync.torch" : "";
+      Say(absl::StrCat("to predict it instead", condition, ": ", *line), system.err);
+    }
     return status;
   }
   // The other ranks of another launcher cannot know, and wait for this one.

@@ -33,6 +33,9 @@ struct Prepared {
 // Asks the hosts only if the job may use a GPU.
 absl::StatusOr<int> GpuCapacityFor(const Request& request, const Launcher& launcher);
 
+// The training samples of a built-in model's job. An install that has no such models refuses it.
+absl::StatusOr<int64_t> CountModelSamples(const v1::Job& job, const System& system);
+
 // The first part of that: every check that can be made before a worker starts.
 absl::StatusOr<Prepared> Prepare(const Request& request, const System& system);
 

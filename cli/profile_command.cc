@@ -46,8 +46,7 @@ absl::StatusOr<v1::Profile> RecordProfile(const Request& request, const System& 
   }
   v1::Job job = request.job;
   job.set_workers(1);
-  ASSIGN_OR_RETURN(const int64_t samples,
-                   RunsProgram(job) ? 0 : system.count_training_samples(job));
+  ASSIGN_OR_RETURN(const int64_t samples, RunsProgram(job) ? 0 : CountModelSamples(job, system));
   ASSIGN_OR_RETURN(const auto launcher, system.make_launcher(job));
   const Resources resources = {.training_samples = samples,
                                .gpu_capacity = GpuCapacityFor(request, *launcher)};

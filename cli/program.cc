@@ -62,13 +62,6 @@ absl::StatusOr<int64_t> CountNodes(v1::Job job) {
 }
 
 absl::StatusOr<int64_t> CountTrainingSamples(const v1::Job& job) {
-  if (!HasModels()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("this gradsync has no LibTorch, which the built-in model ", job.model(),
-                     " needs. Give your own script, as in `-- python train.py`, or a profile to "
-                     "replay or predict, as in `--profile resnet50`. For the built-in models, "
-                     "install with `./dev install PREFIX`"));
-  }
   if (IsGraph(job)) return CountNodes(job);
   ASSIGN_OR_RETURN(const auto dataset,
                    OpenDataset(job.data(), *FindModel(job.model()), job.seed()));

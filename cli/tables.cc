@@ -100,13 +100,20 @@ constexpr auto kPlanColumns = std::to_array<Column>({
     {"launches", [](const Run& r) { return absl::StrCat(r.config().repeats()); }},
 });
 
+// A run stays "planned" until a launch of it has finished, even if a signal cut one short.
+std::string_view WordForUnfinished(const v1::Result& result) {
+  if (result.status() != "stopped") return "not run";
+  return result.command() == "train" ? "stopped" : "not finished";
+}
+
 // Only runs in the state `shown` get cells.
-std::string Table(const Runs& runs, std::span<const Column> columns, std::string_view shown) {
+std::string Table(const v1::Result& result, const Runs& runs, std::span<const Column> columns,
+                  std::string_view shown) {
   std::vector<std::vector<std::string>> rows = {{"run"}};
   for (const Run* run : runs) {
     rows.push_back({run->id()});
     if (run->status() != shown)
-      rows.back().push_back(run->status() == "failed" ? "failed" : "not run");
+      rows.back().emplace_back(run->status() == "failed" ? "failed" : WordForUnfinished(result));
   }
   for (const Column& column : columns) {
     const auto needs_it = [&](const Run* r) {
@@ -291,14 +298,14 @@ std::string FormatResult(const v1::Result& result) {
 
   std::vector<std::string> paragraphs = {Heading(result)};
   if (result.status() == "planned") {
-    paragraphs.push_back(Table(runs, kPlanColumns, "planned"));
+    paragraphs.push_back(Table(result, runs, kPlanColumns, "planned"));
   } else if (IsBench(result)) {
-    paragraphs.push_back(Table(runs, kBenchColumns, "ok"));
+    paragraphs.push_back(Table(result, runs, kBenchColumns, "ok"));
   } else if (result.runs(0).status() == "ok" && result.runs(0).step_seconds() == 0 &&
              RunsProgram(result.runs(0).config())) {
     paragraphs.emplace_back("It marked no steps, so there is no timing.\n");
   } else {
-    paragraphs.push_back(Table(judged, kStepColumns, "ok"));
+    paragraphs.push_back(Table(result, judged, kStepColumns, "ok"));
   }
   if (result.command() == "train") paragraphs.push_back(TrainingSummary(result.runs(0)));
   paragraphs.push_back(Partitions(result));

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "compare/figures.h"
 #include "compare/journal.h"
 #include "compare/result_file.h"
@@ -80,6 +81,12 @@ absl::Status Launch(v1::Assignment::Task task, Launcher& launcher, SweepObserver
 bool RestartMayHelp(const absl::Status& failure) {
   return !failure.ok() && !absl::IsCancelled(failure) && !absl::IsInvalidArgument(failure) &&
          !absl::IsOutOfRange(failure);
+}
+
+// Until it joins, a program does the same in every configuration, so each would fail as this did.
+bool ProgramCannotStart(const Plan& plan, std::span<const Trial> trials) {
+  return plan.baselines > 0 && trials[0].outcomes.empty() &&
+         absl::StrContains(trials[0].failure.message(), " before it joined the job");
 }
 
 std::vector<int> LaunchesLeft(const Plan& plan, std::span<const Trial> trials) {
@@ -161,6 +168,7 @@ v1::Result RunSweep(const Plan& plan, const v1::Environment& environment, Launch
     const auto is_dropped = [&](int i) { return !trials[i].failure.ok() || IsNeedless(trials, i); };
     order.erase(std::remove_if(order.begin() + launch + 1, order.end(), is_dropped), order.end());
     observer.OnLaunchEnd(status, Summarize(plan, trials, environment, "running"));
+    if (ProgramCannotStart(plan, trials)) break;
   }
   v1::Result result = Summarize(plan, trials, environment, "ok");
   const auto failed = [](const v1::Run& run) { return run.status() == "failed"; };

@@ -203,8 +203,38 @@ TEST_F(CliTest, SavesAfterEveryLaunchAndKeepsItWhenStopped) {
     return absl::CancelledError("SIGINT");
   };
   EXPECT_EQ(Command("compare --out o"), 75);
-  EXPECT_THAT(out.str(), AllOf(HasSubstr("100.0%"), HasSubstr("not run")));
+  EXPECT_THAT(out.str(), AllOf(HasSubstr("100.0%"), HasSubstr("not finished")));
   EXPECT_EQ(Document(ReadTextFile("o/result.json").value()).status(), "stopped");
+}
+
+TEST_F(CliTest, TrainingThatASignalCutShortIsShownAsStopped) {
+  script.amend = [](const v1::Job&, int, Outcome&) { return absl::CancelledError("SIGINT"); };
+  EXPECT_EQ(Command("train --out o -- /bin/true"), 75);
+  EXPECT_THAT(out.str(), ::testing::ContainsRegex("allreduce-2w +stopped"));
+  EXPECT_EQ(Document(ReadTextFile("o/result.json").value()).runs(0).status(), "planned");
+}
+
+TEST_F(CliTest, AComparisonEndsIfItsProgramCannotStartAlone) {
+  const auto launches_if_baseline = [&](const std::string& how) {
+    script.amend = [how](const v1::Job& job, int, Outcome&) {
+      return job.workers() == 1 ? absl::AbortedError("worker 0 " + how) : absl::OkStatus();
+    };
+    EXPECT_EQ(Command("compare --workers 2 --repeats 1 -- /bin/true"), 1);
+    EXPECT_THAT(err.str(), HasSubstr(how));
+    return script.launched.size();
+  };
+  EXPECT_EQ(launches_if_baseline("exited with status 2 before it joined the job"), 1);
+  EXPECT_EQ(launches_if_baseline("exited with status 2 before the job's end"), 3);
+}
+
+TEST_F(CliTest, AnInstallWithoutModelsSaysSoAndNamesNone) {
+  system.has_models = false;
+  for (const char* line : {"train --mode ps --workers 2", "predict --workers 8 --link 10G"}) {
+    ExpectRefusal(line, "this install has no built-in models");
+    EXPECT_THAT(err.str(), AllOf(HasSubstr("-- python train.py"), HasSubstr("--profile"),
+                                 Not(HasSubstr("vgg16"))));
+  }
+  EXPECT_EQ(Command("train -- /bin/true"), 0) << err.str();
 }
 
 TEST_F(CliTest, AResumedComparisonSkipsItsFinishedLaunchesAndEndsAsAWholeOne) {

@@ -295,11 +295,18 @@ TEST_F(VerdictTest, SlowerComputeCountsOnlyIfCommunicationTookItsCpuInSeveralRou
   EXPECT_THAT(recurring.reason(), HasSubstr("lies in compute and recurred"));
 }
 
+TEST_F(VerdictTest, NoPredictionIsSuggestedForAProgramThatRecordsNoLayers) {
+  amend = [](const v1::Job&, v1::RankResult& rank) { rank.set_gradient_bytes(4000); };
+  EXPECT_EQ(Compare("--workers 2 -- /bin/true").verdicts(0).fastest(), "tie");
+  EXPECT_THAT(terminal, Not(HasSubstr("gradsync predict")));
+}
+
 TEST_F(VerdictTest, AProgramThatSendsNoGradientsIsNoTie) {
   const auto verdict_with = [&](int64_t bytes) {
     amend = [bytes](const v1::Job&, v1::RankResult& rank) {
       rank.set_gradient_bytes(bytes);
       rank.set_bytes_sent_per_step(bytes);
+      rank.set_overlap("backward");
     };
     return Compare("--workers 2 -- /bin/true").verdicts(0);
   };

@@ -67,8 +67,8 @@ def test_traceback_is_shown_once_with_its_rank(mode):
 def test_failure_of_every_rank_before_joining_is_shown_once(code):
     done = gradsync("compare --workers 2", *python(code), status=1)
     assert (done.stderr + done.stdout).count('File "<string>"') == 1
-    assert done.stderr.count("exited with status 1 before it joined the job: ") == 3
-    assert done.stderr.count("Error: ") == 4
+    assert done.stderr.count("exited with status 1 before it joined the job: ") == 1
+    assert done.stderr.count("Error: ") == 2
 
 
 @pytest.mark.parametrize(
