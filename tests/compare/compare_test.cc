@@ -106,6 +106,15 @@ TEST(Plan, RotatesEachRound) {
               ElementsAre(0, 1, 2, 1, 2, 0, 2, 0, 1));
 }
 
+// The fake's steps are mostly compute, where a lead counts only if communication took the CPU.
+absl::Status ShareCpus(const v1::Job&, int, Outcome& outcome) {
+  for (v1::RankResult& rank : outcome.ranks) {
+    rank.mutable_thread_times()->set_main_queued_seconds(0.2);
+    rank.mutable_thread_times()->set_others_running_seconds(0.2);
+  }
+  return absl::OkStatus();
+}
+
 class SweepTest : public ::testing::Test, public SweepObserver {
  protected:
   v1::Result Sweep(const std::string& fields, v1::Assignment::Task task = kMeasure) {
@@ -116,6 +125,7 @@ class SweepTest : public ::testing::Test, public SweepObserver {
 
   // Allreduce and the baseline step in 1 s.
   v1::Verdict VerdictWithPsAt(const std::vector<double>& seconds_by_round) {
+    script.amend = ShareCpus;
     script.seconds = [=](const v1::Job& job, int launch) {
       return job.mode() == "ps" ? seconds_by_round[launch / 3] : 1;
     };
@@ -154,7 +164,7 @@ TEST_F(SweepTest, RanksAStaleRunByTimeToAccuracyOrNotAtAll) {
 
   // The synchronous runs reach the target after 100 steps.
   const auto to_accuracy = [&](int async_steps, int eval_every) {
-    script.amend = [=](const v1::Job& job, int, Outcome& outcome) {
+    script.amend = [=](const v1::Job& job, int launch, Outcome& outcome) {
       if (!job.has_target_accuracy()) return absl::OkStatus();
       const bool async = job.staleness() == "async";
       for (v1::RankResult& rank : outcome.ranks) {
@@ -164,7 +174,7 @@ TEST_F(SweepTest, RanksAStaleRunByTimeToAccuracyOrNotAtAll) {
         rank.mutable_step_seconds()->Assign(steps.begin(), steps.end());
         rank.set_reached_target(std::ssize(steps) < job.steps());
       }
-      return absl::OkStatus();
+      return ShareCpus(job, launch, outcome);
     };
     return Sweep(sweep +
                  "steps: 400 target_accuracy: 0.8 eval_every: " + std::to_string(eval_every));
