@@ -45,7 +45,7 @@ class Launcher {
   // this machine's cores allow. At least 1.
   virtual int Capacity(int threads) const = 0;
 
-  // The most workers that each get a GPU of their own, or what is missing for even one.
+  // The most workers that each get a GPU of their own, or what is missing if no host has one.
   virtual absl::StatusOr<int> GpuCapacity() const { return absl::NotFoundError("there is no GPU"); }
 
   // InvalidArgument if the hosts cannot take this resolved job.

@@ -23,7 +23,7 @@ struct Resources {
   int64_t training_samples = 0;         // Or a graph's nodes. Not needed by a bench or a replay.
   int cores = 1;                        // Of this machine.
   std::optional<v1::Profile> profile;   // The job's, as it is to be replayed.
-  // Workers that get a GPU of their own, or what is missing for even one.
+  // Workers that get a GPU of their own, or what is missing if no host has one.
   absl::StatusOr<int> gpu_capacity = absl::NotFoundError("there is no GPU");
   bool imagined = false;  // By `predict`: the job's device and shrink then stay as they are.
 };
