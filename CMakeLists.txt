@@ -27,9 +27,10 @@ endif()
 # Abseil's headers must see NDEBUG as its compiled library did, in every build type.
 add_compile_definitions(NDEBUG)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# GCC spends a tenth of its time collecting garbage, unless it may first use a gigabyte.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 add_link_options(LINKER:--as-needed)
 if(GRADSYNC_SANITIZER)
-  add_compile_options(--param=ggc-min-heapsize=524288)
   # Keeps Abseil's hash tables laid out as in the uninstrumented library.
   add_compile_definitions(NDEBUG_SANITIZER)
   add_compile_options(-fsanitize=${GRADSYNC_SANITIZER} -fno-sanitize-recover=all
