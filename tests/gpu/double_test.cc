@@ -69,7 +69,12 @@ TEST_F(Double, CatchesABufferFreedInFlight) {
 }
 
 TEST_F(Double, KeepsTheHostOutOfTheGpusMemory) {
-  EXPECT_DEATH(*static_cast<volatile std::byte*>(memory.data.data()) = std::byte{1}, "");
+  const auto touch = [&] {
+    // AddressSanitizer's handler can hang before it prints the stack.
+    std::signal(SIGSEGV, SIG_DFL);
+    *static_cast<volatile std::byte*>(memory.data.data()) = std::byte{1};
+  };
+  EXPECT_EXIT(touch(), testing::KilledBySignal(SIGSEGV), "");
 }
 
 TEST_F(Double, CatchesACallWithoutAContext) {
