@@ -15,7 +15,8 @@ ON_A_GPU = """
     gpu = int(os.environ["LOCAL_RANK"])
     assert gradsync.local_rank() == gpu
     print(f"rank {gradsync.rank()} has GPU {gpu}")
-    _keys.Group(_job.current(), [_keys.Spec("weights", (8,), "float32")], gpu)"""
+    _keys.Group(_job.current(), [_keys.Spec("weights", (8,), "float32")], gpu)
+    _job.current().gpu = None  # PyTorch would time the steps, but cannot use the double."""
 STEPS = """
     gradsync.init()
     for _ in range(4):
