@@ -27,8 +27,10 @@ void AddSteps(const v1::Job& job, const v1::Profile& profile, const Simulated& s
               v1::RankResult& rank) {
   // All alike, so that no figure has an interval.
   const int steps = static_cast<int>(std::max<int64_t>(4, job.steps()));
-  rank.mutable_step_seconds()->resize(steps, simulated.step_seconds);
-  rank.mutable_exposed_comm_seconds()->resize(steps, simulated.exposed_comm_seconds);
+  for (int step = 0; step < steps; ++step) {
+    rank.add_step_seconds(simulated.step_seconds);
+    rank.add_exposed_comm_seconds(simulated.exposed_comm_seconds);
+  }
   rank.set_bytes_sent_per_step(std::llround(simulated.bytes_sent));
   rank.set_parameters(ParametersOf(profile));
   rank.set_algorithm(simulated.algorithm);
