@@ -65,9 +65,12 @@ endif()
 include(cmake/targets.cmake)
 
 # A folder depends only on those before it.
-set(folders proto core control transport ps allreduce runtime worker)
-if(NOT GRADSYNC_SANITIZER)
-  list(APPEND folders models cluster compare cli python bench examples)
+set(sanitized_folders proto base core control transport ps allreduce runtime job data worker)
+set(all_folders ${sanitized_folders}
+  models cluster compare report metrics predict service cli python bench examples)
+set(folders ${all_folders})
+if(GRADSYNC_SANITIZER)
+  set(folders ${sanitized_folders})
 endif()
 if(NOT GRADSYNC_MODELS)
   list(REMOVE_ITEM folders models)

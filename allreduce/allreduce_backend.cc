@@ -1,31 +1,24 @@
 #include "allreduce/allreduce_backend.h"
 
-#include <algorithm>
 #include <array>
 #include <atomic>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "allreduce/relay.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
 
-struct AlgorithmInfo {
-  Algorithm algorithm;
-  std::string_view name;
-  Pacing pacing;
-  // It is either the relay's, or a library's.
-  RouteFunction route = nullptr;
-  std::unique_ptr<Collective> AllreduceWiring::* collective = nullptr;
-};
-
 std::unique_ptr<Protocol> MakeProtocol(const AlgorithmInfo& info, ProtocolContext context,
                                        AllreduceWiring& wiring) {
   if (info.route == nullptr) {
-    return std::make_unique<Sequencer>(std::move(context), std::move(wiring.*info.collective));
+    auto& collective =
+        info.algorithm == Algorithm::kNccl ? wiring.gpu_collective : wiring.collective;
+    return std::make_unique<Sequencer>(std::move(context), std::move(collective));
   }
   return std::make_unique<Relay>(std::move(context), [&wiring, route = info.route](int owner) {
     return wiring.fixed_tree ? *wiring.fixed_tree : route(wiring.topology, wiring.rank, owner);
@@ -36,23 +29,17 @@ std::unique_ptr<Protocol> MakeProtocol(const AlgorithmInfo& info, ProtocolContex
 // window covers the wait for credit; any more only stands in an urgent chunk's way.
 constexpr Pacing kRelayPacing = {1 << 20, 2 << 20};
 
-// An algorithm's place here is its channel on the wire.
-constexpr auto kAlgorithms = std::to_array<AlgorithmInfo>({
-    {Algorithm::kRing, "ring", kRelayPacing, RingRoute},
-    {Algorithm::kMultiring, "multiring", kRelayPacing, MultiringRoute},
-    {Algorithm::kTree, "tree", kRelayPacing, TreeRoute},
-    // The library cuts each chunk again, and each costs a round trip to the sequencer.
-    {Algorithm::kMpi, "mpi", {4 << 20, 16 << 20}, nullptr, &AllreduceWiring::collective},
-    // NCCL needs tens of MiB to reach its rate. Two chunks keep its stream from running dry.
-    {Algorithm::kNccl, "nccl", {64 << 20, 128 << 20}, nullptr, &AllreduceWiring::gpu_collective},
-});
-
+// MPI cuts each chunk again, and each chunk costs a round trip to the sequencer.
+constexpr Pacing kMpiPacing = {4 << 20, 16 << 20};
+// NCCL needs tens of MiB to reach its rate. Two chunks keep its stream from running dry.
+constexpr Pacing kNcclPacing = {64 << 20, 128 << 20};
 // NVLink needs more still, and is so fast that no urgent chunk waits long behind one.
-constexpr Pacing kNcclWithinHost = {256 << 20, 512 << 20};
+constexpr Pacing kNvlinkPacing = {256 << 20, 512 << 20};
 
-uint32_t ChannelOf(Algorithm algorithm) {
-  return std::ranges::find(kAlgorithms, algorithm, &AlgorithmInfo::algorithm) - kAlgorithms.begin();
-}
+// Every algorithm but `auto`. An algorithm's index here is its channel on the wire.
+constexpr auto kChannels = std::span(kAlgorithms).subspan<1>();
+
+uint32_t ChannelOf(Algorithm algorithm) { return &InfoOf(algorithm) - kChannels.data(); }
 
 // The thread around the protocols. Below the public methods, everything runs on that thread.
 class AllreduceBackend final : public Backend, private Poller, private Receiver {
@@ -61,9 +48,9 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
       : options_(std::move(options)),
         wiring_(std::move(wiring)),
         nccl_(wiring_.gpu_collective.get()) {
-    for (uint32_t channel = 0; channel < kAlgorithms.size(); ++channel) {
-      const AlgorithmInfo& info = kAlgorithms[channel];
-      if (!Chooses() && options_.algorithm != info.algorithm) continue;
+    for (uint32_t channel = 0; channel < kChannels.size(); ++channel) {
+      const AlgorithmInfo& info = kChannels[channel];
+      if (!ChoosesPerGroup() && options_.algorithm != info.algorithm) continue;
       if (info.algorithm == Algorithm::kMpi && wiring_.collective == nullptr) continue;
       protocols_[channel] =
           MakeProtocol(info,
@@ -89,17 +76,20 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
   }
 
   ChunkPolicy policy(Memory memory) const override {
-    const int64_t chunk_bytes = PacingOn(ChannelFor(kMaxChunkBytes, memory)).chunk_bytes;
-    if (TakesParts(memory)) return {.chunk_bytes = chunk_bytes, .pipelines_itself = true};
-    return {chunk_bytes, wiring_.topology.workers()};
+    const uint32_t channel = ChannelFor(kMaxChunkBytes, memory);
+    return PolicyOf(kChannels[channel].algorithm, PacingOn(channel), wiring_.topology.workers());
   }
 
-  bool TakesParts(Memory memory) const override { return memory == Memory::kCuda && Chooses(); }
+  bool TakesParts(Memory memory) const override {
+    return memory == Memory::kCuda && ChoosesPerGroup();
+  }
 
-  GpuWork gpu_work() const override { return Chooses() ? GpuWork::kOnStream : GpuWork::kOnHost; }
+  GpuWork gpu_work() const override {
+    return ChoosesPerGroup() ? GpuWork::kOnStream : GpuWork::kOnHost;
+  }
 
   std::string_view AlgorithmFor(int64_t group_bytes, Memory memory) const override {
-    return kAlgorithms[ChannelFor(group_bytes, memory)].name;
+    return kChannels[ChannelFor(group_bytes, memory)].name;
   }
 
   absl::Status PrepareFor(const std::shared_ptr<const Gpu>& gpu) override {
@@ -131,19 +121,20 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
   }
 
  private:
-  bool Chooses() const {
+  bool ChoosesPerGroup() const {
     return options_.algorithm == Algorithm::kAuto || options_.algorithm == Algorithm::kNccl;
   }
 
   Pacing PacingOn(uint32_t channel) const {
-    return PacingOf(kAlgorithms[channel].algorithm, wiring_.topology, options_.transport)
+    return PacingOf(kChannels[channel].algorithm, wiring_.topology, options_.transport)
         .For(options_, wiring_.shrink);
   }
 
   uint32_t ChannelFor(int64_t group_bytes, Memory memory) const {
     if (TakesParts(memory)) return ChannelOf(Algorithm::kNccl);
-    return ChannelOf(Chooses() ? ChooseAlgorithm(group_bytes * wiring_.shrink, wiring_.topology)
-                               : options_.algorithm);
+    return ChannelOf(ChoosesPerGroup()
+                         ? ChooseAlgorithm(group_bytes * wiring_.shrink, wiring_.topology)
+                         : options_.algorithm);
   }
 
   Activity Poll() override {
@@ -207,48 +198,22 @@ class AllreduceBackend final : public Backend, private Poller, private Receiver 
   Collective* const nccl_;  // Its protocol owns it.
   std::atomic<bool> beside_gpu_ = false;
   Listener* listener_ = nullptr;
-  std::array<std::unique_ptr<Protocol>, kAlgorithms.size()> protocols_;
+  std::array<std::unique_ptr<Protocol>, kChannels.size()> protocols_;
   int64_t chunks_in_flight_ = 0;
   bool stopped_ = false;
 };
 
 }  // namespace
 
-// A small group's time is its hops, of which the tree has the fewest. A large one's is its bytes on
-// the slowest links.
-Algorithm ChooseAlgorithm(int64_t group_bytes, const Topology& topology) {
-  constexpr int64_t kBytesWorthAHop = 32 << 10;
-  const int workers = topology.workers();
-  const int hosts = topology.hosts();
-  const int racks = static_cast<int>(topology.racks().size());
-  const int ring_hops = (workers / hosts - 1) + (hosts / racks - 1) + (racks - 1);
-  if (workers > 2 && group_bytes < ring_hops * kBytesWorthAHop) return Algorithm::kTree;
-  const bool flat = hosts == 1 || (hosts == workers && racks == 1);
-  return flat ? Algorithm::kRing : Algorithm::kMultiring;
-}
-
 Pacing PacingOf(Algorithm algorithm, const Topology& topology, Transport transport) {
-  const bool nvlink =
-      algorithm == Algorithm::kNccl && topology.hosts() == 1 && transport == Transport::kAuto;
-  return nvlink ? kNcclWithinHost : kAlgorithms[ChannelOf(algorithm)].pacing;
+  if (algorithm == Algorithm::kMpi) return kMpiPacing;
+  if (algorithm != Algorithm::kNccl) return kRelayPacing;
+  return topology.hosts() == 1 && transport == Transport::kAuto ? kNvlinkPacing : kNcclPacing;
 }
 
-RouteFunction RoutesOf(Algorithm algorithm) { return kAlgorithms[ChannelOf(algorithm)].route; }
-
-std::set<int> PeersOf(const Topology& topology, int rank) {
-  std::set<int> peers = {0};  // The sequencer.
-  for (int owner = 0; owner < topology.workers(); ++owner) {
-    if (rank == 0) peers.insert(owner);
-    for (const auto find_route : {RingRoute, MultiringRoute, TreeRoute}) {
-      const Route route = find_route(topology, rank, owner);
-      peers.insert({route.partial_to, route.result_from});
-      peers.insert(route.partials_from.begin(), route.partials_from.end());
-      peers.insert(route.result_to.begin(), route.result_to.end());
-    }
-  }
-  peers.erase(Route::kNobody);
-  peers.erase(rank);
-  return peers;
+ChunkPolicy PolicyOf(Algorithm algorithm, const Pacing& pacing, int workers) {
+  if (algorithm != Algorithm::kNccl) return {pacing.chunk_bytes, workers};
+  return {.chunk_bytes = pacing.chunk_bytes, .pipelines_itself = true};
 }
 
 std::unique_ptr<Backend> MakeAllreduceBackend(const Options& options, AllreduceWiring wiring) {

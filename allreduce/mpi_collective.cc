@@ -3,9 +3,9 @@
 #include <list>
 #include <utility>
 
+#include "base/status_macros.h"
 #include "core/data_type.h"
 #include "core/kernels.h"
-#include "core/status_macros.h"
 #include "transport/mpi_world.h"
 
 namespace gradsync {
@@ -21,7 +21,7 @@ MpiDatatype MpiTypeOf(DataType type) {
       return Mpi().ompi_mpi_uint32_t;
     case DataType::kInt64:
       return Mpi().ompi_mpi_uint64_t;
-    case DataType::kFloat16:  // MPI has neither, so these come with a sum of ours.
+    case DataType::kFloat16:  // MPI has neither, so HalfSum adds them.
     case DataType::kBFloat16:
       return Mpi().ompi_mpi_uint16_t;
   }

@@ -13,12 +13,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "base/status_macros.h"
 #include "core/completion.h"
 #include "core/data_type.h"
 #include "core/gpu/copier.h"
 #include "core/gpu/failure_trap.h"
 #include "core/gpu/vendor.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -42,25 +42,26 @@ constexpr absl::Duration kShortestTimeToConnect = absl::Minutes(2);
 
 constexpr absl::Duration kNcclPollPeriod = absl::Milliseconds(1);
 
-// Counts a wait against a limit. A long gap between two looks counts for little: the job was
+// Counts a wait against a limit. A long gap between two checks counts for little: the job was
 // suspended, and its peers with it.
-class Patience {
+class WaitTimer {
  public:
-  Patience(const NcclWiring& wiring, absl::Duration limit) : wiring_(wiring), limit_(limit) {}
+  WaitTimer(const NcclWiring& wiring, absl::Duration limit) : wiring_(wiring), limit_(limit) {}
 
-  void Renew() { last_look_.reset(); }
+  void Reset() { last_check_.reset(); }
 
-  bool HasRunOut() {
+  bool Expired() {
     const absl::Time now = wiring_.now();
-    waited_ = last_look_ ? waited_ + std::min(now - *last_look_, limit_ / 4) : absl::ZeroDuration();
-    last_look_ = now;
+    waited_ =
+        last_check_ ? waited_ + std::min(now - *last_check_, limit_ / 4) : absl::ZeroDuration();
+    last_check_ = now;
     return waited_ > limit_;
   }
 
  private:
   const NcclWiring& wiring_;
   const absl::Duration limit_;
-  std::optional<absl::Time> last_look_;
+  std::optional<absl::Time> last_check_;
   absl::Duration waited_;
 };
 
@@ -110,7 +111,7 @@ class NcclCollective final : public Collective {
       ended.push_back(running_.front().chunk.header.id);
       parts_queued_ -= running_.front().chunk.parts.size();
       running_.pop_front();
-      patience_.Renew();
+      oldest_timer_.Reset();
     }
     if (ended.empty()) RETURN_IF_ERROR(CheckOldestIsInTime());
     return ended;
@@ -137,8 +138,7 @@ class NcclCollective final : public Collective {
     RETURN_IF_ERROR(Check(
         nccl_->ncclCommInitRankConfig(&communicator_, wiring_.workers, id, wiring_.rank, &config)));
     const absl::Duration limit = std::max(wiring_.timeout, kShortestTimeToConnect);
-    for (Patience patience(wiring_, limit); !patience.HasRunOut();
-         absl::SleepFor(kNcclPollPeriod)) {
+    for (WaitTimer timer(wiring_, limit); !timer.Expired(); absl::SleepFor(kNcclPollPeriod)) {
       ASSIGN_OR_RETURN(const bool settled, IsSettled());
       // Older releases keep a finished call's state in the storage of the thread that made it,
       // until the next. That must not be left to another thread, which may outlive this one.
@@ -239,7 +239,7 @@ class NcclCollective final : public Collective {
       ASSIGN_OR_RETURN(const bool computed, part.ready->Reached());
       if (!computed) return absl::OkStatus();
     }
-    if (!patience_.HasRunOut()) return absl::OkStatus();
+    if (!oldest_timer_.Expired()) return absl::OkStatus();
     const char* const what =
         oldest.header.op == Op::kBitOr ? "finish a broadcast" : "finish an allreduce";
     return WithChunk(TimedOut(what, wiring_.timeout), oldest.header.id);
@@ -281,7 +281,7 @@ class NcclCollective final : public Collective {
     std::function<void()> close = [nccl = nccl_, gpu = gpu_,
                                    communicator = std::exchange(communicator_, nullptr),
                                    stream = stream_, health = wiring_.health, rank = JobRank(),
-                                   in_flight = parts_queued_ > 0, stops_gpu = trap_->Spring()] {
+                                   in_flight = parts_queued_ > 0, stops_gpu = trap_->Trigger()] {
       if (in_flight) AwaitAnnouncement(health);
       if (stops_gpu) {
         std::cerr << absl::StrCat(
@@ -311,7 +311,7 @@ class NcclCollective final : public Collective {
   void AwaitClose() {
     const std::shared_ptr<Completion> closed = std::exchange(closed_, nullptr);
     if (closed == nullptr) return;
-    for (Patience patience(wiring_, wiring_.timeout); !patience.HasRunOut();) {
+    for (WaitTimer timer(wiring_, wiring_.timeout); !timer.Expired();) {
       if (closed->WaitFor(kNcclPollPeriod)) return;
     }
     gpu_->Abandon();
@@ -325,13 +325,13 @@ class NcclCollective final : public Collective {
   const NcclCalls* nccl_ = nullptr;
   std::shared_ptr<const Gpu> gpu_;
   ncclComm_t communicator_ = nullptr;
-  std::shared_ptr<Completion> closed_;  // While it closes.
+  std::shared_ptr<Completion> closed_;  // Set while the communicator closes.
 
   std::deque<Chunk> waiting_;
-  bool called_ = false;  // For the first of those.
+  bool called_ = false;  // Whether NCCL has been called for the first waiting chunk.
   std::deque<Running> running_;
-  size_t parts_queued_ = 0;  // Of the chunks that have been called, and have not ended.
-  Patience patience_{wiring_, wiring_.timeout};  // With the oldest chunk.
+  size_t parts_queued_ = 0;  // In the chunks that NCCL has been given and has not finished.
+  WaitTimer oldest_timer_{wiring_, wiring_.timeout};
   Buffer scratch_;
   std::shared_ptr<FailureTrap> trap_;
   // Last, so that their work ends before that memory goes.

@@ -8,13 +8,14 @@
 
 #include "absl/status/statusor.h"
 #include "allreduce/sequencer.h"
-#include "core/clock.h"
-#include "core/environment.h"
+#include "base/clock.h"
+#include "base/environment.h"
 
 namespace gradsync {
 
-// What steers NCCL, which reads only the environment. It leaves alone what the user has set, but
-// for the interface if that `is_chosen` by an option. `interface` may be empty.
+// Returns the variables that configure NCCL, which reads only the environment. The user's own
+// values stay, except for the interface if an option chose it (`is_chosen`). `interface` may be
+// empty.
 EnvironmentChanges NcclSettings(bool tcp_only, const std::string& interface, bool is_chosen);
 
 // How the ranks find each other.
@@ -25,9 +26,10 @@ struct NcclWiring {
   std::function<absl::StatusOr<std::string>(const std::string&)> share;
   // An error ends the wait for the other ranks.
   std::function<absl::Status()> health;
-  // Bounds each collective once it is computed, the closing, and above two minutes the connecting.
+  // Limits each collective from the time its input is computed, and closing. Connecting gets this
+  // long too, but at least two minutes.
   absl::Duration timeout;
-  std::vector<int> job_ranks;  // Of the workers, for messages. Empty if they are the whole job.
+  std::vector<int> job_ranks;  // The workers' ranks, for errors. Empty if they are the whole job.
   std::function<absl::Time()> now = Now;
 };
 

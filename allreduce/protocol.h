@@ -15,13 +15,13 @@ namespace gradsync {
 struct ProtocolContext {
   int rank = 0;
   int workers = 0;       // At least 2.
-  uint32_t channel = 0;  // For its envelopes.
+  uint32_t channel = 0;  // Marks its messages.
   int64_t window_bytes = 0;
   Sender* sender = nullptr;
-  // As Backend::Listener's methods, except that they must not call the protocol.
+  // Like Backend::Listener's methods, except that they must not call back into the protocol.
   std::function<void(ChunkId, Traffic)> on_done;
   std::function<void(ChunkId)> on_moving = [](ChunkId) {};
-  bool hollow = false;  // Chunks are headers without data, as in a simulation.
+  bool headers_only = false;  // Chunks have no data, as in a simulation.
 };
 
 // One rank's side of an allreduce algorithm: a state machine without threads or clocks.
@@ -31,7 +31,7 @@ class Protocol : public Receiver {
 
   virtual absl::Status Start(Chunk chunk) = 0;
 
-  // Advances whatever does not arrive as a message, and says whether anything did.
+  // Advances whatever does not arrive as a message, and returns whether anything advanced.
   virtual absl::StatusOr<bool> Poll() { return false; }
 
   // The job has failed. No other method is called afterwards.

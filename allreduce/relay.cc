@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "core/kernels.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 
@@ -13,14 +13,15 @@ absl::Status Relay::Start(Chunk chunk) {
   if (is_new) route->second = find_route_(chunk.owner);
   const ChunkId id = chunk.header.id;
   active_[id] = {.chunk = std::move(chunk), .route = &route->second};
-  return AddWhatHasCome(id);
+  return AddArrivedPartials(id);
 }
 
 absl::StatusOr<std::span<std::byte>> Relay::Place(int peer, const Envelope& envelope) {
   const ChunkHeader& header = envelope.chunk;
   if (envelope.kind == kPartial) {
     const auto [partial, added] = partials_.try_emplace(
-        {header.id, peer}, Partial{header, context_.hollow ? Buffer{} : pool_.Take(header.bytes)});
+        {header.id, peer},
+        Partial{header, context_.headers_only ? Buffer{} : pool_.Take(header.bytes)});
     if (!added) return Unexpected(peer, envelope);
     return partial->second.buffer.data;
   }
@@ -39,7 +40,7 @@ absl::Status Relay::Receive(int peer, const Envelope& envelope) {
   const ChunkId id = envelope.chunk.id;
   if (envelope.kind == kPartial && partials_.contains({id, peer})) {
     partials_[{id, peer}].arrived = true;
-    RETURN_IF_ERROR(AddWhatHasCome(id));
+    RETURN_IF_ERROR(AddArrivedPartials(id));
     if (partials_.contains({id, peer})) Answer(peer, envelope.chunk, kParked);
     return absl::OkStatus();
   }
@@ -48,7 +49,7 @@ absl::Status Relay::Receive(int peer, const Envelope& envelope) {
   Active& active = found->second;
   if (envelope.kind == kResult && active.stage == Stage::kReceivingResult) {
     Answer(peer, envelope.chunk, kCredit);
-    Spread(active);
+    ForwardResult(active);
   } else if (envelope.kind == kCredit && QueueTo(peer).Credit(id)) {
     ++active.credits;
     SendWhatFits(peer);
@@ -61,7 +62,7 @@ absl::Status Relay::Receive(int peer, const Envelope& envelope) {
   return absl::OkStatus();
 }
 
-absl::Status Relay::AddWhatHasCome(ChunkId id) {
+absl::Status Relay::AddArrivedPartials(ChunkId id) {
   const auto found = active_.find(id);
   if (found == active_.end() || found->second.stage != Stage::kAwaitingPartials) {
     return absl::OkStatus();
@@ -80,20 +81,20 @@ absl::Status Relay::AddWhatHasCome(ChunkId id) {
   }
   if (route.partial_to == Route::kNobody) {
     Finalize(header.type, header.op, context_.workers, active.chunk.data);
-    Spread(active);
+    ForwardResult(active);
   } else {
     active.stage = Stage::kAwaitingResult;
-    PassOn(active, route.partial_to);
+    Enqueue(active, route.partial_to);
   }
   return absl::OkStatus();
 }
 
-void Relay::Spread(Active& active) {
+void Relay::ForwardResult(Active& active) {
   active.stage = Stage::kHasResult;
-  for (const int peer : active.route->result_to) PassOn(active, peer);
+  for (const int peer : active.route->result_to) Enqueue(active, peer);
 }
 
-void Relay::PassOn(Active& active, int peer) {
+void Relay::Enqueue(Active& active, int peer) {
   ++active.sends;
   QueueTo(peer).Enqueue(active.chunk.header.id, active.chunk.header.bytes);
   SendWhatFits(peer);

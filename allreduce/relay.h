@@ -7,15 +7,15 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "allreduce/algorithms.h"
 #include "allreduce/protocol.h"
-#include "allreduce/routes.h"
 #include "core/buffer_pool.h"
 #include "core/scheduler.h"
 
 namespace gradsync {
 
-// Passes each chunk along its route by itself. No rank waits for a lockstep, every stage of a route
-// works on some chunk at once, and an urgent chunk overtakes at every hop.
+// Passes each chunk along its route by itself. The ranks are not in lockstep, every stage of a
+// route works on some chunk at once, and an urgent chunk overtakes at every hop.
 //
 // A rank returns credit once it has used a payload. That bounds what it holds for chunks that it
 // has not submitted yet, and tells the sender that its memory is free.
@@ -23,7 +23,8 @@ class Relay final : public Protocol {
  public:
   using RouteFinder = std::function<Route(int owner)>;
 
-  // Of its envelopes. The first two have a payload.
+  // The kinds of its messages. The first two have a payload. kParked says that a partial sum has
+  // arrived but cannot be added yet: see Scheduler::Park.
   enum Kind : uint32_t { kPartial, kResult, kParked, kCredit };
 
   Relay(ProtocolContext context, RouteFinder find_route)
@@ -45,17 +46,17 @@ class Relay final : public Protocol {
     int credits = 0;
   };
 
-  // It may come before its chunk is submitted here, before its turn to be added, or while the
-  // chunk's last round still waits for credit.
+  // A partial sum may arrive before its chunk is submitted here, before its turn to be added, or
+  // while the chunk's previous round still waits for credit.
   struct Partial {
     ChunkHeader header;
     Buffer buffer;
     bool arrived = false;
   };
 
-  absl::Status AddWhatHasCome(ChunkId id);
-  void Spread(Active& active);
-  void PassOn(Active& active, int peer);
+  absl::Status AddArrivedPartials(ChunkId id);
+  void ForwardResult(Active& active);
+  void Enqueue(Active& active, int peer);
   void SendWhatFits(int peer);
   void Answer(int peer, const ChunkHeader& header, Kind kind);
   void FinishIfDone(ChunkId id);
@@ -68,7 +69,7 @@ class Relay final : public Protocol {
   std::map<int, Scheduler> queues_;  // By peer.
   BufferPool pool_;
   absl::flat_hash_map<ChunkId, Active> active_;
-  absl::flat_hash_map<std::pair<ChunkId, int>, Partial> partials_;  // With the peer.
+  absl::flat_hash_map<std::pair<ChunkId, int>, Partial> partials_;  // By chunk and peer.
 };
 
 }  // namespace gradsync

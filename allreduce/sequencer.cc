@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "core/kernels.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 
@@ -54,10 +54,10 @@ absl::Status Sequencer::Launch(const Chunk& chunk) {
 }
 
 absl::Status Sequencer::CountReady(int rank, const ChunkHeader& header) {
-  Tally& tally = tallies_.try_emplace(header.id, Tally{header, rank}).first->second;
-  RETURN_IF_ERROR(CheckSame(tally.header, tally.first_rank, header, rank));
-  if (++tally.ranks < context_.workers) return absl::OkStatus();
-  tallies_.erase(header.id);
+  ReadyCount& count = ready_counts_.try_emplace(header.id, ReadyCount{header, rank}).first->second;
+  RETURN_IF_ERROR(CheckSame(count.header, count.first_rank, header, rank));
+  if (++count.ranks < context_.workers) return absl::OkStatus();
+  ready_counts_.erase(header.id);
   const Chunk& chunk = active_.at(header.id);
   if (chunk.order != LaunchOrder::kByUrgency) return LaunchEverywhere(chunk);
   scheduler_.Enqueue(header.id, header.bytes);

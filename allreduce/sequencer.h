@@ -18,7 +18,8 @@ class Collective {
  public:
   virtual ~Collective() = default;
 
-  // As Backend::PrepareFor, for chunks up to this size. Another thread may call the rest meanwhile.
+  // Like Backend::PrepareFor, for chunks up to this size. Another thread may call the other methods
+  // meanwhile.
   virtual absl::Status PrepareFor(const std::shared_ptr<const Gpu>& /*gpu*/,
                                   int64_t /*chunk_bytes*/) {
     return absl::OkStatus();
@@ -27,17 +28,17 @@ class Collective {
   // Begins to combine the chunk in place. The caller divides a mean's `data`, but not its parts.
   virtual absl::Status Launch(const Chunk& chunk) = 0;
 
-  // Gives the chunks that have ended since the last call.
+  // Returns the chunks that have ended since the last call.
   virtual absl::StatusOr<std::vector<ChunkId>> Poll() = 0;
 
   // Gives up on what is running, where the library can. Does not block.
   virtual void Abort() {}
 };
 
-// Gives a collective its one order, although ranks submit in any. Each rank tells rank 0 which
-// chunks it has; rank 0 schedules those that all have, and tells everyone to launch them. A chunk
-// that is to go as it was submitted passes no scheduler: it may not have been computed yet, and
-// nothing may overtake it.
+// Has all ranks launch a collective's chunks in one order, although they submit them in any. Each
+// rank tells rank 0 which chunks it has. Rank 0 schedules those that all have, and tells everyone
+// to launch them. A chunk whose LaunchOrder is not kByUrgency skips the scheduler: it may not have
+// been computed yet, and nothing may overtake it.
 class Sequencer final : public Protocol {
  public:
   Sequencer(ProtocolContext context, std::unique_ptr<Collective> collective);
@@ -51,7 +52,7 @@ class Sequencer final : public Protocol {
  private:
   enum Kind : uint32_t { kReady, kLaunch };
 
-  struct Tally {
+  struct ReadyCount {
     ChunkHeader header;
     int first_rank = 0;
     int ranks = 0;
@@ -67,7 +68,7 @@ class Sequencer final : public Protocol {
   const ProtocolContext context_;
   const std::unique_ptr<Collective> collective_;
   absl::flat_hash_map<ChunkId, Chunk> active_;
-  absl::flat_hash_map<ChunkId, Tally> tallies_;
+  absl::flat_hash_map<ChunkId, ReadyCount> ready_counts_;
   Scheduler scheduler_;
 };
 

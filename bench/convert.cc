@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/kernels.h"
 
 namespace gradsync {

@@ -14,7 +14,7 @@ from bench.processes import BUILD, ROOT, gradsync, output_of
 
 type Medians = Mapping[str, Figures]
 
-XEON = ROOT / "worker/profiles/vgg16-xeon6148.json"
+XEON = ROOT / "job/profiles/vgg16-xeon6148.json"
 WORKERS = 8
 SHRINK = 32
 STEPS = 6
@@ -119,7 +119,7 @@ def shaped_case(shape: str, summary: str, counts: Sequence[int], least_ratio: fl
         for workers in counts
         for name, program in [("ours", shaped_steps), ("DDP", shaped_ddp)]
     }
-    return Case(shape, summary, programs, judge)
+    return Case(shape, summary, programs, judge, "replayed")
 
 
 def shares_of_bound() -> Figures:
@@ -186,12 +186,14 @@ CASES = [
         "efficiency of 8 workers replaying VGG16 on a Xeon 6148, at 10 Gbit/s",
         {"ours": published_table},
         judge_table,
+        "replayed",
     ),
     Case(
         "fast",
         "the same at 0.8 s a step, beside DDP replaying it on the same links",
         {"ours": fast_steps, "DDP": partial(ddp_replay, XEON, WORKERS, FAST_STEP_SECONDS)},
         judge_fast,
+        "replayed",
     ),
     shaped_case(
         "uniform", "equal layers, with transfers as long as compute, beside DDP", [3, 5], 1
@@ -224,11 +226,13 @@ CASES = [
             "2 at 0.8 s": partial(at_shrink, 2, *FAST, "--steps", 3),
         },
         judge_shrink,
+        "replayed",
     ),
     Case(
         "fidelity",
         "replayed against real vgg16-cifar, on 2 workers at 500 Mbit/s",
         {"ours": real_and_replayed},
         judge_fidelity,
+        "replayed",
     ),
 ]

@@ -1,16 +1,14 @@
 find_package(CLI11 CONFIG REQUIRED)
-find_package(yaml-cpp CONFIG REQUIRED)
 
-set(shell client_commands.cc own_rank.cc program.cc serve_command.cc server_command.cc
-  tracker_command.cc)
+set(shell daemon_commands.cc program.cc service_commands.cc)
 
-# The decisions, which tests drive without starting a process.
+# The commands that tests run with a fake System, without starting a process.
 gradsync_library(cli SOURCES *.cc EXCEPT ${shell} *main.cc
-  DEPS gradsync_metrics gradsync_predict gradsync_report CLI11::CLI11 yaml-cpp::yaml-cpp)
+  DEPS gradsync_metrics gradsync_predict gradsync_request CLI11::CLI11)
 # Nothing here is hot, and CLI11 takes several times as long to compile when optimised.
 target_compile_options(gradsync_cli PRIVATE -O0)
 
-# The shell that joins them to real processes and data.
+# Main, and the commands that need real processes or sockets.
 gradsync_library(program SOURCES ${shell} DEPS gradsync_cli gradsync_service)
 target_compile_options(gradsync_program PRIVATE -O0)
 

@@ -5,24 +5,24 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "cli/run_inputs.h"
+#include "base/status_macros.h"
 #include "compare/journal.h"
 #include "compare/result_file.h"
-#include "core/status_macros.h"
+#include "compare/run_inputs.h"
+#include "job/same_run.h"
+#include "job/stored_job.h"
+#include "job/workload.h"
 #include "worker/checkpoint/checkpoint_folder.h"
-#include "worker/checkpoint/same_run.h"
 
 namespace gradsync {
 namespace {
-
-namespace fs = std::filesystem;
 
 bool IsFinishedTraining(const v1::Result& result) {
   return result.command() == "train" && result.status() == "ok" && !result.runs().empty();
 }
 
 // Returns the step that rank 0 will resume from, or 0 if no checkpoint can be seen from here.
-absl::StatusOr<int64_t> CheckCheckpoints(const v1::Job& job) {
+absl::StatusOr<int64_t> CheckCheckpoints(const Job& job) {
   if (CheckpointFolder(job).Steps().empty()) return 0;
   ASSIGN_OR_RETURN(const v1::Inputs inputs, InputsOf(job));
   const CheckpointFolder folder(job, inputs);
@@ -31,10 +31,11 @@ absl::StatusOr<int64_t> CheckCheckpoints(const v1::Job& job) {
     const absl::Status status = saved.ok() ? folder.VerifyTensors(step) : saved.status();
     if (absl::IsDataLoss(status)) continue;
     RETURN_IF_ERROR(status);
-    // Without a stored fingerprint, the data at the stored path is the best evidence.
-    if (saved->inputs().data().empty() && saved->job().data() != job.data()) {
-      saved->mutable_job()->clear_hostfile();
-      *saved->mutable_inputs() = InputsOf(saved->job()).value_or(v1::Inputs());
+    // If a checkpoint has no fingerprint, the data at its stored path is the best evidence.
+    ASSIGN_OR_RETURN(const Job earlier, FromProto(saved->job()));
+    if (saved->inputs().data().empty() && InputOf(earlier.workload) != InputOf(job.workload)) {
+      *saved->mutable_inputs() =
+          InputsOf({.workload = earlier.workload, .seed = earlier.seed}).value_or(v1::Inputs());
       RETURN_IF_ERROR(folder.CheckResumable(*saved));
     }
     return step;
@@ -42,63 +43,61 @@ absl::StatusOr<int64_t> CheckCheckpoints(const v1::Job& job) {
   return folder.AllDamaged();
 }
 
-absl::StatusOr<std::optional<FinishedTraining>> TakeUpTraining(const v1::Job& job,
-                                                               v1::Result earlier,
+absl::StatusOr<std::optional<FinishedTraining>> ResumeTraining(const Job& job, v1::Result earlier,
                                                                std::ostream& err) {
   ASSIGN_OR_RETURN(const int64_t step, CheckCheckpoints(job));
   if (!IsFinishedTraining(earlier)) return std::nullopt;
-  if (step == 0 && job.hostfile().empty()) {
-    Say(absl::StrCat("the run under ", job.out(),
-                     " has no checkpoint left, so training starts from its first step"),
-        err);
+  if (step == 0 && HostfileOf(job.placement).empty()) {
+    PrintMessage(absl::StrCat("the run under ", job.output.out,
+                              " has no checkpoint left, so training starts from its first step"),
+                 err);
   }
   // If the final checkpoint is damaged or gone, the steps since the one before are taken again.
-  if (earlier.runs(0).config().steps() != job.steps() || (step != 0 && step != job.steps()))
+  if (JobOf(earlier.runs(0)).steps != job.steps || (step != 0 && step != job.steps))
     return std::nullopt;
   return FinishedTraining{std::move(earlier), /*has_final_checkpoint=*/step != 0};
 }
 
-absl::Status TakeUpComparison(const v1::Job& job, const v1::Result& earlier, const System& system,
+absl::Status ResumeComparison(const Job& job, const v1::Result& earlier, const System& system,
                               Plan& plan) {
   ASSIGN_OR_RETURN(const v1::Inputs inputs, InputsOf(plan.jobs[0]));
-  const v1::Machine machine = ThisMachine(system.environment);
-  ASSIGN_OR_RETURN(plan.finished, OpenJournal(job.out(), plan, inputs, machine));
+  const v1::Machine machine = IdentifyThisMachine(system.environment);
+  ASSIGN_OR_RETURN(plan.finished, OpenJournal(job.output.out, plan, inputs, machine));
   if (plan.finished.launches().empty()) {
     if (earlier.baseline().status() != "ok") return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--resume: ", job.out(), " holds a result without its launches.json; name another folder"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("--resume: ", job.output.out,
+                     " holds a result without its launches.json; name another folder"));
   }
   // A journal need not name its machine, but a result always does.
   if (!earlier.has_environment()) return absl::OkStatus();
-  v1::Machine measured_on;
-  measured_on.set_cpu(earlier.environment().cpu());
-  measured_on.set_cores(earlier.environment().cores());
-  return CheckNoDifference(ResultPath(job.out()), DifferentMachine(measured_on, machine));
+  return CheckNoDifference(ResultPath(job.output.out),
+                           DifferentMachine(ProcessorOf(earlier.environment()), machine));
 }
 
 }  // namespace
 
-absl::StatusOr<std::optional<FinishedTraining>> TakeUpEarlierRun(const Request& request,
+absl::StatusOr<std::optional<FinishedTraining>> ResumeEarlierRun(const Request& request,
                                                                  const System& system, Plan& plan) {
-  const v1::Job& job = request.job;
+  const Job& job = request.sweep.base;
   v1::Result earlier;
-  ASSIGN_OR_RETURN(const bool exists, LoadDocument(ResultPath(job.out()), earlier));
+  ASSIGN_OR_RETURN(const bool exists, LoadDocument(ResultPath(job.output.out), earlier));
   if (exists && earlier.command() != request.command->name) {
-    return absl::InvalidArgumentError(absl::StrCat("--resume: ", job.out(), " holds a run of ",
+    return absl::InvalidArgumentError(absl::StrCat("--resume: ", job.output.out, " holds a run of ",
                                                    earlier.command(), "; name another folder"));
   }
   if (request.command->command == kCompare) {
-    RETURN_IF_ERROR(TakeUpComparison(job, earlier, system, plan));
-  } else if (job.resume()) {
-    return TakeUpTraining(plan.jobs[0], std::move(earlier), system.err);
+    RETURN_IF_ERROR(ResumeComparison(job, earlier, system, plan));
+  } else if (job.output.resume) {
+    return ResumeTraining(plan.jobs[0], std::move(earlier), system.err);
   }
   return std::nullopt;
 }
 
-std::string ExplainFinished(const FinishedTraining& finished, const v1::Job& job) {
+std::string ExplainFinished(const FinishedTraining& finished, const Job& job) {
   const std::vector<std::string> differences =
-      DifferentSettings(finished.result.runs(0).config(), job, Reuse::kTimings);
-  return absl::StrCat("the run under ", job.out(), " has finished",
+      DifferentSettings(JobOf(finished.result.runs(0)), job, Reuse::kTimings);
+  return absl::StrCat("the run under ", job.output.out, " has finished",
                       differences.empty() ? "" : ", and its figures are of ",
                       JoinDifferences(differences), "; give more --steps to go on");
 }
@@ -109,7 +108,8 @@ absl::Status KeepFinishedTraining(const std::string& folder) {
   if (!IsFinishedTraining(earlier)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string json, ToJson(earlier));
   const std::string stem =
-      fs::path(folder) / absl::StrCat("result-", earlier.runs(0).config().steps(), "-steps");
+      std::filesystem::path(folder) /
+      absl::StrCat("result-", JobOf(earlier.runs(0)).steps.value_or(0), "-steps");
   // A run finishes twice at one step if its final checkpoint was lost in between.
   for (int number = 1;; ++number) {
     const std::string path =

@@ -5,9 +5,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "cli/flags.h"
 #include "cli/system.h"
-#include "compare/plan.h"
+#include "job/job.h"
+#include "job/plan.h"
+#include "job/request.h"
 #include "proto/result.pb.h"
 
 namespace gradsync {
@@ -19,14 +20,14 @@ struct FinishedTraining {
   bool has_final_checkpoint = false;
 };
 
-// For a request with --out. Under --resume, fails with InvalidArgument unless the plan is the same
-// run as the one in that folder. Gives the plan of a comparison its journal, with the launches that
-// have finished. Changes nothing in the folder.
-absl::StatusOr<std::optional<FinishedTraining>> TakeUpEarlierRun(const Request& request,
+// Reads what the request's --out holds, and changes nothing there. Under --resume, fails with
+// InvalidArgument unless the plan is the same run, by the rule of job/same_run.h. A comparison's
+// plan gets its journal, with the launches that have finished.
+absl::StatusOr<std::optional<FinishedTraining>> ResumeEarlierRun(const Request& request,
                                                                  const System& system, Plan& plan);
 
 // Tells the user that the job has nothing left to do, and which of its flags therefore go unused.
-std::string ExplainFinished(const FinishedTraining& finished, const v1::Job& job);
+std::string ExplainFinished(const FinishedTraining& finished, const Job& job);
 
 // Copies the result of a `train` that had finished, before the one that resumes it replaces that.
 absl::Status KeepFinishedTraining(const std::string& folder);

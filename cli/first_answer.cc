@@ -1,25 +1,24 @@
-#include "cli/first_answer.h"
+// One machine has no network, so timing both modes on it cannot say which scales better. When the
+// user has not said what to compare, `compare` therefore trains briefly in both modes, and takes
+// its verdicts from a prediction of a typical GPU cluster. A program without the built-in models
+// replays that cluster's profile instead of training.
 
 #include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "cli/command_line.h"
-#include "cli/job_command.h"
-#include "cli/predict_command.h"
-#include "cli/text.h"
-#include "compare/report/first_answer_wording.h"
-#include "compare/report/result_view.h"
-#include "compare/report/wording.h"
-#include "compare/units.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "job/job.h"
+#include "predict/predict_request.h"
+#include "report/result_view.h"
 
 namespace gradsync {
 namespace {
@@ -42,7 +41,7 @@ constexpr std::string_view kPrediction =
 constexpr std::string_view kCluster =
     "ResNet-50 on 8 hosts with one A100 each, at the speed that NVIDIA publishes for one";
 
-// The predictions name our ring for the same reason.
+// The suggested predictions name our ring for the same reason.
 constexpr auto kTryNext = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"Predict it with your own step time, cluster and link",
      "gradsync predict --profile resnet50-a100 --step-time 0.2s --workers 8 --link 10G "
@@ -60,11 +59,12 @@ absl::StatusOr<Request> ParseOwnCommand(std::string_view command) {
   return std::get<Request>(line);
 }
 
-// Adds the predicted runs to this machine's, and replaces the verdict on those.
+// Adds the predicted runs to this machine's, and replaces their verdicts with the predicted ones.
 absl::Status AddPrediction(const System& system, v1::Result& result) {
   ASSIGN_OR_RETURN(const Request request, ParseOwnCommand(kPrediction));
-  ASSIGN_OR_RETURN(const v1::Result predicted, MakePrediction(request, system));
-  for (const v1::Run* run : report::AllRuns(predicted)) {
+  ASSIGN_OR_RETURN(const v1::Result predicted, predict::MakePrediction(request, system.environment,
+                                                                       /*record_profile=*/nullptr));
+  for (const v1::Run* run : AllRuns(predicted)) {
     if (report::HasFigures(*run)) continue;
     return absl::InternalError(absl::StrCat("cannot predict ", run->id(), ": ", run->error()));
   }
@@ -85,74 +85,27 @@ absl::Status AddPrediction(const System& system, v1::Result& result) {
   return absl::OkStatus();
 }
 
-std::string ColumnOf(const v1::Run& run) {
-  if (run.mode() != "ps") return run.mode();
-  return run.colocated() ? "PS, colocated" : Plural(run.servers(), "server");
-}
-
-// A row for each link. Allreduce comes first, with the best of its algorithms.
-std::string EfficiencyTable(const v1::Result& predicted) {
-  std::vector<std::vector<std::string>> rows = {{"efficiency"}};
-  for (report::Setting& setting : report::SettingsOf(predicted)) {
-    std::ranges::sort(setting.runs, {}, [](const v1::Run* run) {
-      return std::tuple(run->mode(), run->servers(), run->step_seconds());
-    });
-    const auto slower =
-        std::ranges::unique(setting.runs, {}, [](const v1::Run* run) { return ColumnOf(*run); });
-    setting.runs.erase(slower.begin(), slower.end());
-    rows.push_back({report::LinkName(setting.runs[0]->link())});
-    for (const v1::Run* run : setting.runs) {
-      if (rows.size() == 2) rows[0].push_back(ColumnOf(*run));
-      rows.back().push_back(report::Percent(run->efficiency()));
-    }
-  }
-  return AlignColumns(rows);
-}
-
-std::string FormatFirstAnswer(const v1::Result& result) {
-  const v1::Result predicted = report::PredictedPart(result);
-  std::string text = Wrap(report::IsReplayedHere(result) ? "Replayed: " : "Measured: ",
-                          report::DescribeJobHere(result));
-  for (const std::string& sentence : report::DescribeRunsHere(result)) {
-    text += Wrap("  ", sentence);
-  }
-  absl::StrAppend(&text, "\n", Wrap("Predicted: ", report::DescribePredictedCluster(result)),
-                  EfficiencyTable(predicted), "\n");
-  for (const report::Setting& setting : report::SettingsOf(predicted)) {
-    text += Wrap("", report::SummarizeVerdict(setting));
-  }
-  text += "\nTry next:\n";
-  for (const v1::FirstAnswer::Suggestion& suggestion : result.first_answer().try_next()) {
-    absl::StrAppend(&text, "- ", suggestion.purpose(), ":\n  ", suggestion.command(), "\n");
-  }
-  return text;
-}
-
 }  // namespace
 
 bool AsksForFirstAnswer(const Request& request) {
   const auto is_about_output = [](std::string_view flag) {
     return std::ranges::count(kOutputFlags, flag) > 0;
   };
-  return request.command->command == kCompare && request.job.hostfile().empty() &&
+  return request.command->command == kCompare && HostfileOf(request.sweep.base.placement).empty() &&
          std::ranges::all_of(request.given_flags, is_about_output);
 }
 
-ExitStatus RunFirstAnswer(const Request& request, const System& system) {
-  const absl::StatusOr<Request> here =
-      ParseOwnCommand(system.has_models ? kTrainingHere : kReplayHere);
-  if (!here.ok()) return Complain(here.status(), system.err);
+absl::StatusOr<ExitStatus> RunFirstAnswer(const Request& request, const System& system) {
+  ASSIGN_OR_RETURN(const Request here,
+                   ParseOwnCommand(system.has_models ? kTrainingHere : kReplayHere));
   Request brief = request;
-  brief.job = here->job;
-  brief.job.set_out(request.job.out());
-  brief.job.set_resume(request.job.resume());
-  const Epilogue epilogue = {
-      .extend = [&](v1::Result& result) { return AddPrediction(system, result); },
-      .format = FormatFirstAnswer,
-  };
-  const ExitStatus status = RunJobCommand(brief, system, epilogue);
+  brief.sweep = here.sweep;
+  brief.sweep.base.output = request.sweep.base.output;
+  const auto add_prediction = [&](v1::Result& result) { return AddPrediction(system, result); };
+  ASSIGN_OR_RETURN(const ExitStatus status, RunJobCommand(brief, system, add_prediction));
   if (request.dry_run && status == kExitDone) {
-    Say(absl::StrCat("the verdicts would then come from: gradsync ", kPrediction), system.err);
+    PrintMessage(absl::StrCat("the verdicts would then come from: gradsync ", kPrediction),
+                 system.err);
   }
   return status;
 }

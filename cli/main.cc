@@ -1,3 +1,3 @@
 #include "cli/program.h"
 
-int main(int argc, char** argv) { return gradsync::Main(argc, argv, /*make_workload=*/nullptr); }
+int main(int argc, char** argv) { return gradsync::Main(argc, argv, /*make_trainer=*/nullptr); }

@@ -3,17 +3,21 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <string>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "base/file_lock.h"
+#include "base/status_macros.h"
+#include "cli/system.h"
 #include "cluster/lab_network.h"
 #include "compare/journal.h"
-#include "compare/report/result_folder.h"
 #include "compare/result_file.h"
-#include "core/file_lock.h"
-#include "core/status_macros.h"
+#include "job/job.h"
+#include "job/workload.h"
+#include "report/result_folder.h"
 #include "worker/checkpoint/checkpoint_folder.h"
 
 namespace gradsync {
@@ -46,14 +50,16 @@ bool IsBelow(const fs::path& path, const fs::path& folder) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<OutFolder>> OutFolder::Claim(const Request& request) {
-  const v1::Job& job = request.job;
-  const bool keeps_weights = HasWeights(request) && job.data() != "synthetic";
-  if (request.dry_run || (job.out().empty() && !keeps_weights)) return nullptr;
+  const Job& job = request.sweep.base;
+  const std::string& out = job.output.out;
+  const bool keeps_weights =
+      TrainsWeights(request) && TrainingOf(job.workload)->data != kSyntheticData;
+  if (request.dry_run || (out.empty() && !keeps_weights)) return nullptr;
   std::unique_ptr<OutFolder> folder(new OutFolder());
-  RETURN_IF_ERROR(job.out().empty() ? folder->CreateNew() : folder->Adopt(job.out()));
+  RETURN_IF_ERROR(out.empty() ? folder->CreateNew() : folder->Adopt(out));
   RETURN_IF_ERROR(folder->Lock());
   // A rank 0 can outlive the launcher that held the folder's lock.
-  if (!job.out().empty() && CheckpointFolder(job).IsClaimed()) return InUse(job.out());
+  if (!out.empty() && CheckpointFolder(job).IsClaimed()) return InUse(out);
   return folder;
 }
 
@@ -89,7 +95,7 @@ absl::Status OutFolder::Adopt(const fs::path& path) {
       !status.ok() && !fs::is_directory(path, ignored)) {
     return status;
   }
-  // A link that leads nowhere is the user's, and must stay.
+  // A dangling symbolic link is the user's, so it does not count as a folder that we created.
   for (fs::path missing = path;
        missing.has_relative_path() && !fs::exists(fs::symlink_status(missing, ignored));
        missing = missing.parent_path()) {
@@ -106,7 +112,7 @@ absl::Status OutFolder::Lock() {
     if (absl::IsAlreadyExists(lock.status())) return InUse(path_);
     // Some cluster file systems have no locks at all.
     if (!lock.ok() && !absl::IsUnimplemented(lock.status()))
-      return absl::InvalidArgumentError(absl::StrCat("--out: ", lock.status().message()));
+      return UsageError("--out", lock.status());
     lock_ = lock.value_or(nullptr);
   } while (lock_ != nullptr && !IsFileAt(lock_.get(), file));
   owns_lock_file_ = true;
@@ -114,34 +120,34 @@ absl::Status OutFolder::Lock() {
 }
 
 absl::Status CheckOutputs(const Request& request) {
-  const v1::Job& job = request.job;
-  if (HasWeights(request) && !job.link().empty() && !job.out().empty() &&
-      IsBelow(job.out(), kLabScratch)) {
+  const Job& job = request.sweep.base;
+  const std::string& out = job.output.out;
+  if (TrainsWeights(request) && InLab(job.placement) && !out.empty() && IsBelow(out, kLabScratch)) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the lab has a ", kLabScratch, " of its own, so weights under ", job.out(),
+        absl::StrCat("the lab has a ", kLabScratch, " of its own, so weights under ", out,
                      " would be lost; name another folder with --out"));
   }
-  if (!job.out().empty() && !job.resume()) {
+  if (!out.empty() && !job.output.resume) {
     std::error_code ignored;
     const bool used =
-        fs::exists(JournalPath(job.out()), ignored) || !CheckpointFolder(job).Steps().empty();
+        fs::exists(JournalPath(out), ignored) || !CheckpointFolder(job).Steps().empty();
     if (used) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "--out: ", job.out(),
+          "--out: ", out,
           " holds another run; name another folder, or continue that run with --resume"));
     }
-    RETURN_IF_ERROR(CheckNewResult(job.out()));
+    RETURN_IF_ERROR(CheckNewResult(out));
   }
-  if (job.trace().empty()) return absl::OkStatus();
-  for (const fs::path file : ResultFiles(job.out())) {
-    if (file.lexically_normal() != fs::path(job.trace()).lexically_normal()) continue;
+  if (job.output.trace.empty()) return absl::OkStatus();
+  for (const fs::path file : ResultFiles(out)) {
+    if (file.lexically_normal() != fs::path(job.output.trace).lexically_normal()) continue;
     return absl::InvalidArgumentError("--trace names the result of --out; name another file");
   }
-  return CheckNewFile("--trace", job.trace());
+  return CheckNewFile("--trace", job.output.trace);
 }
 
-bool HasWeights(const Request& request) {
-  return request.command->command == kTrain && !request.job.model().empty();
+bool TrainsWeights(const Request& request) {
+  return request.command->command == kTrain && TraitsOf(request.sweep.base.workload).has_weights;
 }
 
 }  // namespace gradsync

@@ -4,11 +4,10 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/flags.h"
+#include "job/request.h"
 
 namespace gradsync {
 
@@ -47,7 +46,7 @@ class OutFolder {
 absl::Status CheckOutputs(const Request& request);
 
 // Whether the job trains a built-in model, and so writes checkpoints if it has a folder.
-bool HasWeights(const Request& request);
+bool TrainsWeights(const Request& request);
 
 }  // namespace gradsync
 

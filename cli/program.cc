@@ -1,3 +1,7 @@
+// From the command line to one of cli/commands.h. For `gradsync train --mode ps`, that is Main,
+// RunCommandLine, RunWorkers and RunJobCommand. The launcher then starts this program again for
+// each worker and server, as `gradsync internal ...`, which Main hands to RunInternalCommand.
+
 #include "cli/program.h"
 
 #include <sys/ioctl.h>
@@ -9,7 +13,6 @@
 #include <cstdlib>
 #include <functional>
 #include <iostream>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,29 +20,24 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "cli/client_commands.h"
-#include "cli/command_line.h"
-#include "cli/first_answer.h"
-#include "cli/job_command.h"
-#include "cli/own_rank.h"
-#include "cli/predict_command.h"
-#include "cli/profile_command.h"
-#include "cli/serve_command.h"
-#include "cli/server_command.h"
-#include "cli/text.h"
-#include "cli/tracker_command.h"
+#include "base/freed_memory.h"
+#include "base/status_macros.h"
+#include "base/text_layout.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/out_folder.h"
+#include "cli/system.h"
 #include "cluster/internal_commands.h"
+#include "cluster/own_rank_launcher.h"
 #include "cluster/partitioner.h"
 #include "cluster/programs.h"
 #include "cluster/slurm.h"
 #include "compare/machine.h"
 #include "control/access.h"
-#include "core/freed_memory.h"
-#include "core/status_macros.h"
-#include "runtime/job_options.h"
-#include "runtime/placement.h"
-#include "worker/data/dataset.h"
-#include "worker/graph/graph_cache.h"
+#include "data/workload_data.h"
+#include "job/job.h"
+#include "job/request.h"
+#include "runtime/rank_placement.h"
 
 namespace gradsync {
 namespace {
@@ -52,24 +50,38 @@ int TerminalColumns() {
   return size.ws_col > 0 ? size.ws_col : kPageWidth;
 }
 
-absl::StatusOr<int64_t> CountNodes(v1::Job job) {
-  if (job.data() == "synthetic") return job.nodes();
-  job.set_workers(1);
-  ASSIGN_OR_RETURN(const GraphCache cache, GraphCache::Open(job));
-  ASSIGN_OR_RETURN(const v1::Partition whole,
-                   cache.Describe(std::bind_front(PartitionInChild, /*speaks=*/true)));
-  return whole.nodes();
+// Only results, profiles and metrics show the environment, and describing it runs mpirun.
+bool ShowsEnvironment(const Request& request) {
+  const Command command = request.command->command;
+  if (command == kServer) return !request.sweep.base.output.metrics_listen.empty();
+  return command != kTracker && command != kSubmit && command != kJobs;
 }
 
-absl::StatusOr<int64_t> CountTrainingSamples(const v1::Job& job) {
-  if (IsGraph(job)) return CountNodes(job);
-  ASSIGN_OR_RETURN(const auto dataset,
-                   OpenDataset(job.data(), *FindModel(job.model()), job.seed()));
-  return dataset->size(Split::kTrain);
+System RealSystem(const Request& request) {
+  const auto count_training_samples = [](const Job& job) {
+    return CountTrainingSamples(job, std::bind_front(PartitionInChild, /*announces=*/true));
+  };
+  return {
+      .out = std::cout,
+      .err = std::cerr,
+      .terminal_columns = TerminalColumns(),
+      .environment = ShowsEnvironment(request) ? DescribeEnvironment() : v1::Environment(),
+      .memory_bytes = AvailableMemoryBytes(),
+      .has_models = HasModels(),
+      .make_launcher = [](const Job& job) { return Launcher::Create(job); },
+      .count_training_samples = count_training_samples,
+  };
+}
+
+// The library reads the token and the TLS files from variables, which their flags replace.
+absl::Status ExportAccess(const Request& request) {
+  if (request.environment.contains(kTokenFileVariable)) unsetenv(kTokenVariable);
+  for (const auto& [name, value] : request.environment) setenv(name.c_str(), value.c_str(), 1);
+  return Access::FromEnvironment().status();
 }
 
 // Returns only if it fails.
-absl::Status BecomeTorchProgram(char** argv) {
+absl::Status ExecTorchProgram(char** argv) {
   std::string path = TorchProgramPath();
   argv[0] = path.data();
   execv(path.c_str(), argv);
@@ -77,94 +89,80 @@ absl::Status BecomeTorchProgram(char** argv) {
   return absl::ErrnoToStatus(cause, absl::StrCat("cannot start ", path));
 }
 
-// The library reads these from the environment, where the flags replace what is there.
-absl::Status ExportAccess(const Request& request) {
-  if (request.environment.contains(kTokenFileVariable)) unsetenv(kTokenVariable);
-  for (const auto& [name, value] : request.environment) setenv(name.c_str(), value.c_str(), 1);
-  return Access::FromEnvironment().status();
-}
-
-absl::StatusOr<ExitStatus> Done(const absl::Status& status) {
-  RETURN_IF_ERROR(status);
-  return kExitDone;
-}
-
-// The commands that start workers, or are one.
-absl::StatusOr<ExitStatus> RunWorkers(Request request, System system, char** argv,
-                                      const WorkloadFactory& make_workload) {
-  ASSIGN_OR_RETURN(system.placement, DetectPlacement());
-  const std::optional<Placement>& placement = system.placement;
-  const bool computes =
-      request.command->command == kTrain && !request.job.model().empty() && HasModels();
-  if (placement && computes && !request.dry_run && !make_workload) return BecomeTorchProgram(argv);
-  if (request.command->command == kProfile) return Done(RunProfileCommand(request, system));
-  if (!placement && request.job.hostfile().empty() && request.job.link().empty() &&
-      request.job.sweep().link().empty() && WantsSlurmHosts()) {
-    request.job.set_hostfile(kSlurmHostfile);
-  }
-  if (placement) {
-    system.make_launcher = [&](const v1::Job&) {
-      return MakeOwnRankLauncher(*placement, make_workload,
-                                 std::bind_front(ReportFailedRank, request, system));
-    };
-  }
+// Runs a command that starts its own workers: `compare`, `train` or `bench`.
+absl::StatusOr<ExitStatus> RunWorkers(Request request, const System& system) {
+  Placement& placement = request.sweep.base.placement;
+  if (std::holds_alternative<ThisMachine>(placement) && WantsSlurmHosts())
+    placement = RealHosts{std::string(kSlurmHostfile)};
   if (AsksForFirstAnswer(request)) return RunFirstAnswer(request, system);
   return RunJobCommand(request, system);
 }
 
-absl::StatusOr<ExitStatus> Dispatch(std::span<const std::string> arguments, char** argv,
-                                    const WorkloadFactory& make_workload) {
+// Runs such a command in a process that another launcher has started as one of the workers.
+absl::StatusOr<ExitStatus> RunAsOwnRank(const Request& request, System system, char** argv,
+                                        const TrainerFactory& make_trainer) {
+  if (!make_trainer && TrainsWeights(request) && system.has_models && !request.dry_run)
+    return ExecTorchProgram(argv);
+  const auto exit_on_failure = [&](const Assignment& assignment, const absl::Status& failure) {
+    ReportFailedRank(request, system, assignment, failure);
+    _exit(absl::IsCancelled(failure) ? kExitStopped : kExitFailed);
+  };
+  system.make_launcher = [&](const Job&) {
+    return MakeOwnRankLauncher(*system.own_rank, make_trainer, exit_on_failure);
+  };
+  return RunJobCommand(request, system);
+}
+
+absl::StatusOr<ExitStatus> RunCommandLine(std::span<const std::string> arguments, char** argv,
+                                          const TrainerFactory& make_trainer) {
   ASSIGN_OR_RETURN(const CommandLine line, ParseCommandLine(arguments));
-  if (const std::string* text = std::get_if<std::string>(&line)) {
-    std::cout << *text;
+  if (const std::string* help = std::get_if<std::string>(&line)) {
+    std::cout << *help;
     return kExitDone;
   }
   const Request& request = std::get<Request>(line);
-  for (const std::string& note : request.notes) Say(note, std::cerr);
+  for (const std::string& note : request.notes) PrintMessage(note, std::cerr);
   RETURN_IF_ERROR(ExportAccess(request));
-  const System system = {
-      .out = std::cout,
-      .err = std::cerr,
-      .terminal_columns = TerminalColumns(),
-      .environment = DescribeEnvironment(),
-      .memory_bytes = AvailableMemoryBytes(),
-      .has_models = HasModels(),
-      .make_launcher = [](const v1::Job& job) { return Launcher::Create(job); },
-      .count_training_samples = CountTrainingSamples,
-  };
+  System system = RealSystem(request);
   switch (request.command->command) {
     case kServer:
-      return Done(RunServerCommand(request, system));
+      return RunServerCommand(request, system);
     case kTracker:
-      return Done(RunTrackerCommand(request, system));
+      return RunTrackerCommand(request, system);
     case kPredict:
       return RunPredictCommand(request, system);
     case kServe:
-      return Done(RunServeCommand(request, system));
+      return RunServeCommand(request, system);
     case kSubmit:
-      return RunSubmitCommand(request, system);
     case kJobs:
-      return RunJobsCommand(request, system);
-    default:
-      return RunWorkers(request, system, argv, make_workload);
+      return RunClientCommand(request, system);
+    case kCompare:
+    case kTrain:
+    case kBench:
+    case kProfile:
+      break;
   }
+  ASSIGN_OR_RETURN(system.own_rank, DetectRankPlacement());
+  if (request.command->command == kProfile) return RunProfileCommand(request, system);
+  if (system.own_rank) return RunAsOwnRank(request, system, argv, make_trainer);
+  return RunWorkers(request, system);
 }
 
 }  // namespace
 
-int Main(int argc, char** argv, const WorkloadFactory& make_workload) {
+int Main(int argc, char** argv, const TrainerFactory& make_trainer) {
   KeepFreedMemory();
-  // What gRPC would log, our own errors say.
+  // Our own errors say what gRPC would log.
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   // A peer or a reader that goes away is an error to report, not a reason to die.
   std::signal(SIGPIPE, SIG_IGN);
 
   const std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
   if (!arguments.empty() && arguments[0] == "internal") {
-    return RunInternalCommand(std::span(arguments).subspan(1), make_workload);
+    return RunInternalCommand(std::span(arguments).subspan(1), make_trainer);
   }
-  const absl::StatusOr<ExitStatus> exit_status = Dispatch(arguments, argv, make_workload);
-  return exit_status.ok() ? *exit_status : Complain(exit_status.status(), std::cerr);
+  const absl::StatusOr<ExitStatus> exit_status = RunCommandLine(arguments, argv, make_trainer);
+  return exit_status.ok() ? *exit_status : PrintError(exit_status.status(), std::cerr);
 }
 
 }  // namespace gradsync

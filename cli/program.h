@@ -1,13 +1,13 @@
 #ifndef GRADSYNC_CLI_PROGRAM_H_
 #define GRADSYNC_CLI_PROGRAM_H_
 
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// The whole of both programs; returns the exit status. `make_workload` is null in the one that
-// lacks LibTorch, which hands over to the other when it has to train.
-int Main(int argc, char** argv, const WorkloadFactory& make_workload);
+// The `main` of both `gradsync` and `gradsync-torch`; returns the exit status. `gradsync` lacks
+// LibTorch and passes a null `make_trainer`. When it has to train, it executes `gradsync-torch`.
+int Main(int argc, char** argv, const TrainerFactory& make_trainer);
 
 }  // namespace gradsync
 

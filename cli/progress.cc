@@ -38,7 +38,7 @@ void ProgressPrinter::Update(const v1::Progress& progress, absl::Time now) {
   const bool ends_phase = progress.done() == progress.total();
   const absl::Duration period = terminal_columns_ > 0 ? kTerminalPeriod : kPipePeriod;
   if (!opens_phase && !ends_phase && now - shown_ < period) return;
-  // The service sends a job's last progress again with any other news of that job.
+  // The service sends a job's last progress again whenever anything else about it changes.
   if (!opens_phase && progress.done() == shown_done_) return;
   shown_phase_ = progress.phase();
   shown_done_ = progress.done();

@@ -35,7 +35,7 @@ class ProgressPrinter {
   std::string label_;
   int launch_ = 0;
   int launches_ = 0;
-  std::optional<int> first_launch_;  // A watcher may come in late.
+  std::optional<int> first_launch_;  // A client of the service may start to watch late.
   absl::Time first_began_;
   absl::Time began_;
   absl::Time shown_;

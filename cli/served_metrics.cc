@@ -1,32 +1,28 @@
 #include "cli/served_metrics.h"
 
+#include <string>
+#include <utility>
+
 #include "absl/strings/str_cat.h"
-#include "control/stop_signals.h"
-#include "core/status_macros.h"
+#include "base/address.h"
+#include "base/stop_signals.h"
 
 namespace gradsync {
 
-absl::StatusOr<std::unique_ptr<ServedMetrics>> ServedMetrics::Start(const Request& request,
-                                                                    const System& system) {
-  const std::optional<Placement>& placement = system.placement;
-  std::unique_ptr<ServedMetrics> served(new ServedMetrics(
-      request, system, placement ? std::optional(placement->rank) : std::nullopt));
-  if (!request.job.has_metrics_listen()) return served;
-  const auto start = [&]() -> absl::StatusOr<std::unique_ptr<Exporter>> {
-    ASSIGN_OR_RETURN(Address address, ParseAddress(request.job.metrics_listen()));
-    // mpirun and srun give every rank the same flags.
-    if (placement && address.port != 0) address.port += placement->local_rank.value_or(0);
-    return Exporter::Start(address, served->metrics_);
-  };
-  absl::StatusOr<std::unique_ptr<Exporter>> exporter = start();
-  if (!exporter.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--metrics-listen: ", exporter.status().message()));
-  }
-  served->exporter_ = *std::move(exporter);
-  Say(absl::StrCat("metrics are at http://", served->exporter_->address().ToString(), "/metrics"),
-      system.err);
-  return served;
+absl::Status ServedMetrics::Start() {
+  const std::string& listen = request_.sweep.base.output.metrics_listen;
+  if (listen.empty()) return absl::OkStatus();
+  absl::StatusOr<Address> address = ParseAddress(listen);
+  if (!address.ok()) return UsageError("--metrics-listen", address.status());
+  // mpirun and srun give every rank the same flags, so the ranks of a host count up from the port.
+  if (system_.own_rank && address->port != 0)
+    address->port += system_.own_rank->local_rank.value_or(0);
+  absl::StatusOr<std::unique_ptr<Exporter>> exporter = Exporter::Start(*address, metrics_);
+  if (!exporter.ok()) return UsageError("--metrics-listen", exporter.status());
+  exporter_ = *std::move(exporter);
+  PrintMessage(absl::StrCat("metrics are at http://", exporter_->address().ToString(), "/metrics"),
+               system_.err);
+  return absl::OkStatus();
 }
 
 void ServedMetrics::Linger() {
@@ -34,9 +30,9 @@ void ServedMetrics::Linger() {
       !CheckNoStopSignal().ok())
     return;
   CancelJobsOnSignal();
-  Say(absl::StrCat("waiting up to ", absl::FormatDuration(request_.metrics_linger),
-                   " for a last scrape of the metrics"),
-      system_.err);
+  PrintMessage(absl::StrCat("waiting up to ", absl::FormatDuration(request_.metrics_linger),
+                            " for a last scrape of the metrics"),
+               system_.err);
   exporter_->AwaitScrape(request_.metrics_linger);
 }
 

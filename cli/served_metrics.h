@@ -4,20 +4,26 @@
 #include <memory>
 #include <optional>
 
-#include "absl/status/statusor.h"
-#include "cli/flags.h"
+#include "absl/status/status.h"
 #include "cli/system.h"
-#include "compare/metrics/exporter.h"
-#include "compare/metrics/metrics.h"
+#include "job/request.h"
+#include "metrics/exporter.h"
+#include "metrics/metrics.h"
 
 namespace gradsync {
 
 // A command's metrics, which are served if it has --metrics-listen.
 class ServedMetrics {
  public:
-  // Says where they are. Both arguments must outlive it.
-  static absl::StatusOr<std::unique_ptr<ServedMetrics>> Start(const Request& request,
-                                                              const System& system);
+  // Both arguments must outlive the object.
+  ServedMetrics(const Request& request, const System& system)
+      : request_(request),
+        system_(system),
+        metrics_(system.environment,
+                 system.own_rank ? std::optional(system.own_rank->rank) : std::nullopt) {}
+
+  // Starts to serve, and prints the address.
+  absl::Status Start();
 
   Metrics& metrics() { return metrics_; }
 
@@ -25,9 +31,6 @@ class ServedMetrics {
   void Linger();
 
  private:
-  ServedMetrics(const Request& request, const System& system, std::optional<int> own_rank)
-      : request_(request), system_(system), metrics_(system.environment, own_rank) {}
-
   const Request& request_;
   const System& system_;
   Metrics metrics_;

@@ -1,23 +1,49 @@
 #include "cli/system.h"
 
+#include <string>
+
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "compare/result_file.h"
+#include "report/result_folder.h"
+#include "report/terminal.h"
 
 namespace gradsync {
 
 // One write, so that the messages of several ranks do not interleave.
-void Say(std::string_view message, std::ostream& err) {
+void PrintMessage(std::string_view message, std::ostream& err) {
   err << absl::StrCat("gradsync: ", message, "\n") << std::flush;
 }
 
-ExitStatus Complain(const absl::Status& error, std::ostream& err) {
-  Say(error.message(), err);
+ExitStatus PrintError(const absl::Status& error, std::ostream& err) {
+  PrintMessage(error.message(), err);
   if (absl::IsInvalidArgument(error)) return kExitUsage;
   return absl::IsCancelled(error) ? kExitStopped : kExitFailed;
 }
 
-absl::Status Deliver(std::string_view text, std::ostream& out) {
+absl::Status PrintOutput(std::string_view text, std::ostream& out) {
   if (out << text << std::flush) return absl::OkStatus();
   return absl::UnavailableError("cannot write the result to standard output");
+}
+
+absl::Status PrintResult(const v1::Result& result, bool json, std::ostream& out) {
+  const auto format = result.has_first_answer() ? report::FormatFirstAnswer : report::FormatResult;
+  ASSIGN_OR_RETURN(const std::string text, json ? ToJson(result) : format(result));
+  return PrintOutput(text, out);
+}
+
+absl::Status PrintAndSaveResult(const v1::Result& result, const Request& request,
+                                const System& system) {
+  RETURN_IF_ERROR(PrintResult(result, request.json, system.out));
+  const std::string& out = request.sweep.base.output.out;
+  if (out.empty() || request.dry_run) return absl::OkStatus();
+  RETURN_IF_ERROR(SaveResult(result, out));
+  PrintMessage(absl::StrCat("wrote ", ResultPath(out)), system.err);
+  return absl::OkStatus();
+}
+
+absl::Status UsageError(std::string_view flag, const absl::Status& cause) {
+  return absl::InvalidArgumentError(absl::StrCat(flag, ": ", cause.message()));
 }
 
 }  // namespace gradsync

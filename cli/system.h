@@ -8,42 +8,58 @@
 #include <ostream>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "cluster/launcher.h"
+#include "job/job.h"
+#include "job/request.h"
+#include "job/workload.h"
 #include "proto/result.pb.h"
-#include "runtime/placement.h"
+#include "runtime/rank_placement.h"
 
 namespace gradsync {
 
 enum ExitStatus { kExitDone = 0, kExitFailed = 1, kExitUsage = 2, kExitStopped = 75 };
 
-// All that a command takes from the world outside it.
+// Everything that a command takes from the world outside it. Tests replace these with fakes.
 struct System {
   std::ostream& out;
   std::ostream& err;
   int terminal_columns = 0;  // Of `err`; 0 if it is not a terminal.
   v1::Environment environment;
   int64_t memory_bytes = 0;
-  bool has_models = true;              // A wheel has none, since they need LibTorch.
-  std::optional<Placement> placement;  // Set where this process is one rank of the job.
-  std::function<absl::StatusOr<std::unique_ptr<Launcher>>(const v1::Job&)> make_launcher;
-  // Checks the job's data too.
-  std::function<absl::StatusOr<int64_t>(const v1::Job&)> count_training_samples;
+  bool has_models = true;  // A wheel has none, since they need LibTorch.
+  // Set if mpirun, srun or the user started this process as one rank of the job.
+  std::optional<RankPlacement> own_rank;
+  std::function<absl::StatusOr<std::unique_ptr<Launcher>>(const Job&)> make_launcher;
+  // Fails if the job's data cannot be read.
+  std::function<absl::StatusOr<int64_t>(const Job&)> count_training_samples;
 };
 
-// A line that is rewritten would run into the lines of the user's program.
-inline int ProgressColumns(const v1::Job& job, const System& system) {
-  return job.command().empty() ? system.terminal_columns : 0;
+// The width for a ProgressPrinter. Beside the user's program it prints plain lines, since a line
+// that is rewritten would run into the program's output.
+inline int ProgressColumns(const Job& job, const System& system) {
+  return TraitsOf(job.workload).has_own_loop ? 0 : system.terminal_columns;
 }
 
 // Prints a line after the program's name. Thread-safe, as far as `err` is.
-void Say(std::string_view message, std::ostream& err);
+void PrintMessage(std::string_view message, std::ostream& err);
 
-// Prints an error as the program's one message, and gives the exit status that its code calls for.
-ExitStatus Complain(const absl::Status& error, std::ostream& err);
+// Prints an error, and returns the exit status that its code calls for.
+ExitStatus PrintError(const absl::Status& error, std::ostream& err);
 
-// Writes what a command was run for.
-absl::Status Deliver(std::string_view text, std::ostream& out);
+// Prints a command's output, and fails if it could not be written.
+absl::Status PrintOutput(std::string_view text, std::ostream& out);
+
+// Prints a result as JSON, or as text for people.
+absl::Status PrintResult(const v1::Result& result, bool json, std::ostream& out);
+
+// Prints the finished result of a request, and saves it if the request has an --out.
+absl::Status PrintAndSaveResult(const v1::Result& result, const Request& request,
+                                const System& system);
+
+// Blames a flag for `cause`, so that the program exits with kExitUsage.
+absl::Status UsageError(std::string_view flag, const absl::Status& cause);
 
 }  // namespace gradsync
 

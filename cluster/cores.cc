@@ -3,21 +3,66 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <set>
 #include <span>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "core/text_file.h"
+#include "base/text_file.h"
+#include "core/gpu/gpu.h"
+#include "core/gpu/vendor.h"
 
 namespace gradsync {
 namespace {
+
+// Reads a file such as "0-15,64-79". Empty if there is none.
+std::set<int> ReadCpuList(const std::string& path) {
+  const std::string text = ReadTextFile(path).value_or("");
+  std::set<int> cpus;
+  for (const std::string_view range : absl::StrSplit(text, ',')) {
+    const std::pair<std::string_view, std::string_view> ends = absl::StrSplit(range, '-');
+    int first = 0;
+    int last = 0;
+    if (!absl::SimpleAtoi(ends.first, &first)) continue;
+    if (!absl::SimpleAtoi(ends.second, &last)) last = first;
+    for (int cpu = first; cpu <= last; ++cpu) cpus.insert(cpu);
+  }
+  return cpus;
+}
+
+Locality LocalityOfNodeCpus(std::set<int> node_cpus, const std::string& root) {
+  std::set<int> socket_cpus;
+  for (const int cpu : node_cpus) {
+    if (!socket_cpus.insert(cpu).second) continue;
+    socket_cpus.merge(ReadCpuList(
+        absl::StrCat(root, "/sys/devices/system/cpu/cpu", cpu, "/topology/core_siblings_list")));
+  }
+  return {std::move(node_cpus), std::move(socket_cpus)};
+}
+
+std::set<int> NodeCpusOfInterface(const std::filesystem::path& folder) {
+  std::set<int> cpus = ReadCpuList(folder / "device/local_cpulist");
+  // A virtio card is a child of its PCI device.
+  if (cpus.empty()) cpus = ReadCpuList(folder / "device/../local_cpulist");
+  // A bond, a bridge or a VLAN links to the interfaces below it.
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    if (entry->path().filename().string().starts_with("lower_"))
+      cpus.merge(NodeCpusOfInterface(entry->path()));
+  }
+  return cpus;
+}
 
 // Linux's own limit. One cpu_set_t holds only 1024.
 constexpr int kMaxCpus = 8192;
@@ -128,8 +173,33 @@ std::vector<int> CpusOfCores(std::span<const Core> cores) {
 
 }  // namespace
 
+std::vector<Locality> LocalitiesOfGpus(const std::string& root) {
+  std::vector<Locality> localities(CountGpus().value_or(0));
+  for (int index = 0; index < std::ssize(localities); ++index) {
+    // Unlike opening the GPU, these calls make no context, which would take some of its memory.
+    const CudaCalls& cuda = **LoadCuda();
+    CUdevice device = 0;
+    std::array<char, 32> bus_id{};
+    if (cuda.cuDeviceGet(&device, index) == CUDA_SUCCESS &&
+        cuda.cuDeviceGetPCIBusId(bus_id.data(), bus_id.size(), device) == CUDA_SUCCESS) {
+      localities[index] = LocalityOfPciDevice(bus_id.data(), root);
+    }
+  }
+  return localities;
+}
+
+Locality LocalityOfPciDevice(const std::string& bus_id, const std::string& root) {
+  const std::string folder =
+      absl::StrCat(root, "/sys/bus/pci/devices/", absl::AsciiStrToLower(bus_id));
+  return LocalityOfNodeCpus(ReadCpuList(folder + "/local_cpulist"), root);
+}
+
+Locality LocalityOfInterface(const std::string& name, const std::string& root) {
+  return LocalityOfNodeCpus(NodeCpusOfInterface(absl::StrCat(root, "/sys/class/net/", name)), root);
+}
+
 std::vector<Core> GroupIntoCores(const std::vector<int>& cpus, const std::string& root) {
-  // A core goes by its first CPU, because core_id can repeat within a package.
+  // A core is identified by its first CPU, because core_id can repeat within a package.
   std::map<std::pair<int64_t, int64_t>, Core> by_package_and_core;
   for (const int cpu : cpus) {
     const std::string folder = absl::StrCat(root, "/sys/devices/system/cpu/cpu", cpu, "/topology/");
@@ -191,7 +261,8 @@ std::vector<int> CpusFor(const std::vector<Core>& cores, int workers, int thread
   std::vector<std::vector<Core>> sets(workers);
   TakeNearby(localities, &Locality::node_cpus, threads + spare, pool, sets);
   TakeNearby(localities, &Locality::socket_cpus, threads + spare, pool, sets);
-  // Workers that may be anywhere leave the card's socket to the servers.
+  // Servers choose before the workers that have no nearby cores left, so they get the card's
+  // socket.
   std::vector<Core> of_servers;
   if (servers_fit) pool.TakeAmong(card.socket_cpus, servers * (1 + spare), of_servers);
   for (std::vector<Core>& set : sets) pool.Take(threads + spare, set);

@@ -2,12 +2,30 @@
 #define GRADSYNC_CLUSTER_CORES_H_
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "cluster/locality.h"
-
 namespace gradsync {
+
+// The CPUs that are near a PCI device. Both sets are empty where Linux does not say.
+struct Locality {
+  std::set<int> node_cpus;    // Those of the device's NUMA node.
+  std::set<int> socket_cpus;  // Those of the whole socket, which may have several nodes.
+
+  bool operator==(const Locality&) const = default;
+};
+
+// These read /sys, which tests lay out under a `root` of their own.
+
+// Returns the locality of each GPU that this process sees, in CUDA's order. Empty if it sees none.
+std::vector<Locality> LocalitiesOfGpus(const std::string& root = "");
+
+// `bus_id` is as in "0000:3B:00.0".
+Locality LocalityOfPciDevice(const std::string& bus_id, const std::string& root = "");
+
+// Returns the locality of the card behind a network interface, or of all cards behind a bond.
+Locality LocalityOfInterface(const std::string& name, const std::string& root = "");
 
 // The logical CPUs of one physical core.
 using Core = std::vector<int>;
@@ -33,7 +51,7 @@ struct Devices {
 // the servers share what is left. Otherwise nothing is pinned.
 //
 // A worker's cores come from its GPU's NUMA node, then from that socket, then from anywhere.
-// Servers go by the network card instead, and so does a host's only worker if it has no GPU.
+// Servers are placed near the network card, and so is a host's only worker if it has no GPU.
 // Several workers that compute on CPUs spread over all sockets, for their memory's bandwidth.
 std::vector<int> CpusFor(const std::vector<Core>& cores, int workers, int threads, int servers,
                          int index, const Devices& devices = {});

@@ -2,51 +2,48 @@
 
 #include <xxhash.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <iostream>
-#include <memory>
 #include <sstream>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/clock.h"
+#include "base/interfaces.h"
+#include "base/status_macros.h"
+#include "base/version.h"
 #include "cluster/cores.h"
 #include "cluster/mpirun.h"
 #include "cluster/process.h"
 #include "cluster/programs.h"
 #include "cluster/slurm.h"
 #include "cluster/user_program.h"
-#include "control/interfaces.h"
-#include "core/clock.h"
 #include "core/gpu/gpu.h"
-#include "core/status_macros.h"
-#include "core/version.h"
-#include "runtime/job_options.h"
-#include "runtime/word.h"
-#include "worker/data/dataset.h"
-#include "worker/graph/graph_cache.h"
-#include "worker/profile.h"
+#include "data/workload_data.h"
+#include "job/stored_job.h"
+#include "runtime/argument.h"
 
 namespace gradsync {
 namespace {
 
-// Login scripts may print too.
+// Marks the answer among whatever login scripts print.
 constexpr std::string_view kMarker = "gradsync-facts:";
 // Long enough to list a large image folder.
 constexpr absl::Duration kTimeToAnswer = absl::Minutes(5);
 
-absl::StatusOr<v1::HostFacts> FactsOfThisHost(const v1::Job& job) {
+absl::StatusOr<v1::HostFacts> FactsOfThisHost(const Job& job, bool runs_workers) {
   v1::HostFacts facts;
   facts.set_version(Version());
   facts.set_cores(UsableCoreCount());
-  if (job.device() != "cpu") {
+  if (job.device != Device::kCpu) {
     const absl::StatusOr<int> gpus = CountGpus();
     facts.set_gpus(gpus.value_or(0));
     facts.set_why_no_gpu(gpus.status().message());
   }
-  if (!job.interface().empty()) RETURN_IF_ERROR(FindInterface(job.interface()).status());
+  if (!job.communication.interface.empty())
+    RETURN_IF_ERROR(FindInterface(job.communication.interface).status());
   std::ostringstream programs;
   for (const std::string& path : {ProgramPath(), TorchProgramPath()}) {
     if (path == TorchProgramPath() && !HasModels()) continue;
@@ -56,70 +53,44 @@ absl::StatusOr<v1::HostFacts> FactsOfThisHost(const v1::Job& job) {
   }
   facts.set_programs_digest(
       absl::StrCat(XXH3_64bits(programs.view().data(), programs.view().size())));
-  if (const ModelInfo* model = FindModel(job.model()); model != nullptr && !job.data().empty()) {
-    ASSIGN_OR_RETURN(const auto dataset, OpenDataset(job.data(), *model, job.seed()));
-    facts.set_data_fingerprint(dataset->fingerprint());
+  if (runs_workers) {
+    ASSIGN_OR_RETURN(*facts.mutable_data_fingerprint(), QuickFingerprintOf(job));
+    RETURN_IF_ERROR(FindUserProgram(job).status());
   }
-  if (IsGraph(job) && !job.data().empty()) {
-    ASSIGN_OR_RETURN(const GraphCache cache, GraphCache::Open(job));
-    facts.set_data_fingerprint(cache.fingerprint());
-  }
-  if (RunsProgram(job)) RETURN_IF_ERROR(FindUserProgram(job).status());
-  if (!job.profile().empty()) {
-    ASSIGN_OR_RETURN(const v1::Profile profile, LoadProfile(job));
-    const std::string bytes = profile.SerializeAsString();
-    facts.set_data_fingerprint(absl::StrCat(XXH3_64bits(bytes.data(), bytes.size())));
-  }
-  // Only the route that we came by sets its variable afresh. The other may be inherited.
-  const bool by_srun = job.hostfile() == kSlurmHostfile;
-  if (const char* connection =
-          std::getenv(by_srun ? "SLURM_LAUNCH_NODE_IPADDR" : "SSH_CONNECTION")) {
-    const std::string_view words = connection;
-    facts.set_launcher_address(words.substr(0, words.find(' ')));
-  }
+  // Whichever of srun and ssh started us has set its variable. The other's may be inherited.
+  const bool by_srun = HostfileOf(job.placement) == kSlurmHostfile;
+  const std::string connection =
+      OwnVariable(by_srun ? "SLURM_LAUNCH_NODE_IPADDR" : "SSH_CONNECTION");
+  facts.set_launcher_address(connection.substr(0, connection.find(' ')));
   return facts;
 }
 
-struct Inquiry {
-  const Host* host;
-  std::unique_ptr<OutputPipe> output;
-  std::unique_ptr<Process> process;
-};
-
-absl::StatusOr<Inquiry> Ask(const Route& route, const Host& host, v1::Job job) {
-  if (host.server) {
-    job.clear_command();
-    job.clear_data();
-    job.clear_profile();
-  }
+absl::StatusOr<CapturedProcess> StartQuery(const HostAccess& via, const Host& host,
+                                           const Job& job) {
   const std::string mpirun =
       FindMpirun().ok() ? FindMpirun()->installation.mpirun.string() : std::string(kNoMpirun);
-  ASSIGN_OR_RETURN(auto output, OutputPipe::Open());
-  ASSIGN_OR_RETURN(auto process,
-                   Process::Start({.arguments = OnHost(
-                                       route, host.name,
-                                       {ProgramPath(), "internal", "inspect", mpirun, ToWord(job)}),
-                                   .output_fd = output->write_fd()}));
-  return Inquiry{&host, std::move(output), std::move(process)};
+  return CapturedProcess::Start(
+      {.arguments = OnHost(via, host.name,
+                           {ProgramPath(), "internal", "inspect", mpirun,
+                            host.server ? "server" : "worker", EncodeAsArgument(ToProto(job))})});
 }
 
-absl::StatusOr<v1::HostFacts> AnswerTo(const Inquiry& inquiry, absl::Time deadline) {
-  std::string text;
-  const std::optional<ProcessExit> exit =
-      inquiry.output->ReadUntilExit(*inquiry.process, deadline, text);
+absl::StatusOr<v1::HostFacts> ReadAnswer(CapturedProcess& query, absl::Time deadline) {
+  const std::optional<ProcessExit> exit = query.ReadUntilExit(deadline);
+  std::string& text = query.text;
   if (!exit) return absl::DeadlineExceededError("it did not answer in time");
   v1::HostFacts facts;
   if (const size_t marker = text.find(kMarker); exit->ok() && marker != std::string::npos) {
     const std::string_view rest = std::string_view(text).substr(marker + kMarker.size());
-    if (FromWord(rest.substr(0, rest.find_first_of("\r\n")), facts)) return facts;
+    if (DecodeArgument(rest.substr(0, rest.find_first_of("\r\n")), facts)) return facts;
   }
   absl::StripAsciiWhitespace(&text);
   if (exit->code == 127) absl::StrAppend(&text, " (every host needs gradsync at the same path)");
   return absl::UnavailableError(text.empty() ? absl::StrCat("the check ", exit->ToString()) : text);
 }
 
-absl::Status Compare(const v1::HostFacts& theirs, const v1::HostFacts& ours, bool needs_data,
-                     const v1::Job& job) {
+absl::Status CheckSameFacts(const v1::HostFacts& theirs, const v1::HostFacts& ours, bool needs_data,
+                            const Job& job) {
   if (theirs.version() != ours.version()) {
     return absl::FailedPreconditionError(
         absl::StrFormat("it has gradsync %s, but this is %s", theirs.version(), ours.version()));
@@ -131,49 +102,51 @@ absl::Status Compare(const v1::HostFacts& theirs, const v1::HostFacts& ours, boo
   }
   if (needs_data && theirs.data_fingerprint() != ours.data_fingerprint()) {
     return absl::FailedPreconditionError(
-        absl::StrCat("its ", job.data(), job.profile(), " differs from this machine's"));
+        absl::StrCat("its ", InputOf(job.workload), " differs from this machine's"));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status PrintHostFacts(const v1::Job& job, const std::string& mpirun) {
-  ASSIGN_OR_RETURN(v1::HostFacts facts, FactsOfThisHost(job));
+absl::Status PrintHostFacts(const std::string& mpirun, std::string_view role,
+                            std::string_view encoded_job) {
+  ASSIGN_OR_RETURN(const Job job, DecodeJob(encoded_job));
+  ASSIGN_OR_RETURN(v1::HostFacts facts, FactsOfThisHost(job, role != "server"));
   if (const auto found = FindMpirun({.chosen = mpirun}); found.ok()) facts.set_mpi(found->version);
-  std::cout << kMarker << ToWord(facts) << '\n';
+  std::cout << kMarker << EncodeAsArgument(facts) << '\n';
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const Route& route,
+absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const HostAccess& via,
                                                                 const std::vector<Host>& hosts,
-                                                                const v1::Job& job) {
+                                                                const Job& job) {
   const auto about = [&](const Host& host, const absl::Status& status) {
-    const std::string which = route.kind == Route::kSrun
-                                  ? absl::StrCat("node ", host.name, " of the allocation")
-                                  : absl::StrCat("host ", host.name, " of ", job.hostfile());
+    const std::string which =
+        via.kind == HostAccess::kSrun
+            ? absl::StrCat("node ", host.name, " of the allocation")
+            : absl::StrCat("host ", host.name, " of ", HostfileOf(job.placement));
     return absl::InvalidArgumentError(absl::StrCat("cannot use ", which, ": ", status.message()));
   };
-  std::vector<Inquiry> inquiries;
+  std::vector<std::pair<Host, CapturedProcess>> queries;
   for (const Host& host : hosts) {
-    if (route.IsHere(host.name)) continue;
-    absl::StatusOr<Inquiry> inquiry = Ask(route, host, job);
-    if (!inquiry.ok()) return about(host, inquiry.status());
-    inquiries.push_back(*std::move(inquiry));
+    if (via.IsHere(host.name)) continue;
+    absl::StatusOr<CapturedProcess> query = StartQuery(via, host, job);
+    if (!query.ok()) return about(host, query.status());
+    queries.emplace_back(host, *std::move(query));
   }
   std::map<std::string, v1::HostFacts> facts;
-  if (inquiries.empty()) return facts;
+  if (queries.empty()) return facts;
 
   // A login node need not be on the job's network.
-  v1::Job here = job;
-  here.clear_interface();
-  ASSIGN_OR_RETURN(const v1::HostFacts ours, FactsOfThisHost(here));
+  Job here = job;
+  here.communication.interface.clear();
+  ASSIGN_OR_RETURN(const v1::HostFacts ours, FactsOfThisHost(here, /*runs_workers=*/true));
   const absl::Time deadline = Now() + kTimeToAnswer;
-  for (const Inquiry& inquiry : inquiries) {
-    const Host& host = *inquiry.host;
-    const absl::StatusOr<v1::HostFacts> theirs = AnswerTo(inquiry, deadline);
+  for (auto& [host, query] : queries) {
+    const absl::StatusOr<v1::HostFacts> theirs = ReadAnswer(query, deadline);
     const absl::Status status =
-        theirs.ok() ? Compare(*theirs, ours, !host.server, job) : theirs.status();
+        theirs.ok() ? CheckSameFacts(*theirs, ours, !host.server, job) : theirs.status();
     if (!status.ok()) return about(host, status);
     facts[host.name] = *theirs;
   }

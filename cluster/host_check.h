@@ -3,25 +3,30 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "cluster/hostfile.h"
 #include "cluster/remote.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "proto/launch.pb.h"
 
 namespace gradsync {
 
-// Looks at this host's programs, its Open MPI at the path `mpirun` and, if the job names a folder,
-// its data. Prints the facts for CheckHosts to read.
-absl::Status PrintHostFacts(const v1::Job& job, const std::string& mpirun);
+// The body of `gradsync internal inspect MPIRUN worker|server JOB`, which looks at this host's
+// programs, at its Open MPI and, for workers, at its data. Prints the facts for CheckHosts to read.
+//
+// The first and last arguments must keep their form in every release. Otherwise a host with another
+// version could not answer, and the user would not be told that the versions differ.
+absl::Status PrintHostFacts(const std::string& mpirun, std::string_view role,
+                            std::string_view encoded_job);
 
 // Asks all hosts at once, and gives each one's facts by name. InvalidArgument, naming the host,
 // unless all answer with this version, these programs and, where workers run, the same data.
-absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const Route& route,
+absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const HostAccess& via,
                                                                 const std::vector<Host>& hosts,
-                                                                const v1::Job& job);
+                                                                const Job& job);
 
 }  // namespace gradsync
 

@@ -14,8 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "core/status_macros.h"
-#include "core/text_file.h"
+#include "base/status_macros.h"
+#include "base/text_file.h"
 
 namespace gradsync {
 namespace {

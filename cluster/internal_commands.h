@@ -4,14 +4,13 @@
 #include <span>
 #include <string>
 
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// Runs `gradsync internal ARGUMENTS`, the far side of what a launcher starts, and returns its exit
-// status. These commands are no part of the public surface.
-int RunInternalCommand(std::span<const std::string> arguments,
-                       const WorkloadFactory& make_workload);
+// Runs `gradsync internal ARGUMENTS`, which is what a launcher starts in other processes, and
+// returns its exit status. These commands are no part of the public surface.
+int RunInternalCommand(std::span<const std::string> arguments, const TrainerFactory& make_trainer);
 
 }  // namespace gradsync
 

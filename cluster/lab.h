@@ -1,46 +1,44 @@
 #ifndef GRADSYNC_CLUSTER_LAB_H_
 #define GRADSYNC_CLUSTER_LAB_H_
 
-#include <cstdint>
 #include <memory>
-#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/address.h"
+#include "base/rate.h"
 #include "cluster/hostfile.h"
 #include "cluster/lab_network.h"
 #include "cluster/process.h"
-#include "control/address.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 
 namespace gradsync {
 
-// A rack's uplink is like a host's link unless the job says otherwise.
-inline const std::string& UplinkOf(const v1::Job& job) {
-  return job.has_uplink() ? job.uplink() : job.link();
-}
+// A rack's uplink is as fast as a host's link unless the job says otherwise.
+inline Rate UplinkOf(const NetworkLayout& network) { return network.uplink.value_or(network.link); }
 
-// Whether the error is that no lab can start here, or none as large as the job.
+// Whether the error says that this machine cannot start a lab, or none large enough for the job.
 bool IsLimitOfLab(const absl::Status& error);
 
 // Hosts on shaped links, all on this machine. It needs no root, and leaves nothing behind however
 // this process ends.
-class Lab {
+class RunningLab {
  public:
   // The workers' hosts, and then one for each dedicated server. Racks are named by numbers, and the
-  // servers are dealt out to them.
-  static std::vector<Host> LayoutOf(const v1::Job& job);
+  // servers are spread over them in turn. This and the next two need a job with a NetworkLayout.
+  static std::vector<Host> LayoutOf(const Job& job);
 
-  // Likewise for a resolved job that has a link; InvalidArgument if no lab could run it.
-  static absl::StatusOr<std::vector<Host>> HostsFor(const v1::Job& job);
+  // Returns LayoutOf a resolved job, or InvalidArgument if no lab could run it.
+  static absl::StatusOr<std::vector<Host>> HostsFor(const Job& job);
 
-  // For a job that has passed that.
-  static LabShape ShapeOf(const v1::Job& job);
+  // The lab to start for a job that HostsFor accepts.
+  static LabShape ShapeOf(const Job& job);
 
   // InvalidArgument, with what to change, where this system does not allow a lab.
-  static absl::StatusOr<std::unique_ptr<Lab>> Start(const LabShape& shape);
+  static absl::StatusOr<std::unique_ptr<RunningLab>> Start(const LabShape& shape);
 
-  // The process that holds the namespaces.
+  // The process that keeps the lab's namespaces alive.
   pid_t keeper() const { return keeper_->pid(); }
 
   // The lab's addresses cannot be reached from outside, so its processes find the coordinator
@@ -49,7 +47,7 @@ class Lab {
   static Address ControlFromInside();
 
  private:
-  explicit Lab(std::unique_ptr<Process> keeper) : keeper_(std::move(keeper)) {}
+  explicit RunningLab(std::unique_ptr<Process> keeper) : keeper_(std::move(keeper)) {}
 
   const std::unique_ptr<Process> keeper_;
 };

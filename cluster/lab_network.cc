@@ -20,10 +20,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/endpoint.h"
+#include "base/rate.h"
+#include "base/status_macros.h"
 #include "cluster/process.h"
-#include "cluster/rate.h"
-#include "control/endpoint.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -89,6 +89,7 @@ absl::StatusOr<Netlink> MoveToNewNetwork(const std::string& host) {
   return network;
 }
 
+// Brings up one end of a link, and shapes what leaves it.
 absl::Status Plug(Netlink& network, const std::string& interface, int64_t bytes_per_second,
                   const LabShape& shape) {
   const int64_t slowest = shape.racks.empty()
@@ -158,14 +159,14 @@ Shaping ShapingFor(int64_t bytes_per_second) {
 
 std::string LabAddressOf(int host) { return Endpoint{ntohl(AddressOf(host).s_addr)}.host(); }
 
-std::vector<std::string> LabShape::ToWords() const {
+std::vector<std::string> LabShape::ToArguments() const {
   std::vector words = {absl::StrCat(hosts), absl::StrCat(bytes_per_second)};
   if (!racks.empty()) words.push_back(absl::StrCat(uplink_bytes_per_second));
   for (const int rack : racks) words.push_back(absl::StrCat(rack));
   return words;
 }
 
-std::optional<LabShape> LabShape::FromWords(std::span<const std::string> words) {
+std::optional<LabShape> LabShape::FromArguments(std::span<const std::string> words) {
   std::vector<int64_t> numbers;
   for (const std::string& word : words) {
     if (!absl::SimpleAtoi(word, &numbers.emplace_back())) return std::nullopt;
@@ -224,7 +225,7 @@ absl::StatusOr<int> EnterLab(pid_t keeper, const std::string& host,
   RETURN_IF_ERROR(Join(NamespaceFile(host)));
   RETURN_IF_ERROR(Check(unshare(CLONE_NEWUTS), "make a host name"));
   RETURN_IF_ERROR(Check(sethostname(host.data(), host.size()), "set the host name"));
-  // Only a child is in the lab's PID namespace.
+  // setns does not move this process into the lab's PID namespace, but only its children.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   ASSIGN_OR_RETURN(const auto child, Process::Start({.arguments = command,
                                                      .environment = {{"TMPDIR", kLabScratch}}}));

@@ -15,9 +15,10 @@
 namespace gradsync {
 
 // The inside of the lab: private namespaces that hold a switch and its hosts. A process with
-// threads can neither make nor enter a user namespace, so these two run in fresh ones.
+// threads can neither make nor enter a user namespace, so KeepLab and EnterLab run in fresh
+// processes.
 
-// Hosts are "host0" and so on. The switch is a place to run things too, on no shaped link.
+// Hosts are "host0" and so on. Commands can also run on the switch, which has no shaped link.
 inline constexpr char kLabSwitch[] = "switch";
 std::string LabHostName(int index);
 
@@ -38,9 +39,9 @@ struct LabShape {
   int64_t uplink_bytes_per_second = 0;
   std::vector<int> racks;  // Empty, or one for each host.
 
-  // The fields in that order, the last two only with racks.
-  std::vector<std::string> ToWords() const;
-  static std::optional<LabShape> FromWords(std::span<const std::string> words);
+  // For `gradsync internal lab`: the fields in the order above, the last two only with racks.
+  std::vector<std::string> ToArguments() const;
+  static std::optional<LabShape> FromArguments(std::span<const std::string> words);
 };
 
 // How each direction of a link of this rate is shaped.

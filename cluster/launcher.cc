@@ -10,6 +10,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/interfaces.h"
+#include "base/status_macros.h"
 #include "cluster/cores.h"
 #include "cluster/host_check.h"
 #include "cluster/hostfile.h"
@@ -23,17 +25,15 @@
 #include "cluster/slurm.h"
 #include "cluster/user_program.h"
 #include "control/coordinator.h"
-#include "control/interfaces.h"
 #include "core/gpu/gpu.h"
-#include "core/status_macros.h"
-#include "runtime/job_options.h"
+#include "job/stored_job.h"
 
 namespace gradsync {
 namespace {
 
 // The hosts that a launcher has checked.
 struct Cluster {
-  Route route;
+  HostAccess via;
   std::vector<Host> hosts;  // Without any, everything runs on this machine, however many its cores.
   std::map<std::string, v1::HostFacts> remote_facts;
 
@@ -49,7 +49,7 @@ struct Cluster {
     return absl::NotFoundError(absl::StrCat("on ", host, ", ", facts->second.why_no_gpu()));
   }
 
-  // With the errors of FindMpirun, or FailedPrecondition if another of these hosts lacks it.
+  // Has the errors of FindMpirun, and FailedPrecondition if one of these hosts lacks that mpirun.
   absl::StatusOr<Mpirun> MpirunOf(const std::vector<HostShare>& shares) const {
     ASSIGN_OR_RETURN(Mpirun mpirun, FindMpirun());
     for (const HostShare& share : shares) {
@@ -63,22 +63,23 @@ struct Cluster {
   }
 };
 
-bool MayUseMpi(const v1::Job& job) { return job.mode() == "allreduce" && job.workers() > 1; }
+bool MayUseMpi(const Job& job) { return ModeOf(job) == Mode::kAllreduce && job.workers > 1; }
 
-absl::StatusOr<Cluster> FindCluster(const v1::Job& job) {
+absl::StatusOr<Cluster> FindCluster(const Job& job) {
   Cluster cluster;
   bool slots_by_cores = false;
-  if (job.hostfile() == kSlurmHostfile) {
+  const std::string hostfile = HostfileOf(job.placement);
+  if (hostfile == kSlurmHostfile) {
     ASSIGN_OR_RETURN(Allocation allocation, ReadAllocation());
-    cluster = {{Route::kSrun}, std::move(allocation.nodes)};
+    cluster = {{HostAccess::kSrun}, std::move(allocation.nodes)};
     slots_by_cores = !allocation.tasks_requested;
-  } else if (!job.hostfile().empty()) {
-    ASSIGN_OR_RETURN(cluster.hosts, ReadHostfile(job.hostfile()));
+  } else if (!hostfile.empty()) {
+    ASSIGN_OR_RETURN(cluster.hosts, ReadHostfile(hostfile));
   }
-  ASSIGN_OR_RETURN(cluster.remote_facts, CheckHosts(cluster.route, cluster.hosts, job));
+  ASSIGN_OR_RETURN(cluster.remote_facts, CheckHosts(cluster.via, cluster.hosts, job));
   if (slots_by_cores) {
     for (Host& host : cluster.hosts) {
-      host.slots = std::max(1, cluster.CoresOf(host.name) / std::max(1, job.threads()));
+      host.slots = std::max(1, cluster.CoresOf(host.name) / job.threads);
     }
   }
   return cluster;
@@ -111,89 +112,77 @@ class HostLauncher final : public Launcher {
     return workers;
   }
 
-  absl::Status Check(const v1::Job& job) const override {
+  absl::Status Check(const Job& job) const override {
     ASSIGN_OR_RETURN(const std::vector<HostShare> shares, SharesOf(job));
     for (const HostShare& share : shares) {
-      if (job.device() != "cuda" || share.workers.empty()) continue;
+      if (job.device != Device::kCuda || share.workers.empty()) continue;
       const absl::Status found = cluster_.GpusOf(share.host).status();
       if (!found.ok())
         return absl::InvalidArgumentError(absl::StrCat("--device cuda: ", found.message()));
     }
     RETURN_IF_ERROR(CheckMpi(job, shares));
     const auto is_here = [&](const HostShare& share) { return !IsRemote(share); };
-    if (job.interface().empty() || std::ranges::none_of(shares, is_here)) return absl::OkStatus();
-    const absl::Status found = FindInterface(job.interface()).status();
+    if (job.communication.interface.empty() || std::ranges::none_of(shares, is_here))
+      return absl::OkStatus();
+    const absl::Status found = FindInterface(job.communication.interface).status();
     return found.ok() ? found : absl::InvalidArgumentError(found.message());
   }
 
-  absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
-                              const NewsCallback& on_news) override {
-    const v1::Job& job = assignment.job();
+  absl::StatusOr<Outcome> Run(const Assignment& assignment,
+                              const ReportCallback& on_report) override {
+    const Job& job = assignment.job;
     ASSIGN_OR_RETURN(const std::vector<HostShare> shares, SharesOf(job));
-    Outcome outcome{.ranks = std::vector<v1::RankResult>(job.workers())};
-    const std::vector<int> cores = HostCoresByRank(shares);
-    std::map<int, std::string> server_machines;
-    const bool trains = assignment.task() == v1::Assignment::TASK_TRAIN;
-    const auto on_report = [&](v1::Report report) {
-      if (report.has_progress()) return on_news(report);
-      v1::RankResult& facts =
-          report.has_pulse() ? *report.mutable_pulse()->mutable_news() : *report.mutable_result();
-      if (facts.rank() < 0 || facts.rank() >= job.workers()) return;
-      facts.set_host_cores(cores[facts.rank()]);
-      if (report.pulse().server()) server_machines[report.pulse().index()] = facts.machine();
-      if (report.has_pulse()) return on_news(report);
-      outcome.ranks[facts.rank()] = facts;
-    };
-    std::unique_ptr<Lab> lab;
+    std::unique_ptr<RunningLab> lab;
     Address address{AddressFor(job, shares)};
     Address listen{IsHostName(address.host) ? "::" : address.host};
-    if (!job.link().empty()) {
-      ASSIGN_OR_RETURN(lab, Lab::Start(Lab::ShapeOf(job)));
-      address = Lab::ControlFromInside();
+    if (InLab(job.placement)) {
+      ASSIGN_OR_RETURN(lab, RunningLab::Start(RunningLab::ShapeOf(job)));
+      address = RunningLab::ControlFromInside();
       listen = lab->ControlFromOutside();
     }
-    const Options options = OptionsOf(job);
-    // A new token for each launch keeps out what is left of an earlier one.
+    ASSIGN_OR_RETURN(v1::Launch launch, LaunchOf(assignment, shares, address.host));
+
+    Outcome outcome{.ranks = std::vector<v1::RankResult>(job.workers)};
+    const std::vector<int> cores = HostCoresByRank(shares);
+    std::map<int, std::string> server_machines;
+    const auto collect = [&](v1::Report report) {
+      if (report.has_progress()) return on_report(report);
+      v1::RankResult& facts = report.has_heartbeat() ? *report.mutable_heartbeat()->mutable_recent()
+                                                     : *report.mutable_result();
+      if (facts.rank() < 0 || facts.rank() >= job.workers) return;
+      facts.set_host_cores(cores[facts.rank()]);
+      if (report.heartbeat().server())
+        server_machines[report.heartbeat().index()] = facts.machine();
+      if (report.has_heartbeat()) return on_report(report);
+      outcome.ranks[facts.rank()] = facts;
+    };
+    const bool trains = assignment.task == Task::kTrain;
+    const bool has_own_loop = TraitsOf(job.workload).has_own_loop;
+    const absl::Duration timeout = job.communication.timeout;
+    // A new token for each launch keeps out any process that is left from an earlier one.
     const Access access{NewToken(), tls_};
-    v1::Launch launch;
-    *launch.mutable_assignment() = assignment;
-    launch.set_ignores_sighup(IgnoresSighup());
-    for (const int rack :
-         RacksOfWorkers(lab ? Lab::LayoutOf(job) : cluster_.hosts, job.workers())) {
-      launch.add_racks(rack);
-    }
-    if (!lab && !IsLoopback(address.host)) launch.set_address_advice(InterfaceAdvice());
-    if (RunsProgram(job)) {
-      const std::string first_host = lab ? LabAddressOf(0) : FirstHost(shares, address.host);
-      RETURN_IF_ERROR(AddProgramVariables(first_host, launch));
-      WarnOfRepeatedLocalRanks(job, shares);
-    }
     ASSIGN_OR_RETURN(
         std::unique_ptr<Coordinator> coordinator,
         Coordinator::Start(listen,
-                           {job.workers(), options.servers, options.timeout,
-                            launch.address_advice(), /*supervised=*/true, RunsProgram(job),
-                            /*measures=*/!trains},
-                           on_report, access));
+                           {job.workers, DedicatedServers(job), timeout, launch.address_advice(),
+                            /*supervised=*/true, has_own_loop, /*measures=*/!trains},
+                           collect, access));
     address.port = coordinator->address().port;
     launch.set_coordinator(address.ToString());
-    const Route route = lab ? Route{Route::kLab, lab->keeper()} : cluster_.route;
+    const HostAccess via = lab ? HostAccess{HostAccess::kLab, lab->keeper()} : cluster_.via;
     RETURN_IF_ERROR(
-        RunToEnd(StartersOf(launch, access.token, shares, route, MpirunFor(job, shares)),
-                 *coordinator, {stop_, options.timeout, trains && RunsProgram(job)}));
+        RunToEnd(LaunchCommandsOf(job, launch, access.token, shares, via, MpirunFor(job, shares)),
+                 *coordinator, {stop_, timeout, trains && has_own_loop}));
 
     for (const v1::Exit& exit : coordinator->ServerExits()) {
       outcome.server_peak_rss_bytes.push_back(exit.peak_rss_bytes());
     }
     coordinator.reset();  // No report comes after this.
     outcome.stopped = outcome.ranks[0].stopped();
-    outcome.hosts = static_cast<int>(shares.size());
-    outcome.worker_hosts = 0;
+    outcome.hosts = outcome.worker_hosts = static_cast<int>(shares.size());
     for (const HostShare& share : shares) {
-      if (!share.workers.empty()) {
-        ++outcome.worker_hosts;
-        continue;
-      }
+      if (!share.workers.empty()) continue;
+      --outcome.worker_hosts;
       for (const int server : share.servers) {
         outcome.lone_server_machines.push_back(server_machines[server]);
       }
@@ -202,17 +191,40 @@ class HostLauncher final : public Launcher {
   }
 
  private:
-  absl::Status CheckMpi(const v1::Job& job, const std::vector<HostShare>& shares) const {
+  // What every supervisor is told, but for the coordinator's address and the supervisor's own
+  // index. `own_host` is where the other hosts find this machine.
+  absl::StatusOr<v1::Launch> LaunchOf(Assignment assignment, const std::vector<HostShare>& shares,
+                                      const std::string& own_host) {
+    const Job& job = assignment.job;
+    const bool in_lab = InLab(job.placement);
+    if (in_lab) assignment.job.communication.interface = kLabInterface;
+    v1::Launch launch;
+    *launch.mutable_assignment() = ToProto(assignment);
+    launch.set_ignores_sighup(IgnoresSighup());
+    for (const int rack :
+         RacksOfWorkers(in_lab ? RunningLab::LayoutOf(job) : cluster_.hosts, job.workers)) {
+      launch.add_racks(rack);
+    }
+    if (!in_lab && !IsLoopback(own_host)) launch.set_address_advice(InterfaceAdvice());
+    if (TraitsOf(job.workload).has_own_loop) {
+      RETURN_IF_ERROR(
+          AddProgramVariables(in_lab ? LabAddressOf(0) : FirstHost(shares, own_host), launch));
+      WarnOfRepeatedLocalRanks(job, shares);
+    }
+    return launch;
+  }
+
+  absl::Status CheckMpi(const Job& job, const std::vector<HostShare>& shares) const {
     if (!MayUseMpi(job)) return absl::OkStatus();
     absl::Status found = cluster_.MpirunOf(shares).status();
     if (found.ok() || absl::IsInvalidArgument(found)) return found;
-    if (job.algorithm() != "mpi") return absl::OkStatus();
+    if (AlgorithmOf(job) != Algorithm::kMpi) return absl::OkStatus();
     return absl::InvalidArgumentError(
         absl::StrCat("--algorithm mpi needs Open MPI, but ", found.message()));
   }
 
-  // Nothing if the job's processes are ours to start.
-  std::optional<Mpirun> MpirunFor(const v1::Job& job, const std::vector<HostShare>& shares) {
+  // Returns nothing if the launcher is to start the processes itself, without mpirun.
+  std::optional<Mpirun> MpirunFor(const Job& job, const std::vector<HostShare>& shares) {
     if (!MayUseMpi(job)) return std::nullopt;
     const absl::StatusOr<Mpirun> mpirun = cluster_.MpirunOf(shares);
     if (mpirun.ok()) return *mpirun;
@@ -226,13 +238,13 @@ class HostLauncher final : public Launcher {
   }
 
   // Before a program starts, nothing shows whether it wants a GPU or a local rank of its own.
-  void WarnOfRepeatedLocalRanks(const v1::Job& job, const std::vector<HostShare>& shares) {
-    if (job.device() != "auto") return;
+  void WarnOfRepeatedLocalRanks(const Job& job, const std::vector<HostShare>& shares) {
+    if (job.device != Device::kAuto) return;
     for (const HostShare& share : shares) {
-      const GpuSeat seat{
-          .workers = job.link().empty() ? static_cast<int>(share.workers.size()) : job.workers(),
+      const GpuSharing sharing{
+          .workers = InLab(job.placement) ? job.workers : static_cast<int>(share.workers.size()),
           .gpus = cluster_.GpusOf(share.host).value_or(0)};
-      if (!seat.HasTooFewGpus()) continue;
+      if (!sharing.HasTooFewGpus()) continue;
       std::call_once(warned_of_local_ranks_, [&] {
         std::cerr << "gradsync: warning: there are more workers than GPUs, so local ranks repeat; "
                      "give --device cpu if the program uses no GPU, or --device cuda if it does\n";
@@ -240,7 +252,7 @@ class HostLauncher final : public Launcher {
     }
   }
 
-  // A rank counts logical CPUs, and knows of no quota.
+  // Replaces each rank's own count, which is of logical CPUs and ignores any quota.
   std::vector<int> HostCoresByRank(const std::vector<HostShare>& shares) const {
     std::vector<int> cores;
     for (const HostShare& share : shares) {
@@ -248,37 +260,38 @@ class HostLauncher final : public Launcher {
     }
     return cores;
   }
-  absl::StatusOr<std::vector<HostShare>> SharesOf(const v1::Job& job) const {
-    const int servers = OptionsOf(job).servers;
+
+  absl::StatusOr<std::vector<HostShare>> SharesOf(const Job& job) const {
     std::vector<Host> hosts = cluster_.hosts;
-    if (!job.link().empty()) {
-      ASSIGN_OR_RETURN(hosts, Lab::HostsFor(job));
+    if (InLab(job.placement)) {
+      ASSIGN_OR_RETURN(hosts, RunningLab::HostsFor(job));
     } else if (hosts.empty()) {
-      hosts.push_back({"localhost", job.workers()});
-    } else if (cluster_.route.kind == Route::kSrun && job.workers() > WorkerSlots(hosts)) {
+      hosts.push_back({"localhost", job.workers});
+    } else if (cluster_.via.kind == HostAccess::kSrun && job.workers > WorkerSlots(hosts)) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "%d workers need as many tasks, but the Slurm allocation has %d: ask for more, as with "
           "--ntasks=%d, or use fewer --workers",
-          job.workers(), WorkerSlots(hosts), job.workers()));
+          job.workers, WorkerSlots(hosts), job.workers));
     }
-    return LayOut(hosts, job.workers(), servers);
+    return LayOut(hosts, job.workers, DedicatedServers(job));
   }
 
   bool IsRemote(const HostShare& share) const { return cluster_.remote_facts.contains(share.host); }
 
-  // Where the others find rank 0, which may be `here`.
+  // The host at which other ranks find rank 0. It is `here` if rank 0 runs on this machine.
   std::string FirstHost(const std::vector<HostShare>& shares, const std::string& here) const {
     const HostShare& first =
         *std::ranges::find_if(shares, [](const HostShare& s) { return !s.workers.empty(); });
     return IsRemote(first) ? first.host.substr(first.host.find('@') + 1) : here;
   }
 
-  // Where these hosts find this machine.
-  std::string AddressFor(const v1::Job& job, const std::vector<HostShare>& shares) const {
+  // The address at which these hosts find this machine.
+  std::string AddressFor(const Job& job, const std::vector<HostShare>& shares) const {
     for (const HostShare& share : shares) {
       const auto facts = cluster_.remote_facts.find(share.host);
       if (facts == cluster_.remote_facts.end()) continue;
-      if (const auto chosen = FindInterface(job.interface()); chosen.ok()) return chosen->address;
+      if (const auto chosen = FindInterface(job.communication.interface); chosen.ok())
+        return chosen->address;
       const std::string& seen = facts->second.launcher_address();
       // Behind a jump host or NAT, the address that we were seen to come from is not ours.
       const absl::StatusOr<std::string> ours = LocalAddressToward({seen});
@@ -296,17 +309,13 @@ class HostLauncher final : public Launcher {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const v1::Job& job,
-                                                           std::stop_token stop) {
-  if (!job.link().empty() || !job.sweep().link().empty()) {
-    RETURN_IF_ERROR(Lab::Start({.hosts = 1, .bytes_per_second = 1'000'000}).status());
+absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(const Job& job, std::stop_token stop) {
+  if (InLab(job.placement)) {
+    RETURN_IF_ERROR(RunningLab::Start({.hosts = 1, .bytes_per_second = 1'000'000}).status());
   }
   ASSIGN_OR_RETURN(Access access, Access::FromEnvironment());
-  v1::Job checked = job;
-  if (RunsProgram(job)) {
-    // The other hosts get our PATH, and so need the same file.
-    ASSIGN_OR_RETURN(*checked.mutable_command(0), FindUserProgram(job));
-  }
+  // The other hosts get our PATH, so they must have the program at the path where we find it.
+  ASSIGN_OR_RETURN(const Job checked, WithPathOfUserProgram(job));
   ASSIGN_OR_RETURN(Cluster cluster, FindCluster(checked));
   CancelJobsOnSignal();
   return std::make_unique<HostLauncher>(std::move(cluster), std::move(access.tls), std::move(stop));

@@ -10,12 +10,12 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "proto/report.pb.h"
 
 namespace gradsync {
 
-// What a launch that succeeded leaves.
+// The results of one successful launch.
 struct Outcome {
   std::vector<v1::RankResult> ranks;  // In rank order.
   int worker_hosts = 1;               // Hosts that ran a worker.
@@ -30,13 +30,15 @@ struct Outcome {
 // them to their end.
 class Launcher {
  public:
-  // Gets progress on one thread, where it may block, and pulses one at a time on others, where it
-  // may not.
-  using NewsCallback = std::function<void(const v1::Report&)>;
+  // Gets progress reports on one thread, where it may block. Gets heartbeats one at a time on other
+  // threads, where it must not block.
+  using ReportCallback = std::function<void(const v1::Report&)>;
 
   // Finds the job's hosts, if it has a hostfile, and checks every host's program, version and data.
-  // If the job has links, checks that a lab can start. What the user must mend is InvalidArgument.
-  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const v1::Job& job,
+  // For a job in the lab, checks that a lab can start. What the user must mend is InvalidArgument.
+  //
+  // The job need not be resolved: a Sweep's `base` will do. Of a Lab, no field is read.
+  static absl::StatusOr<std::unique_ptr<Launcher>> Create(const Job& job,
                                                           std::stop_token stop = {});
 
   virtual ~Launcher() = default;
@@ -49,13 +51,13 @@ class Launcher {
   virtual absl::StatusOr<int> GpuCapacity() const { return absl::NotFoundError("there is no GPU"); }
 
   // InvalidArgument if the hosts cannot take this resolved job.
-  virtual absl::Status Check(const v1::Job& job) const = 0;
+  virtual absl::Status Check(const Job& job) const = 0;
 
   // Runs the workers and servers of one resolved job. A failure names the process that caused it;
   // Cancelled means that `stop`, or a stop signal to any process, ended the job. Nothing is left
   // running either way. A `train` that has begun its steps is not cancelled, but saves and stops.
-  virtual absl::StatusOr<Outcome> Run(const v1::Assignment& assignment,
-                                      const NewsCallback& on_news) = 0;
+  virtual absl::StatusOr<Outcome> Run(const Assignment& assignment,
+                                      const ReportCallback& on_report) = 0;
 };
 
 }  // namespace gradsync

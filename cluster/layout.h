@@ -18,9 +18,9 @@ struct HostShare {
   bool operator==(const HostShare&) const = default;
 };
 
-// Workers fill the slots of the worker hosts in order. Dedicated servers are dealt out to the hosts
-// marked role=server; failing those, to the hosts that got no worker; failing those, to the
-// workers' hosts. Hosts that run nothing are left out.
+// Workers fill the slots of the worker hosts in order. Dedicated servers go in turn to the hosts
+// marked role=server; if there are none, to the hosts that got no worker; and if there are none of
+// those, to the workers' hosts. Hosts that run nothing are left out.
 absl::StatusOr<std::vector<HostShare>> LayOut(const std::vector<Host>& hosts, int workers,
                                               int servers);
 

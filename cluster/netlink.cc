@@ -20,15 +20,15 @@ namespace gradsync {
 namespace {
 
 // One request. Its page of memory has room for all that is put in below.
-class Request {
+class NetlinkRequest {
  public:
   template <typename Header>
-  Request(int type, int flags, Header header) : message_(nlmsg_alloc_simple(type, flags)) {
+  NetlinkRequest(int type, int flags, Header header) : message_(nlmsg_alloc_simple(type, flags)) {
     Append(header);
   }
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
-  ~Request() { nlmsg_free(message_); }
+  NetlinkRequest(const NetlinkRequest&) = delete;
+  NetlinkRequest& operator=(const NetlinkRequest&) = delete;
+  ~NetlinkRequest() { nlmsg_free(message_); }
 
   template <typename Header>
   void Append(Header header) {
@@ -76,7 +76,7 @@ absl::StatusOr<Netlink> Netlink::Open() {
 }
 
 absl::Status Netlink::AddBridge(const std::string& name) {
-  Request request(RTM_NEWLINK, kCreate, ifinfomsg{});
+  NetlinkRequest request(RTM_NEWLINK, kCreate, ifinfomsg{});
   request.PutText(IFLA_IFNAME, name);
   request.Nest(IFLA_LINKINFO, [&] { request.PutText(IFLA_INFO_KIND, "bridge"); });
   return request.Send(socket_.get(), "add a bridge");
@@ -84,7 +84,7 @@ absl::Status Netlink::AddBridge(const std::string& name) {
 
 absl::Status Netlink::AddVeth(const std::string& name, const std::string& bridge,
                               const std::string& peer, int peer_namespace_fd) {
-  Request request(RTM_NEWLINK, kCreate, ifinfomsg{});
+  NetlinkRequest request(RTM_NEWLINK, kCreate, ifinfomsg{});
   request.PutText(IFLA_IFNAME, name);
   request.Put(IFLA_MASTER, IndexOf(bridge));
   request.Nest(IFLA_LINKINFO, [&] {
@@ -101,30 +101,31 @@ absl::Status Netlink::AddVeth(const std::string& name, const std::string& bridge
 }
 
 absl::Status Netlink::JoinBridge(const std::string& name, const std::string& bridge) {
-  Request request(RTM_NEWLINK, 0, ifinfomsg{.ifi_index = IndexOf(name)});
+  NetlinkRequest request(RTM_NEWLINK, 0, ifinfomsg{.ifi_index = IndexOf(name)});
   request.Put(IFLA_MASTER, IndexOf(bridge));
   return request.Send(socket_.get(), absl::StrCat("add ", name, " to a bridge"));
 }
 
 absl::Status Netlink::BringUp(const std::string& name, uint32_t most_packet_bytes) {
-  Request request(RTM_NEWLINK, 0,
-                  ifinfomsg{.ifi_index = IndexOf(name), .ifi_flags = IFF_UP, .ifi_change = IFF_UP});
+  NetlinkRequest request(
+      RTM_NEWLINK, 0,
+      ifinfomsg{.ifi_index = IndexOf(name), .ifi_flags = IFF_UP, .ifi_change = IFF_UP});
   request.Put(IFLA_GSO_MAX_SIZE, most_packet_bytes);
   return request.Send(socket_.get(), absl::StrCat("bring up ", name));
 }
 
 absl::Status Netlink::AddAddress(const std::string& name, in_addr address, int prefix_bits) {
-  Request request(RTM_NEWADDR, kCreate,
-                  ifaddrmsg{.ifa_family = AF_INET,
-                            .ifa_prefixlen = static_cast<uint8_t>(prefix_bits),
-                            .ifa_index = static_cast<uint32_t>(IndexOf(name))});
+  NetlinkRequest request(RTM_NEWADDR, kCreate,
+                         ifaddrmsg{.ifa_family = AF_INET,
+                                   .ifa_prefixlen = static_cast<uint8_t>(prefix_bits),
+                                   .ifa_index = static_cast<uint32_t>(IndexOf(name))});
   request.Put(IFA_LOCAL, address);
   return request.Send(socket_.get(), "add an address");
 }
 
 absl::Status Netlink::Shape(const std::string& name, const Shaping& shaping) {
-  Request request(RTM_NEWQDISC, kCreate,
-                  tcmsg{.tcm_ifindex = IndexOf(name), .tcm_parent = TC_H_ROOT});
+  NetlinkRequest request(RTM_NEWQDISC, kCreate,
+                         tcmsg{.tcm_ifindex = IndexOf(name), .tcm_parent = TC_H_ROOT});
   request.PutText(TCA_KIND, "tbf");
   request.Nest(TCA_OPTIONS, [&] {
     tc_tbf_qopt options{.limit = shaping.queue_bytes};

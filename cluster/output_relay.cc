@@ -19,12 +19,12 @@ constexpr std::string_view kMarkStart = "[rank ";
 constexpr absl::Duration kLongestHold = absl::Seconds(10);
 constexpr size_t kMostBytes = 64 << 10;
 
-// A syntax error's has no heading.
+// A syntax error's traceback has no heading.
 bool BeginsTraceback(std::string_view line) {
   return line.ends_with("Traceback (most recent call last):") || line.starts_with("  File \"");
 }
 
-// The first line after the last frame that is not indented.
+// Returns the first unindented line after the last frame.
 std::string_view ExceptionIn(std::string_view traceback) {
   std::string_view exception;
   for (const std::string_view line : absl::StrSplit(traceback, '\n')) {
@@ -65,7 +65,7 @@ std::string OutputRelay::TakeTraceback() {
   if (held_.empty()) return "";
   std::string text = std::exchange(held_, {}) + std::exchange(line_, {});
   absl::StripTrailingAsciiWhitespace(&text);
-  // It is to travel as text.
+  // It travels in a protobuf string, which must be valid UTF-8.
   if (!utf8_range::IsStructurallyValid(text))
     std::ranges::replace_if(text, [](char c) { return !absl::ascii_isascii(c); }, '?');
   return absl::StrCat(ExceptionIn(text), "\n", text);

@@ -21,12 +21,12 @@ class OutputRelay {
   // Takes what has been printed since the last call, if anything, and gives the lines to pass on.
   std::string Feed(std::string_view output, absl::Time now);
 
-  // Once the program has failed: the held traceback's exception, then on further lines the whole of
-  // it. Empty if there is none.
+  // For a program that has failed: returns the held traceback's exception, and on further lines the
+  // whole traceback. Empty if none is held.
   std::string TakeTraceback();
 
-  // Once the program has been killed, its tracebacks were either survived or not the first failure.
-  // Forgets those that are held, but not the lines between and after them.
+  // For a program that a signal killed, whose tracebacks therefore did not end it. Forgets those
+  // that are held, but keeps the lines between and after them.
   void DropTracebacks();
 
   // Gives all that is left.
@@ -36,9 +36,9 @@ class OutputRelay {
   std::string Marked(std::string_view lines) const;
 
   const std::string mark_;
-  const std::string pytorch_mark_;  // Which torch.distributed gives a traceback, and ours replaces.
-  std::string line_;                // That has not ended.
-  std::string held_;
+  const std::string pytorch_mark_;  // torch.distributed's own mark, which `mark_` replaces.
+  std::string line_;                // The line that has not ended yet.
+  std::string held_;                // The traceback that is being held back.
   absl::Time held_since_;
 };
 

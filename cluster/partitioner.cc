@@ -8,12 +8,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
 #include "cluster/process.h"
 #include "cluster/programs.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
-#include "runtime/word.h"
-#include "worker/graph/graph_cache.h"
+#include "data/graph/graph_cache.h"
+#include "runtime/argument.h"
 
 namespace gradsync {
 namespace {
@@ -23,19 +23,17 @@ constexpr std::string_view kStatusMarker = "gradsync-status:";
 
 }  // namespace
 
-absl::Status PartitionInChild(bool speaks, const v1::Job& job) {
-  ASSIGN_OR_RETURN(const auto output, OutputPipe::Open());
-  ASSIGN_OR_RETURN(
-      const auto child,
-      Process::Start({.arguments = {ProgramPath(), "internal", "partition", ToWord(job)},
-                      .output_fd = output->write_fd()}));
-  std::string text;
-  std::optional<ProcessExit> exit = output->ReadUntilExit(*child, Now() + absl::Seconds(3), text);
-  if (!exit && speaks) {
-    std::cerr << absl::StrCat("gradsync: ", job.workers() > 1 ? "partitioning" : "preparing",
+absl::Status PartitionInChild(bool announces, const v1::PartitionRequest& request) {
+  ASSIGN_OR_RETURN(CapturedProcess child,
+                   CapturedProcess::Start({.arguments = {ProgramPath(), "internal", "partition",
+                                                         EncodeAsArgument(request)}}));
+  std::optional<ProcessExit> exit = child.ReadUntilExit(Now() + absl::Seconds(3));
+  if (!exit && announces) {
+    std::cerr << absl::StrCat("gradsync: ", request.parts() > 1 ? "partitioning" : "preparing",
                               " the graph, once for all later runs\n");
   }
-  while (!exit) exit = output->ReadUntilExit(*child, absl::InfiniteFuture(), text);
+  while (!exit) exit = child.ReadUntilExit(absl::InfiniteFuture());
+  const std::string& text = child.text;
   if (const size_t marker = text.rfind(kStatusMarker); exit->ok() && marker != std::string::npos) {
     const std::string_view rest = std::string_view(text).substr(marker + kStatusMarker.size());
     return {static_cast<absl::StatusCode>(rest.at(0) - 'A'), rest.substr(1)};
@@ -46,8 +44,8 @@ absl::Status PartitionInChild(bool speaks, const v1::Job& job) {
                    text.empty() ? "" : ": ", absl::StripAsciiWhitespace(text)));
 }
 
-void RunPartitioner(const v1::Job& job) {
-  const absl::StatusOr<GraphCache> cache = GraphCache::Open(job);
+void RunPartitioner(const v1::PartitionRequest& request) {
+  const absl::StatusOr<GraphCache> cache = GraphCache::Open(request);
   const absl::Status status = cache.ok() ? cache->Fill() : cache.status();
   std::cout << kStatusMarker << static_cast<char>('A' + status.raw_code()) << status.message();
 }

@@ -2,17 +2,17 @@
 #define GRADSYNC_CLUSTER_PARTITIONER_H_
 
 #include "absl/status/status.h"
-#include "proto/job.pb.h"
+#include "proto/graph.pb.h"
 
 namespace gradsync {
 
-// A GraphCache::Filler. The work is done by a child process, which returns the whole graph's memory
-// when it ends, and takes with it METIS's printing and its handlers of signals. If it takes long
-// and `speaks`, the user is told why.
-absl::Status PartitionInChild(bool speaks, const v1::Job& job);
+// A GraphCache::Filler that does its work in a child process. When the child ends, the whole
+// graph's memory is freed, and METIS's output and signal handlers go with it. With `announces`, the
+// user is told what is happening if it takes long.
+absl::Status PartitionInChild(bool announces, const v1::PartitionRequest& request);
 
-// What that child does. It prints its status for the parent.
-void RunPartitioner(const v1::Job& job);
+// The body of that child. It prints its status for the parent to read.
+void RunPartitioner(const v1::PartitionRequest& request);
 
 }  // namespace gradsync
 

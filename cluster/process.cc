@@ -8,28 +8,30 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
-#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/string_view.h"
 #include "absl/time/clock.h"
-#include "control/stop_signals.h"
-#include "core/clock.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "base/stop_signals.h"
 
 namespace gradsync {
 namespace {
 
-std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string>& added) {
+std::vector<std::string> EnvironmentWith(std::map<std::string, std::string> variables) {
+  variables.merge(OwnEnvironment());
   std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (!added.contains(std::string(text.substr(0, text.find('='))))) entries.emplace_back(text);
-  }
-  for (const auto& [name, value] : added) entries.push_back(absl::StrCat(name, "=", value));
+  entries.reserve(variables.size());
+  for (const auto& [name, value] : variables) entries.push_back(absl::StrCat(name, "=", value));
   return entries;
 }
 
@@ -58,6 +60,19 @@ std::vector<std::string> EnvironmentWith(const std::map<std::string, std::string
 }
 
 }  // namespace
+
+std::map<std::string, std::string> OwnEnvironment() {
+  std::map<std::string, std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    variables.insert(
+        std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
+  }
+  return variables;
+}
+
+std::string OwnVariable(const char* name) {
+  return std::string(absl::NullSafeStringView(std::getenv(name)));
+}
 
 std::vector<char*> CStrings(const std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
@@ -88,7 +103,7 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Start(const ProcessSpec& comma
   while (read(errors[0], &error, sizeof(error)) < 0 && errno == EINTR) continue;
   close(errors[0]);
   if (pid < 0) return failure(error);
-  std::unique_ptr<Process> process(new Process(pid, command.takes_its_group));
+  std::unique_ptr<Process> process(new Process(pid, command.kills_group_on_exit));
   if (error != 0) return failure(error);
   return process;
 }
@@ -126,7 +141,7 @@ std::optional<ProcessExit> Process::WaitFor(absl::Duration timeout) {
     rusage usage{};
     if (!exit_ && HasEnded()) {
       // Until it is reaped, no other group can have its id.
-      if (takes_its_group_) kill(-pid_, SIGKILL);
+      if (kills_group_on_exit_) kill(-pid_, SIGKILL);
       wait4(pid_, &status, 0, &usage);
       exit_ = {.code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
@@ -172,12 +187,18 @@ std::string OutputPipe::Read(absl::Duration timeout) {
   return text;
 }
 
-std::optional<ProcessExit> OutputPipe::ReadUntilExit(Process& process, absl::Time deadline,
-                                                     std::string& text) {
+absl::StatusOr<CapturedProcess> CapturedProcess::Start(ProcessSpec command) {
+  ASSIGN_OR_RETURN(auto pipe, OutputPipe::Open());
+  command.output_fd = pipe->write_fd();
+  ASSIGN_OR_RETURN(auto child, Process::Start(command));
+  return CapturedProcess{std::move(pipe), std::move(child)};
+}
+
+std::optional<ProcessExit> CapturedProcess::ReadUntilExit(absl::Time deadline) {
   std::optional<ProcessExit> exit;
   while (!exit && Now() < deadline) {
-    exit = process.WaitFor(absl::Milliseconds(20));
-    text += Read(absl::ZeroDuration());
+    exit = process->WaitFor(absl::Milliseconds(20));
+    text += output->Read(absl::ZeroDuration());
   }
   return exit;
 }

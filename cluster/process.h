@@ -13,24 +13,30 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 
 namespace gradsync {
 
-// Ends a shielded process in good order. mpirun and srun pass it on to what they have started,
-// which dies of it, and then they clean up and exit.
+// Ends a shielded process in good order. mpirun and srun pass this signal on to their children, who
+// die of it, and then clean up and exit.
 inline constexpr int kQuitSignal = SIGUSR1;
 
 struct ProcessSpec {
   std::vector<std::string> arguments;              // The first is looked up on PATH.
   std::map<std::string, std::string> environment;  // Added to ours.
-  std::vector<int> cpus;                           // To pin it to, if any.
+  std::vector<int> cpus;                           // The CPUs to pin it to, if any.
   int output_fd = -1;                              // Takes its stdout and stderr, if set.
   // Sent to it when the thread that started it ends, even by SIGKILL.
   int orphan_signal = SIGKILL;
-  bool takes_its_group = false;  // Its children are killed when it ends.
-  bool shielded = false;         // From the stop signals, unless it undoes that.
+  bool kills_group_on_exit = false;  // Its children are killed when it ends.
+  bool shielded = false;             // It starts with SIGTERM, SIGINT and SIGHUP blocked.
 };
+
+// This process's environment variables.
+std::map<std::string, std::string> OwnEnvironment();
+
+// The value of one of them; empty if it is not set.
+std::string OwnVariable(const char* name);
 
 // The null-terminated list that exec takes. It points into `strings`.
 std::vector<char*> CStrings(const std::vector<std::string>& strings);
@@ -61,19 +67,20 @@ class Process {
   // Whether a signal has suspended it.
   bool IsStopped() const;
 
-  // Unlike a wait, these two leave its group alone.
+  // Unlike Wait, these two neither reap the process nor kill its group.
   bool HasEnded() const;
-  int FatalSignal() const;  // 0 unless a signal has killed it, and it has not been waited for.
+  int FatalSignal() const;  // 0 if no signal killed it, or if it has been waited for.
 
   // Nothing if it still runs after `timeout`.
   std::optional<ProcessExit> WaitFor(absl::Duration timeout);
   ProcessExit Wait();
 
  private:
-  Process(pid_t pid, bool takes_its_group) : pid_(pid), takes_its_group_(takes_its_group) {}
+  Process(pid_t pid, bool kills_group_on_exit)
+      : pid_(pid), kills_group_on_exit_(kills_group_on_exit) {}
 
   const pid_t pid_;
-  const bool takes_its_group_;
+  const bool kills_group_on_exit_;
   Mutex mutex_;  // Keeps a signal from reaching a process that has reused the id.
   std::optional<ProcessExit> exit_ ABSL_GUARDED_BY(mutex_);
 };
@@ -86,22 +93,30 @@ class OutputPipe {
 
   int write_fd() const { return write_fd_; }
 
-  // Leaves the pipe to the processes that have it already.
+  // Closes our write end, so that HasWriters tells whether any child still holds one.
   void CloseWriteEnd();
   bool HasWriters() const;
 
-  // Gives what has come, after waiting up to `timeout` for something to.
+  // Waits up to `timeout` for output, and returns what there is.
   std::string Read(absl::Duration timeout);
-
-  // Adds to `text` all that comes until `process` ends. Nothing if it still runs at `deadline`.
-  std::optional<ProcessExit> ReadUntilExit(Process& process, absl::Time deadline,
-                                           std::string& text);
 
  private:
   OutputPipe(int read_fd, int write_fd) : read_fd_(read_fd), write_fd_(write_fd) {}
 
   const int read_fd_;
   int write_fd_;
+};
+
+// A child process whose stdout and stderr are collected.
+struct CapturedProcess {
+  static absl::StatusOr<CapturedProcess> Start(ProcessSpec command);
+
+  // Adds to `text` until the process ends. Returns nothing if it still runs at `deadline`.
+  std::optional<ProcessExit> ReadUntilExit(absl::Time deadline);
+
+  std::unique_ptr<OutputPipe> output;
+  std::unique_ptr<Process> process;
+  std::string text;
 };
 
 }  // namespace gradsync

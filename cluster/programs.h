@@ -5,12 +5,12 @@
 
 namespace gradsync {
 
-// The two programs, which lie side by side, at the same path on every host. The second adds the
-// LibTorch workloads, and takes the same command line.
+// The paths of gradsync and gradsync-torch, which lie side by side at the same path on every host.
+// gradsync-torch adds the LibTorch workloads, and takes the same command line.
 std::string ProgramPath();
 std::string TorchProgramPath();
 
-// Whether the second was built, and whether its LibTorch is for CUDA.
+// Whether gradsync-torch was built, and whether its LibTorch is for CUDA.
 bool HasModels();
 bool TorchHasCuda();
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "proto/job.pb.h"
+#include "job/job.h"
 
 namespace gradsync {
 
@@ -12,11 +12,11 @@ namespace gradsync {
 // before the worker starts, since NCCL reads its settings once for all communicators in a process,
 // and a script's own process group may come before gradsync's.
 
-// A worker among those that use one machine's GPUs.
-struct GpuSeat {
+// One worker's place among the workers that use one machine's GPUs.
+struct GpuSharing {
   int index = 0;
   int workers = 1;
-  int gpus = 0;  // That the machine shows them.
+  int gpus = 0;  // How many GPUs those workers can see.
 
   bool HasTooFewGpus() const { return gpus > 0 && gpus < workers; }
 };
@@ -25,12 +25,11 @@ struct GpuSeat {
 //
 // Scripts take the GPU numbered LOCAL_RANK, and NCCL refuses two ranks of one host on one GPU. So a
 // machine with fewer GPUs than workers is presented as several hosts, each with a worker for a GPU.
-std::map<std::string, std::string> GpuVariables(const v1::Job& job, const GpuSeat& seat);
+std::map<std::string, std::string> GpuVariables(const Job& job, const GpuSharing& sharing);
 
 // Returns what steers a program's NCCL and Gloo by the job's interface and transport. `interface`
 // is this host's name for the one that the job uses, or empty if that is not known.
-std::map<std::string, std::string> NetworkVariables(const v1::Job& job,
-                                                    const std::string& interface);
+std::map<std::string, std::string> NetworkVariables(const Job& job, const std::string& interface);
 
 }  // namespace gradsync
 

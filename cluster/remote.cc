@@ -3,37 +3,78 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
-#include <cstdlib>
-#include <map>
-#include <utility>
+#include <string_view>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "cluster/forwarded_variables.h"
+#include "base/address.h"
+#include "base/interfaces.h"
+#include "base/shell.h"
+#include "base/status_macros.h"
+#include "cluster/process.h"
 #include "cluster/programs.h"
 #include "cluster/slurm.h"
-#include "control/address.h"
-#include "control/interfaces.h"
-#include "core/status_macros.h"
+#include "control/access.h"
 
 namespace gradsync {
 namespace {
 
+constexpr auto kForwardedPrefixes = std::to_array<std::string_view>({
+    // Collectives.
+    "NCCL_",
+    "OFI_NCCL_",
+    "GLOO_",
+    "OMPI_MCA_",
+    "PMIX_MCA_",
+    "UCC_",
+    "HCOLL_",
+    "SHARP_",
+    // Fabrics.
+    "UCX_",
+    "FI_",
+    "PSM2_",
+    "PSM3_",
+    "RDMAV_",
+    "IBV_",
+    "MLX5_",
+    // Compute.
+    "CUDA_",
+    "CUBLAS_",
+    "CUDNN_",
+    "TORCH_",
+    "PYTORCH_",  //
+});
+
+constexpr auto kForwardedNames = std::to_array<std::string_view>(
+    {kLaunchTokenVariable, "NVIDIA_TF32_OVERRIDE", "LD_LIBRARY_PATH"});
+
+bool IsSettingOfJob(std::string_view name) {
+  const auto is_exportable = [](char letter) {
+    return absl::ascii_isalnum(letter) || letter == '_';
+  };
+  const auto starts_name = [&](std::string_view prefix) { return name.starts_with(prefix); };
+  return std::ranges::count(kForwardedNames, name) > 0 ||
+         (std::ranges::any_of(kForwardedPrefixes, starts_name) &&
+          std::ranges::all_of(name, is_exportable));
+}
+
+bool DescribesThisMachine(std::string_view name, std::string_view value, bool slurm_chose_gpus) {
+  if (name != "CUDA_VISIBLE_DEVICES") return name == "NCCL_HOSTID";
+  // A UUID, unlike a number, names one card.
+  return slurm_chose_gpus || absl::StrContains(value, "GPU-") || absl::StrContains(value, "MIG-");
+}
+
 // The lines that give another shell this process's ForwardedVariables.
 std::string ExportsForOtherHost() {
-  std::map<std::string, std::string> own;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    own.insert(
-        std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
-  }
   std::string script;
-  for (const auto& [name, value] : ForwardedVariables(own))
+  for (const auto& [name, value] : ForwardedVariables(OwnEnvironment()))
     absl::StrAppend(&script, "export ", name, "=", ShellLine({value}), "\n");
   return script;
 }
@@ -51,6 +92,18 @@ absl::Status ReplaceStandardInput(std::string_view text) {
 
 }  // namespace
 
+std::map<std::string, std::string> ForwardedVariables(
+    const std::map<std::string, std::string>& variables) {
+  const bool slurm_chose_gpus =
+      variables.contains("SLURM_JOB_GPUS") || variables.contains("SLURM_STEP_GPUS");
+  std::map<std::string, std::string> forwarded;
+  for (const auto& [name, value] : variables) {
+    if (IsSettingOfJob(name) && !DescribesThisMachine(name, value, slurm_chose_gpus))
+      forwarded.emplace(name, value);
+  }
+  return forwarded;
+}
+
 bool IsThisHost(std::string_view host) {
   const std::string name = HostName();
   return !InterfaceWith(std::string(host)).empty() || absl::EqualsIgnoreCase(host, "localhost") ||
@@ -58,36 +111,30 @@ bool IsThisHost(std::string_view host) {
          absl::EqualsIgnoreCase(host, name.substr(0, name.find('.')));
 }
 
-std::string ShellLine(const std::vector<std::string>& words) {
-  return absl::StrJoin(words, " ", [](std::string* line, const std::string& word) {
-    absl::StrAppend(line, "'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
-  });
-}
-
-bool Route::IsHere(std::string_view host) const {
+bool HostAccess::IsHere(std::string_view host) const {
   return kind != kLab && (kind == kSrun ? IsThisNode(host) : IsThisHost(host));
 }
 
-std::string Route::Name() const {
+std::string HostAccess::Name() const {
   if (kind == kLab) return absl::StrCat("lab", lab_keeper);
   return kind == kSrun ? "srun" : "ssh";
 }
 
-std::optional<Route> Route::FromName(std::string_view name) {
-  if (name == "ssh") return Route{kSsh};
-  if (name == "srun") return Route{kSrun};
-  Route lab{kLab};
+std::optional<HostAccess> HostAccess::FromName(std::string_view name) {
+  if (name == "ssh") return HostAccess{kSsh};
+  if (name == "srun") return HostAccess{kSrun};
+  HostAccess lab{kLab};
   if (absl::ConsumePrefix(&name, "lab") && absl::SimpleAtoi(name, &lab.lab_keeper)) return lab;
   return std::nullopt;
 }
 
-std::vector<std::string> OnHost(const Route& route, const std::string& host,
+std::vector<std::string> OnHost(const HostAccess& via, const std::string& host,
                                 std::vector<std::string> arguments) {
-  if (route.IsHere(host)) return arguments;
+  if (via.IsHere(host)) return arguments;
   std::vector<std::string> command = {ProgramPath(), "internal", "enter",
-                                      absl::StrCat(route.lab_keeper), host};
-  if (route.kind == Route::kSsh) command = {ProgramPath(), "internal", "ssh", host};
-  if (route.kind == Route::kSrun) command = SrunPrefix(host);
+                                      absl::StrCat(via.lab_keeper), host};
+  if (via.kind == HostAccess::kSsh) command = {ProgramPath(), "internal", "ssh", host};
+  if (via.kind == HostAccess::kSrun) command = SrunPrefix(host);
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }
@@ -98,11 +145,10 @@ absl::StatusOr<std::vector<std::string>> PrepareSsh(const std::string& host,
   std::vector<std::string> there = {
       "sh", "-c", absl::StrCat(kIgnoreStopSignals, R"sh(eval "$(cat)"; exec "$@")sh"), "sh"};
   there.insert(there.end(), arguments.begin(), arguments.end());
-  const char* custom = std::getenv("GRADSYNC_SSH");
+  const std::string custom = OwnVariable("GRADSYNC_SSH");
   // Without BatchMode, a password prompt would hang the job.
-  std::vector<std::string> command =
-      absl::StrSplit(custom && *custom ? custom : "ssh -o BatchMode=yes -o ConnectTimeout=10", ' ',
-                     absl::SkipEmpty());
+  const std::string ssh = custom.empty() ? "ssh -o BatchMode=yes -o ConnectTimeout=10" : custom;
+  std::vector<std::string> command = absl::StrSplit(ssh, ' ', absl::SkipEmpty());
   command.insert(command.end(), {host, "exec " + ShellLine(there)});
   return command;
 }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,36 +14,39 @@
 
 namespace gradsync {
 
-// Begins a shell command on another host, whose death would end a job's processes there. The shells
-// that it starts keep the stop signals ignored.
+// Returns those of a launcher's `variables` that its processes need on hosts reached by ssh: the
+// launch's token, and the settings of the libraries that they use. Variables that describe the
+// launcher's own machine are left out. Every name is one that a shell can export.
+std::map<std::string, std::string> ForwardedVariables(
+    const std::map<std::string, std::string>& variables);
+
+// Begins a shell command on another host. If that shell died of a stop signal, the job's processes
+// there would die with it. The shells that it starts also ignore those signals.
 inline constexpr std::string_view kIgnoreStopSignals = "trap '' HUP INT TERM; ";
 
 bool IsThisHost(std::string_view host);
 
-// What a POSIX shell reads back as these words.
-std::string ShellLine(const std::vector<std::string>& words);
-
 // How a launcher reaches its hosts.
-struct Route {
+struct HostAccess {
   enum Kind {
-    kSsh,   // Or the words of GRADSYNC_SSH in its place.
+    kSsh,   // Or the command in GRADSYNC_SSH.
     kSrun,  // To the nodes of the allocation that we are in.
     kLab,
   };
   Kind kind = kSsh;
-  pid_t lab_keeper = 0;
+  pid_t lab_keeper = 0;  // See RunningLab::keeper.
 
   // Whether `host` is where we already are.
   bool IsHere(std::string_view host) const;
 
   // "ssh", "srun", or "lab" and the keeper's id.
   std::string Name() const;
-  static std::optional<Route> FromName(std::string_view name);
+  static std::optional<HostAccess> FromName(std::string_view name);
 };
 
-// The one way to run something on a host: the arguments that, run here, run `arguments` there. The
-// launch's token and the libraries' settings pass from their environment to that of `arguments`.
-std::vector<std::string> OnHost(const Route& route, const std::string& host,
+// Returns the command that runs `arguments` on `host`. It is the one way to run anything there. The
+// launch's token and the libraries' settings pass from that command's environment to the host.
+std::vector<std::string> OnHost(const HostAccess& via, const std::string& host,
                                 std::vector<std::string> arguments);
 
 // For `gradsync internal ssh`: returns the ssh command that this process is to become, to run

@@ -4,30 +4,32 @@
 
 #include <algorithm>
 #include <csignal>
+#include <functional>
 #include <iostream>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
 #include "cluster/output_relay.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
 
 class RunningJob {
  public:
-  RunningJob(const std::vector<Starter>& starters, Coordinator& coordinator, OutputPipe& output,
-             Stopping stop)
-      : starters_(starters), coordinator_(coordinator), output_(output), stop_(stop) {}
+  RunningJob(const std::vector<LaunchCommand>& commands, Coordinator& coordinator,
+             OutputPipe& output, StopPolicy stop)
+      : commands_(commands), coordinator_(coordinator), output_(output), stop_(stop) {}
 
   absl::Status Run() {
     if (const absl::Status started = StartAll(); !started.ok()) coordinator_.Fail(started);
     absl::Status status = Watch();
-    if (status.ok() && stop_.by_exit) status = AwaitPrograms();
-    // Supervisors that hear of a failure take their children with them. What has not got that far
-    // is asked, and then forced by its destructor.
+    if (status.ok() && stop_.ends_by_exit) status = AwaitPrograms();
+    // A supervisor that hears of a failure kills its child and exits. Whatever still runs is asked
+    // to quit, and is finally killed by ~Process.
     if (!(status.ok() ? AwaitCleanExits() : AwaitExits(absl::Milliseconds(1500)))) {
       for (const std::unique_ptr<Process>& process : processes_) {
         process->Signal(kQuitSignal);
@@ -45,9 +47,9 @@ class RunningJob {
   }
 
   absl::Status StartAll() {
-    for (const Starter& starter : starters_) {
+    for (const LaunchCommand& each : commands_) {
       RETURN_IF_ERROR(CheckNotCancelled());
-      ProcessSpec command = starter.command;
+      ProcessSpec command = each.process;
       command.output_fd = output_.write_fd();
       command.shielded = true;
       ASSIGN_OR_RETURN(auto process, Process::Start(command));
@@ -70,7 +72,7 @@ class RunningJob {
       const bool printed = PassOnOutput(/*only_relayed=*/false, absl::ZeroDuration());
       pause = absl::Milliseconds(printed ? 1 : 50);
       if (early_exit.ok()) {
-        early_exit = FirstExit(/*failed_only=*/false);
+        early_exit = FirstExit([](const ProcessExit&) { return true; });
         // The coordinator gets a moment to name the cause more exactly.
         if (!early_exit.ok()) blame_at = Now() + absl::Seconds(1);
       }
@@ -86,7 +88,8 @@ class RunningJob {
     }
   }
 
-  // The coordinator hears from neither mpirun nor ssh.
+  // mpirun and ssh send no heartbeats, so the launcher checks whether they are suspended. It also
+  // notices when it was frozen itself.
   void WatchForFreezes() {
     const absl::Time now = Now();
     const absl::Duration gap = now - std::exchange(last_look_, now);
@@ -97,18 +100,14 @@ class RunningJob {
                                            : absl::ZeroDuration();
       if (stopped <= stop_.timeout) continue;
       coordinator_.Fail(absl::DeadlineExceededError(absl::StrCat(
-          starters_[i].name, " has been stopped for ", absl::FormatDuration(stop_.timeout))));
+          commands_[i].name, " has been stopped for ", absl::FormatDuration(stop_.timeout))));
     }
   }
 
-  // The coordinator blames the first member that it loses, which may only have followed.
+  // The coordinator blames the first member that it loses. That member may have died only because
+  // mpirun or ssh was killed, or because the launcher was frozen.
   absl::Status CauseOf(const absl::Status& failure) {
-    for (size_t i = 0; i < processes_.size(); ++i) {
-      const std::optional<ProcessExit> exit = processes_[i]->WaitFor(absl::ZeroDuration());
-      if (exit && exit->signal != 0) {
-        return absl::AbortedError(absl::StrCat(starters_[i].name, " ", exit->ToString()));
-      }
-    }
+    RETURN_IF_ERROR(FirstExit([](const ProcessExit& exit) { return exit.signal != 0; }));
     if (Now() - own_freeze_.end > absl::Seconds(2)) return failure;
     return absl::AbortedError(
         absl::StrCat("the launcher on ", HostName(), " (pid ", getpid(), ") was frozen for ",
@@ -123,14 +122,16 @@ class RunningJob {
     if (cause.ok() || !coordinator_.Stop(cause)) return cause;
     if (!std::exchange(stop_announced_, true)) {
       std::cerr << absl::StrCat(
-          "gradsync: ", stop_.by_exit ? "asking the program to stop" : "stopping within two steps",
+          "gradsync: ",
+          stop_.ends_by_exit ? "asking the program to stop" : "stopping within two steps",
           CaughtStopSignal() == SIGINT ? "; a second Ctrl-C ends it at once\n" : "\n");
     }
     return absl::OkStatus();
   }
 
-  // After the job's end, all but the user's own output is the noise of processes being stopped.
-  // Says whether anything came within `timeout`.
+  // Prints what the processes have printed, and returns whether anything came within `timeout`.
+  // After the job's end only the user's own output matters: the rest is the noise of stopped
+  // processes.
   bool PassOnOutput(bool only_relayed, absl::Duration timeout) {
     const std::string text = output_.Read(timeout);
     unfinished_line_ += text;
@@ -144,12 +145,12 @@ class RunningJob {
     return !text.empty();
   }
 
-  absl::Status FirstExit(bool failed_only) {
+  // An error that names the first process which has ended in a way that `matches`, if there is one.
+  absl::Status FirstExit(absl::FunctionRef<bool(const ProcessExit&)> matches) {
     for (size_t i = 0; i < processes_.size(); ++i) {
       const std::optional<ProcessExit> exit = processes_[i]->WaitFor(absl::ZeroDuration());
-      if (exit && !(failed_only && exit->ok())) {
-        return absl::AbortedError(absl::StrCat(starters_[i].name, " ", exit->ToString()));
-      }
+      if (exit && matches(*exit))
+        return absl::AbortedError(absl::StrCat(commands_[i].name, " ", exit->ToString()));
     }
     return absl::OkStatus();
   }
@@ -157,7 +158,7 @@ class RunningJob {
   // The results are in, so nothing that happens now fails the job.
   bool AwaitCleanExits() {
     const bool exited = AwaitExits(std::clamp(stop_.timeout, absl::Seconds(2), absl::Seconds(30)));
-    const absl::Status odd = exited ? FirstExit(/*failed_only=*/true)
+    const absl::Status odd = exited ? FirstExit(std::not_fn(&ProcessExit::ok))
                                     : absl::DeadlineExceededError("its processes did not exit");
     if (!odd.ok())
       std::cerr << "gradsync: warning: the job finished, but " << odd.message() << "\n";
@@ -175,15 +176,15 @@ class RunningJob {
     return false;
   }
 
-  const std::vector<Starter>& starters_;
+  const std::vector<LaunchCommand>& commands_;
   Coordinator& coordinator_;
   OutputPipe& output_;
-  const Stopping stop_;
+  const StopPolicy stop_;
   bool stop_announced_ = false;
   std::vector<std::unique_ptr<Process>> processes_;
   std::string unfinished_line_;
 
-  std::vector<absl::Duration> stopped_for_{starters_.size()};
+  std::vector<absl::Duration> stopped_for_{commands_.size()};
   absl::Time last_look_ = Now();
   struct {
     absl::Duration length;
@@ -193,10 +194,10 @@ class RunningJob {
 
 }  // namespace
 
-absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator,
-                      Stopping stop) {
+absl::Status RunToEnd(const std::vector<LaunchCommand>& commands, Coordinator& coordinator,
+                      StopPolicy stop) {
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputPipe> output, OutputPipe::Open());
-  return RunningJob(starters, coordinator, *output, stop).Run();
+  return RunningJob(commands, coordinator, *output, stop).Run();
 }
 
 }  // namespace gradsync

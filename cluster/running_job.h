@@ -7,25 +7,25 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/stop_signals.h"
 #include "cluster/job_commands.h"
 #include "cluster/process.h"
 #include "control/coordinator.h"
-#include "control/stop_signals.h"
 
 namespace gradsync {
 
-// What ends a job early, beside the stop signals, and how.
-struct Stopping {
-  const std::stop_token& token;
-  absl::Duration timeout;  // For which a process may stay frozen.
-  // The workers run on after they have left the job, and how they end is how it ends.
-  bool by_exit = false;
+// How a job ends.
+struct StopPolicy {
+  const std::stop_token& token;  // Cancels the job, as a stop signal does.
+  absl::Duration timeout;        // How long a process may stay frozen.
+  // The workers keep running after they have left the job, and their exit statuses are its result.
+  bool ends_by_exit = false;
 };
 
 // Starts the processes, passes on what they print, and waits for the job's end or for `stop`. When
 // it returns, nothing that it started is running.
-absl::Status RunToEnd(const std::vector<Starter>& starters, Coordinator& coordinator,
-                      Stopping stop);
+absl::Status RunToEnd(const std::vector<LaunchCommand>& commands, Coordinator& coordinator,
+                      StopPolicy stop);
 
 }  // namespace gradsync
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <memory>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
@@ -13,11 +12,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
 #include "cluster/process.h"
 #include "cluster/remote.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
-#include "runtime/placement.h"
+#include "runtime/rank_placement.h"
 
 namespace gradsync {
 namespace {
@@ -37,25 +36,17 @@ constexpr std::array kInheritedOptions = {
     // Output.
     "SLURM_LABELIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"};
 
-std::string SlurmVariable(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? text : "";
-}
-
 absl::StatusOr<std::string> Scontrol(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "scontrol");
-  ASSIGN_OR_RETURN(const auto output, OutputPipe::Open());
-  ASSIGN_OR_RETURN(const auto scontrol,
-                   Process::Start({.arguments = arguments, .output_fd = output->write_fd()}));
-  std::string text;
-  const auto exit = output->ReadUntilExit(*scontrol, Now() + absl::Minutes(2), text);
-  if (exit && exit->ok()) return text;
+  ASSIGN_OR_RETURN(CapturedProcess scontrol, CapturedProcess::Start({.arguments = arguments}));
+  const auto exit = scontrol.ReadUntilExit(Now() + absl::Minutes(2));
+  if (exit && exit->ok()) return scontrol.text;
   return absl::UnavailableError(absl::StrCat("scontrol ",
                                              exit ? exit->ToString() : "did not answer", ": ",
-                                             absl::StripAsciiWhitespace(text)));
+                                             absl::StripAsciiWhitespace(scontrol.text)));
 }
 
-// A line for each node of a list such as "rack[1-2]-n[01-04,7]".
+// Returns a line for each node of a list such as "rack[1-2]-n[01-04,7]".
 absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
   return Scontrol({"show", "hostnames", list});
 }
@@ -64,9 +55,9 @@ absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
 // suits our steps; after any other, each step must ask for what the job has on its node. Empty if
 // there is no need, or if Slurm does not say, in which case srun reports the error.
 std::map<std::string, int> GpusToAskFor() {
-  const std::string id = SlurmVariable("SLURM_JOB_ID");
+  const std::string id = OwnVariable("SLURM_JOB_ID");
   const std::array requests = {"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET"};
-  const auto is_set = [](const char* name) { return !SlurmVariable(name).empty(); };
+  const auto is_set = [](const char* name) { return !OwnVariable(name).empty(); };
   if (id.empty() || std::ranges::none_of(requests, is_set)) return {};
   std::map<std::string, int> gpus_by_node;
   const std::string details = Scontrol({"--details", "show", "job", id}).value_or("");
@@ -82,21 +73,21 @@ std::map<std::string, int> GpusToAskFor() {
 
 bool WantsSlurmHosts() {
   // A step has been given its own part of the allocation.
-  if (IsSrunStep(SlurmVariable("SLURM_STEP_ID"))) return false;
+  if (IsSrunStep(OwnVariable("SLURM_STEP_ID"))) return false;
   // A list of one node is that node's name.
-  const std::string nodes = SlurmVariable("SLURM_JOB_NODELIST");
-  return !SlurmVariable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
+  const std::string nodes = OwnVariable("SLURM_JOB_NODELIST");
+  return !OwnVariable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
 }
 
 bool IsThisNode(std::string_view node) {
-  const std::string own_name = SlurmVariable("SLURMD_NODENAME");
+  const std::string own_name = OwnVariable("SLURMD_NODENAME");
   // Slurm does not set it for a shell that salloc starts in place.
   return own_name.empty() ? IsThisHost(node) : node == own_name;
 }
 
 absl::StatusOr<Allocation> ReadAllocation() {
-  const std::string id = SlurmVariable("SLURM_JOB_ID");
-  const std::string list = SlurmVariable("SLURM_JOB_NODELIST");
+  const std::string id = OwnVariable("SLURM_JOB_ID");
+  const std::string list = OwnVariable("SLURM_JOB_NODELIST");
   if (id.empty() || list.empty()) {
     return absl::InvalidArgumentError(
         "--hostfile slurm works only inside an allocation: run it under sbatch or salloc, or write "
@@ -104,14 +95,14 @@ absl::StatusOr<Allocation> ReadAllocation() {
   }
   const auto nodes = [&]() -> absl::StatusOr<std::vector<Host>> {
     ASSIGN_OR_RETURN(const std::string names, ExpandNodeList(list));
-    return ParseNodes(names, SlurmVariable("SLURM_TASKS_PER_NODE"));
+    return ParseNodes(names, OwnVariable("SLURM_TASKS_PER_NODE"));
   }();
   if (!nodes.ok()) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot list the nodes of Slurm job ", id, ": ", nodes.status().message()));
   }
-  return Allocation{*nodes, !SlurmVariable("SLURM_NTASKS").empty() ||
-                                !SlurmVariable("SLURM_NTASKS_PER_NODE").empty()};
+  return Allocation{*nodes, !OwnVariable("SLURM_NTASKS").empty() ||
+                                !OwnVariable("SLURM_NTASKS_PER_NODE").empty()};
 }
 
 absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
@@ -176,7 +167,7 @@ std::vector<std::string> SrunPrefix(std::string_view node) {
   static const absl::NoDestructor<std::map<std::string, int>> kGpusByNode(GpusToAskFor());
   if (const auto gpus = kGpusByNode->find(std::string(node)); gpus != kGpusByNode->end())
     words.push_back(absl::StrCat("--gpus=", gpus->second));
-  // What we start is no rank of srun's.
+  // The command must not take itself for a rank that srun started.
   const std::string script =
       absl::StrCat(kIgnoreStopSignals, "unset SLURM_STEP_ID SLURM_LOCALID; exec \"$@\"");
   words.insert(words.end(), {"sh", "-c", script, "sh"});

@@ -11,7 +11,7 @@
 
 namespace gradsync {
 
-// In place of a job's hostfile, this word stands for the nodes of the allocation that we are in.
+// As a job's hostfile, this name stands for the nodes of the allocation that we are in.
 inline constexpr std::string_view kSlurmHostfile = "slurm";
 
 // True inside an allocation, unless it is one node and we are on it, or srun started us.
@@ -22,7 +22,7 @@ bool IsThisNode(std::string_view node);
 
 struct Allocation {
   std::vector<Host> nodes;  // With a slot for each task.
-  // If not, the tasks are Slurm's default, which takes no account of a worker's threads.
+  // False if the task count is Slurm's default, which takes no account of a worker's threads.
   bool tasks_requested = false;
 };
 
@@ -37,7 +37,8 @@ absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
 // number of GPUs that the job has on each of those nodes.
 std::map<std::string, int> ParseGpusByNodeList(std::string_view details, std::string_view job_id);
 
-// The words that run whatever follows them on `node`, with all that the allocation has there.
+// The start of a command that runs its further arguments on `node`, with all of the CPUs and GPUs
+// that the allocation has there.
 std::vector<std::string> SrunPrefix(std::string_view node);
 
 }  // namespace gradsync

@@ -3,7 +3,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -17,31 +16,29 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/clock.h"
+#include "base/interfaces.h"
+#include "base/status_macros.h"
+#include "base/stop_signals.h"
+#include "base/ticker.h"
 #include "cluster/cores.h"
-#include "cluster/locality.h"
 #include "cluster/output_relay.h"
 #include "cluster/programs.h"
 #include "cluster/rank_variables.h"
-#include "control/interfaces.h"
+#include "cluster/user_program.h"
 #include "control/member.h"
-#include "control/stop_signals.h"
-#include "control/ticker.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
-#include "runtime/job_options.h"
+#include "job/job.h"
+#include "job/stored_job.h"
+#include "runtime/argument.h"
 #include "runtime/join.h"
-#include "runtime/layout_exchange.h"
-#include "runtime/program_job.h"
-#include "runtime/word.h"
-#include "worker/rank.h"
+#include "runtime/peers.h"
+#include "runtime/shard_address.h"
 
 namespace gradsync {
 namespace {
 
 absl::StatusOr<int> NumberFromMpirun(const char* name) {
-  const char* text = std::getenv(name);
-  int number = 0;
-  if (text != nullptr && absl::SimpleAtoi(text, &number)) return number;
+  if (int number = 0; absl::SimpleAtoi(OwnVariable(name), &number)) return number;
   return absl::FailedPreconditionError(absl::StrCat("mpirun did not set ", name));
 }
 
@@ -56,83 +53,69 @@ absl::Status TakePlaceFromMpirun(v1::Launch& launch) {
 }
 
 // The job's processes that share this machine's cores and GPUs.
-struct Tenants {
+struct MachineShare {
   int workers;
   int servers;
   int own_index;  // Workers come first.
 };
 
-Tenants TenantsOf(const v1::Launch& launch) {
-  const v1::Job& job = launch.assignment().job();
-  if (job.link().empty())
+MachineShare MachineShareOf(const Job& job, const v1::Launch& launch) {
+  if (!InLab(job.placement))
     return {launch.host_workers(), launch.host_servers(), launch.index_on_host()};
   // All the lab's hosts are on this machine.
-  return {job.workers(), OptionsOf(job).servers,
-          launch.index() + (launch.server() ? job.workers() : 0)};
+  return {job.workers, DedicatedServers(job), launch.index() + (launch.server() ? job.workers : 0)};
 }
 
 // This host's name for the interface that the job uses; empty if that is not known.
-std::string InterfaceOfJob(const v1::Job& job, const Address& coordinator) {
-  if (!job.interface().empty()) return FindInterface(job.interface()).value_or(Interface{}).name;
+std::string InterfaceOfJob(const Job& job, const Address& coordinator) {
+  if (!job.communication.interface.empty())
+    return FindInterface(job.communication.interface).value_or(Interface{}).name;
   if (IsLoopback(coordinator.host)) return "lo";
-  // A host's own name may stand for loopback, which leads to no other host.
-  const std::string name = InterfaceWith(LocalAddressToward(coordinator).value_or(""));
-  return name == "lo" ? "" : name;
+  return ExternalInterfaceToward(coordinator);
 }
 
-bool IsUserProgram(const v1::Launch& launch) {
-  return !launch.server() && RunsProgram(launch.assignment().job());
+bool RunsOwnLoop(const Job& job, const v1::Launch& launch) {
+  return !launch.server() && TraitsOf(job.workload).has_own_loop;
 }
 
-ProcessSpec OwnProgram(const v1::Launch& launch) {
-  const v1::Job& job = launch.assignment().job();
-  const bool computes = !launch.server() && NeedsModels(launch.assignment());
+// The command that runs gradsync's own worker or server.
+ProcessSpec OwnProgram(const Assignment& assignment, const v1::Launch& launch) {
+  const Job& job = assignment.job;
+  const bool computes = !launch.server() && TraitsOf(assignment.job.workload).has_weights;
   return {// The index is there for people who read `ps`.
           .arguments = {computes ? TorchProgramPath() : ProgramPath(), "internal",
                         launch.server() ? "server" : "worker", absl::StrCat(launch.index()),
-                        ToWord(launch)},
+                        EncodeAsArgument(launch)},
           .environment = {{kLauncherVariable, launch.coordinator()},
                           {"RANK", absl::StrCat(launch.index())},
-                          {"WORLD_SIZE", absl::StrCat(job.workers())},
-                          {"OMP_NUM_THREADS", absl::StrCat(job.threads())}}};
-}
-
-ProcessSpec UserProgram(const v1::Launch& launch, const OutputPipe& output) {
-  const v1::Job& job = launch.assignment().job();
-  ProcessSpec program = OwnProgram(launch);
-  program.arguments.assign(job.command().begin(), job.command().end());
-  program.output_fd = output.write_fd();
-  program.takes_its_group = true;
-  program.environment[kAssignmentVariable] = ToWord(launch.assignment());
-  program.environment["PWD"] = job.directory();
-  return program;
+                          {"WORLD_SIZE", absl::StrCat(job.workers)},
+                          {"OMP_NUM_THREADS", absl::StrCat(job.threads)}}};
 }
 
 // Gives `child` its cores, its GPU and its network on this machine.
-void PlaceOnMachine(const v1::Launch& launch, const Address& coordinator, ProcessSpec& child) {
-  const v1::Job& job = launch.assignment().job();
-  const Tenants tenants = TenantsOf(launch);
+void PlaceOnMachine(const Job& job, const v1::Launch& launch, const Address& coordinator,
+                    ProcessSpec& child) {
+  const MachineShare local = MachineShareOf(job, launch);
   const std::string interface = InterfaceOfJob(job, coordinator);
-  const bool may_use_gpus = job.device() != "cpu";
+  const bool may_use_gpus = job.device != Device::kCpu;
   Devices devices;
   // A program that is to stay on the CPU needs the GPUs hidden from it.
-  if (tenants.workers > 0 && (may_use_gpus || IsUserProgram(launch)))
+  if (local.workers > 0 && (may_use_gpus || RunsOwnLoop(job, launch)))
     devices.gpus = LocalitiesOfGpus();
   if (!launch.server()) {
-    child.environment.merge(GpuVariables(
-        job, {tenants.own_index, tenants.workers, static_cast<int>(devices.gpus.size())}));
+    child.environment.merge(
+        GpuVariables(job, {local.own_index, local.workers, static_cast<int>(devices.gpus.size())}));
   }
-  if (IsUserProgram(launch)) child.environment.merge(NetworkVariables(job, interface));
+  if (RunsOwnLoop(job, launch)) child.environment.merge(NetworkVariables(job, interface));
 
   if (!may_use_gpus) devices.gpus.clear();
-  const bool spans_machines =
-      tenants.workers + tenants.servers < job.workers() + OptionsOf(job).servers;
+  const bool spans_machines = local.workers + local.servers < job.workers + DedicatedServers(job);
   if (spans_machines && !interface.empty()) devices.network_card = LocalityOfInterface(interface);
-  child.cpus = CpusFor(AllowedCores(), tenants.workers, job.threads(), tenants.servers,
-                       tenants.own_index, devices);
+  child.cpus =
+      CpusFor(AllowedCores(), local.workers, job.threads, local.servers, local.own_index, devices);
 }
 
-// In pieces that a pipe keeps whole, so that the ranks' lines do not mix.
+// Writes one line at a time. A pipe keeps a short write whole, so the ranks' lines do not mix.
 void Print(std::string_view lines) {
   if (!absl::ConsumeSuffix(&lines, "\n")) return;
   for (const std::string_view line : absl::StrSplit(lines, '\n'))
@@ -146,14 +129,15 @@ void ReportStopSignal(int signal, Member& member) {
 }
 
 // Passes on what the user's program prints until it ends, and gives the traceback of its failure.
-std::string Relay(int rank, Process& program, OutputPipe& output, Member& member,
-                  absl::Duration timeout) {
+std::string RelayOutput(int rank, Process& program, OutputPipe& output, Member& member,
+                        absl::Duration timeout) {
   OutputRelay relay(rank);
   const auto pass_on = [&](int milliseconds) {
     Print(relay.Feed(output.Read(absl::Milliseconds(milliseconds)), Now()));
   };
   while (!program.HasEnded()) pass_on(100);
-  // The program may be a shell whose script has caught the same signal, and is yet to save.
+  // The program may be a shell that died of a stop signal, while the script that it started has
+  // caught the signal and is still saving.
   if (IsStopSignal(program.FatalSignal())) {
     ReportStopSignal(program.FatalSignal(), member);
     output.CloseWriteEnd();
@@ -186,15 +170,16 @@ absl::StatusOr<ProcessExit> Supervise(v1::Launch launch) {
     setenv(kRackVariable, absl::StrCat(launch.racks(launch.index())).c_str(), 1);
   }
   ASSIGN_OR_RETURN(const Access access, Access::FromEnvironment());
-  const absl::Duration timeout = OptionsOf(launch.assignment().job()).timeout;
+  ASSIGN_OR_RETURN(const Assignment assignment, FromProto(launch.assignment()));
+  const absl::Duration timeout = assignment.job.communication.timeout;
+  ProcessSpec command = OwnProgram(assignment, launch);
   std::unique_ptr<OutputPipe> output;
-  if (IsUserProgram(launch)) {
-    const std::string& directory = launch.assignment().job().directory();
-    if (chdir(directory.c_str()) != 0) return absl::ErrnoToStatus(errno, directory);
+  if (RunsOwnLoop(assignment.job, launch)) {
+    RETURN_IF_ERROR(PrepareUserProgram(assignment, command));
     ASSIGN_OR_RETURN(output, OutputPipe::Open());
+    command.output_fd = output->write_fd();
   }
-  ProcessSpec command = output ? UserProgram(launch, *output) : OwnProgram(launch);
-  PlaceOnMachine(launch, coordinator, command);
+  PlaceOnMachine(assignment.job, launch, coordinator, command);
   ASSIGN_OR_RETURN(const std::unique_ptr<Process> child, Process::Start(command));
   const absl::StatusOr<std::shared_ptr<Member>> joined =
       Member::Join({.coordinator = coordinator,
@@ -211,7 +196,7 @@ absl::StatusOr<ProcessExit> Supervise(v1::Launch launch) {
         absl::StrCat(HostName(), " ", joined.status().message(), "; ", launch.address_advice()));
   }
   ASSIGN_OR_RETURN(const std::shared_ptr<Member> member, joined);
-  // Until the child has joined, it has no heartbeats to miss.
+  // A child that is suspended before it has joined misses no heartbeats, so we watch for that.
   const Ticker watch([&, stopped = absl::ZeroDuration()](absl::Duration elapsed) mutable {
     stopped = child->IsStopped() ? stopped + elapsed : absl::ZeroDuration();
     if (stopped <= timeout) return;
@@ -220,14 +205,15 @@ absl::StatusOr<ProcessExit> Supervise(v1::Launch launch) {
   });
   v1::ToCoordinator message;
   if (output)
-    message.mutable_exit()->set_traceback(Relay(launch.index(), *child, *output, *member, timeout));
+    message.mutable_exit()->set_traceback(
+        RelayOutput(launch.index(), *child, *output, *member, timeout));
   const ProcessExit exit = child->Wait();
   if (IsStopSignal(exit.signal)) ReportStopSignal(exit.signal, *member);
   message.mutable_exit()->set_code(exit.code);
   message.mutable_exit()->set_signal(exit.signal);
   message.mutable_exit()->set_peak_rss_bytes(exit.peak_rss_bytes);
   member->Send(message);
-  // Once we exit, mpirun kills the other ranks, which would muddle the evidence.
+  // Once we exit, mpirun kills the other ranks, which would hide which process failed first.
   member->WaitForEnd().IgnoreError();
   // How the user's program ended is for the coordinator to judge, and not for mpirun.
   return output ? ProcessExit{} : exit;

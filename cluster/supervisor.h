@@ -7,10 +7,9 @@
 
 namespace gradsync {
 
-// The small parent of each worker and server. It pins its child, tells the coordinator how the
-// child ended, which the child cannot, and kills it, even if frozen, when the job fails or the
-// launcher is gone. It also passes on what the user's program prints. A stop signal to either of
-// the two goes to the coordinator.
+// Runs as the parent of one worker or server. It pins the child, tells the coordinator how the
+// child ended, and kills the child, even a frozen one, when the job fails or the launcher is gone.
+// It also passes on what the user's program prints, and reports a stop signal to either process.
 absl::StatusOr<ProcessExit> Supervise(v1::Launch launch);
 
 }  // namespace gradsync

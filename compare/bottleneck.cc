@@ -1,32 +1,31 @@
 #include "compare/bottleneck.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/units.h"
 #include "compare/bounds.h"
-#include "compare/contest.h"
-#include "compare/units.h"
+#include "compare/head_to_head.h"
 #include "compare/warnings.h"
-#include "runtime/job_options.h"
+#include "job/job.h"
 
 namespace gradsync {
 namespace {
 
-// Whether a graph's workers load their links more than its weights load any.
-bool BoundaryLeads(const v1::Run& run) {
+// Whether the boundary exchange makes a worker's link busier than the gradients make any link.
+bool BoundaryDominates(const v1::Run& run) {
   return run.boundary_bytes_per_step() > 0 &&
          run.bytes_sent_per_step() > FindBusiestLink(run).bytes;
 }
 
-std::string_view WhyComputeIsSlower(const v1::Job& job) {
-  if (IsGraph(job)) return "boundary nodes add work and the CPUs are shared";
-  return job.has_global_batch_size() ? "batches are smaller and the CPUs are shared"
-                                     : "the CPUs and memory are shared";
+std::string_view WhyComputeIsSlower(const Job& job) {
+  if (TraitsOf(job.workload).exchanges_boundary)
+    return "boundary nodes add work and the CPUs are shared";
+  return ScalesStrongly(job.workload) ? "batches are smaller and the CPUs are shared"
+                                      : "the CPUs and memory are shared";
 }
 
-std::string Traffic(const v1::Run& run) {
-  if (BoundaryLeads(run)) {
+std::string DescribeTraffic(const Job& job, const v1::Run& run) {
+  if (BoundaryDominates(run)) {
     return absl::StrCat("a worker must send up to ", FormatBytes(run.boundary_bytes_per_step()),
                         " of boundary values and ", FormatBytes(run.weight_bytes_per_step()),
                         " of weights' gradients a step");
@@ -36,7 +35,8 @@ std::string Traffic(const v1::Run& run) {
   if (link.kind == BusiestLink::kUplink)
     return absl::StrCat("a rack's uplink must carry ", bytes, " a step");
   if (link.kind == BusiestLink::kWorkerHost) {
-    const bool shares_hosts = run.config().workers_per_host() > 1 ||
+    const NetworkLayout* network = NetworkOf(job.placement);
+    const bool shares_hosts = (network != nullptr && network->workers_per_host > 1) ||
                               (run.hosts() > 1 && run.workers() > run.worker_hosts());
     return absl::StrCat("each ", shares_hosts ? "host" : "worker", " must send ", bytes, " a step");
   }
@@ -53,15 +53,15 @@ std::string ExplainDistortion(const v1::Warning& distortion) {
 }
 
 // Returns how long the busiest link is busy in a step, or 0 if its rate is not known.
-double LinkSeconds(const v1::Run& run) {
+double LinkSeconds(const Job& job, const v1::Run& run) {
   if (run.link().empty()) return 0;
-  return BoundaryLeads(run) ? SecondsOnLink(run.config(), run.bytes_sent_per_step())
-                            : FindBusiestLink(run).seconds;
+  return BoundaryDominates(run) ? SecondsOnLink(job, run.bytes_sent_per_step())
+                                : FindBusiestLink(run).seconds;
 }
 
-// Returns what faster links would do for a run whose links are idle for part of the step. Being
-// idle does not clear them, since the transfers of a step may follow each other over several links.
-std::string WhatFasterLinksGain(const v1::Run& run) {
+// Returns what faster links would do for a run whose links are idle for part of the step. They
+// may still be the cause, since the transfers of a step may follow each other over several links.
+std::string WhatFasterLinksGain(const Job& job, const v1::Run& run) {
   if (run.has_step_seconds_on_unlimited_links()) {
     const double shortest_seconds = run.step_seconds_on_unlimited_links();
     if (run.step_seconds() <= kTieRatio * shortest_seconds)
@@ -71,7 +71,7 @@ std::string WhatFasterLinksGain(const v1::Run& run) {
   }
   // Even a chunk that crosses several links in turn cannot then account for most of the wait.
   constexpr double kMinorShareOfWait = 0.1;
-  return LinkSeconds(run) < kMinorShareOfWait * run.exposed_comm_seconds()
+  return LinkSeconds(job, run) < kMinorShareOfWait * run.exposed_comm_seconds()
              ? "mostly not for the link's rate"
              : "which faster links may shorten";
 }
@@ -87,29 +87,30 @@ bool LinksCauseTheWait(const v1::Run& run) {
 
 bool IsCpuBound(const v1::Run& run) { return FindWarning(run, kCpuBoundCode) != nullptr; }
 
-std::string ExplainBottleneck(const v1::Run& run) {
+std::string ExplainBottleneck(const Job& job, const v1::Run& run) {
   if (run.bytes_sent_per_step() == 0) return "";
   if (const v1::Warning* distortion = FindDistortion(run)) return ExplainDistortion(*distortion);
   const double waiting = run.exposed_comm_seconds() / run.step_seconds();
-  const double link_seconds = LinkSeconds(run);
+  const double link_seconds = LinkSeconds(job, run);
   const bool link_is_full = link_seconds > kFullLinkShare * run.step_seconds();
   const bool at_bound = run.bound_seconds() > 0.9 * run.step_seconds();
-  if (!link_is_full && !at_bound && !LinksCauseTheWait(run) &&
-      (run.config().has_straggler() || run.config().jitter() > 0)) {
-    return absl::StrCat(run.config().has_straggler() ? "--straggler" : "--jitter",
-                        " has slowed compute, and ", Traffic(run));
+  if (!link_is_full && !at_bound && !LinksCauseTheWait(run) && (job.straggler || job.jitter > 0)) {
+    return absl::StrCat(job.straggler ? "--straggler" : "--jitter", " has slowed compute, and ",
+                        DescribeTraffic(job, run));
   }
   const double slowdown = run.efficiency() > 0 ? (1 - waiting) / run.efficiency() - 1 : 0;
   if (!link_is_full && slowdown > 0.03 && slowdown / (1 + slowdown) > waiting) {
     return absl::StrFormat("compute takes %.0f%% longer than in the baseline, as %s, and %s",
-                           100 * slowdown, WhyComputeIsSlower(run.config()), Traffic(run));
+                           100 * slowdown, WhyComputeIsSlower(job), DescribeTraffic(job, run));
   }
-  if (waiting < kLeastWaitShare) return absl::StrCat("compute is the limit, though ", Traffic(run));
+  if (waiting < kLeastWaitShare)
+    return absl::StrCat("compute is the limit, though ", DescribeTraffic(job, run));
   const std::string wait = absl::StrFormat("workers wait for %.0f%% of a step", 100 * waiting);
-  if (run.link().empty()) return absl::StrCat(wait, ", for each other or because ", Traffic(run));
+  if (run.link().empty())
+    return absl::StrCat(wait, ", for each other or because ", DescribeTraffic(job, run));
 
   const std::string cost =
-      absl::StrCat(Traffic(run), ", which takes ", FormatSeconds(link_seconds));
+      absl::StrCat(DescribeTraffic(job, run), ", which takes ", FormatSeconds(link_seconds));
   if (IsCpuBound(run))
     return absl::StrCat("the CPUs that communicate are the limit: ", cost, " on the link");
   if (link_is_full) return absl::StrCat("the link is the limit: ", cost);
@@ -117,9 +118,9 @@ std::string ExplainBottleneck(const v1::Run& run) {
     return absl::StrCat(cost, ", and too little compute lies between the gradients and their use ",
                         "to hide that");
   }
-  if (BoundaryLeads(run) && !IsPipelined(run.config()))
+  if (BoundaryDominates(run) && !IsPipelined(job.workload))
     return absl::StrCat(wait, ": ", cost, ", and which only --pipeline on hides");
-  return absl::StrCat(wait, ", ", WhatFasterLinksGain(run), ": ", cost);
+  return absl::StrCat(wait, ", ", WhatFasterLinksGain(job, run), ": ", cost);
 }
 
 }  // namespace gradsync

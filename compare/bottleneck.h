@@ -3,11 +3,12 @@
 
 #include <string>
 
+#include "job/job.h"
 #include "proto/result.pb.h"
 
 namespace gradsync {
 
-// Of the warning that a predicted run waits for its CPUs rather than its links.
+// The code of the warning that a predicted run waits for its CPUs rather than its links.
 inline constexpr char kCpuBoundCode[] = "cpu_bound";
 
 // Workers that wait for less than this share of a step are limited by compute.
@@ -20,7 +21,7 @@ bool IsCpuBound(const v1::Run& run);
 
 // What limits a run of steps that has its figures and warnings, as a clause: "each of 2 servers
 // must receive 2.21 GB a step, which takes 1.85 s". Empty for a run that does not communicate.
-std::string ExplainBottleneck(const v1::Run& run);
+std::string ExplainBottleneck(const Job& job, const v1::Run& run);
 
 }  // namespace gradsync
 

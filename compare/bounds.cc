@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "allreduce/algorithms.h"
+#include "base/rate.h"
 #include "cluster/lab.h"
-#include "cluster/rate.h"
-#include "compare/plan.h"
-#include "runtime/job_options.h"
-#include "worker/profile.h"
+#include "job/job.h"
+#include "job/profile.h"
+#include "job/stored_job.h"
+#include "ps/client.h"
 
 namespace gradsync {
 
@@ -17,32 +19,35 @@ namespace {
 
 // What lies behind one link: a host, or a rack.
 struct Side {
-  double senders = 0;  // Of copies that the shards add.
-  double shards = 0;   // As a share of all.
+  double senders = 0;  // Each sends the shards one copy of every tensor.
+  double shards = 0;   // The share of all shards that lies on this side.
 };
 
-// In tensors, for one of `sides` links whose sides have `senders` in all. A shard takes each
-// sender's copy by itself. Allreduce can add a side's copies up first, and share the adding out,
-// but a flat ring sends every worker's share across every link.
-double LoadOf(const v1::Job& job, bool flat_ring, const Side& side, double senders, double sides) {
-  if (job.mode() != "allreduce")
+// Returns how many times the tensors cross the link of `side`. It is one of `sides` such links,
+// which have `senders` behind them in all. A shard receives each sender's copy separately.
+// Allreduce can sum a side's copies first and divide the summing among the sides, but a flat ring
+// sends every worker's share across every link.
+double LoadOf(const Job& job, bool flat_ring, const Side& side, double senders, double sides) {
+  if (ModeOf(job) == Mode::kPs)
     return side.senders * (1 - side.shards) + (senders - side.senders) * side.shards;
-  const double ring_members = flat_ring && sides > 1 ? job.workers() : sides;
+  const double ring_members = flat_ring && sides > 1 ? job.workers : sides;
   return 2 * (ring_members - 1) / ring_members;
 }
 
-double PayloadBytesPerSecond(const std::string& rate) {
-  return ParseRate(rate).value_or(8) / 8 * kTcpPayloadShare;
-}
+double PayloadBytesPerSecond(Rate rate) { return rate.bytes_per_second() * kTcpPayloadShare; }
 
-BusiestLink FindBusiest(const v1::Job& job, double bytes, bool flat_ring) {
-  const std::vector<Host> hosts = Lab::LayoutOf(job);
+BusiestLink FindBusiest(const Job& job, double bytes, bool flat_ring) {
+  const NetworkLayout& network = *NetworkOf(job.placement);
+  const std::vector<Host> hosts = RunningLab::LayoutOf(job);
   const int servers = DedicatedServers(job);
-  const bool sums_in_hosts = !ServerOptimizerOf(job).has_value();
+  const bool sums_in_hosts =
+      SumsWithinHosts({.workers = job.workers,
+                       .worker_hosts = static_cast<int>(hosts.size()) - servers,
+                       .shard_on_another_host = servers > 0,
+                       .shards_update_weights = ServerOptimizerOf(job).has_value()});
   const auto side_of = [&](const Host& host) {
     if (host.server) return Side{0, 1.0 / servers};
-    return Side{sums_in_hosts ? 1.0 : host.slots,
-                servers > 0 ? 0 : 1.0 * host.slots / job.workers()};
+    return Side{sums_in_hosts ? 1.0 : host.slots, servers > 0 ? 0 : 1.0 * host.slots / job.workers};
   };
   std::map<std::string, Side> racks;
   double senders = 0;
@@ -53,58 +58,65 @@ BusiestLink FindBusiest(const v1::Job& job, double bytes, bool flat_ring) {
   }
 
   BusiestLink busiest;
-  const auto consider = [&](BusiestLink::Kind kind, double load, const std::string& rate) {
+  const auto consider = [&](BusiestLink::Kind kind, double load, Rate rate) {
     const double seconds = load * bytes / PayloadBytesPerSecond(rate);
     if (seconds > busiest.seconds * (1 + 1e-9)) busiest = {kind, load * bytes, seconds};
   };
   for (const Host& host : hosts) {
     consider(host.server ? BusiestLink::kServer : BusiestLink::kWorkerHost,
              LoadOf(job, flat_ring, side_of(host), senders, static_cast<double>(hosts.size())),
-             job.link());
+             network.link);
   }
   for (const auto& [name, rack] : racks) {
     if (racks.size() == 1) break;
     consider(BusiestLink::kUplink,
              LoadOf(job, flat_ring, rack, senders, static_cast<double>(racks.size())),
-             UplinkOf(job));
+             UplinkOf(network));
   }
-  if (job.link().empty()) busiest.seconds = 0;
   return busiest;
 }
 
 }  // namespace
 
-BusiestLink FindBusiestLink(const v1::Job& job, double bytes) {
+BusiestLink FindBusiestLink(const Job& job, double bytes) {
   return FindBusiest(job, bytes, /*flat_ring=*/false);
 }
 
 BusiestLink FindBusiestLink(const v1::Run& run) {
-  v1::Job job = run.config();
-  // Real hosts are taken to be equally full.
-  if (job.link().empty() && run.hosts() > 1 && run.worker_hosts() > 0)
-    job.set_workers_per_host((run.workers() + run.worker_hosts() - 1) / run.worker_hosts());
-  // MPI and NCCL choose for themselves, and are taken to be flat rings, as in the predictor.
-  const bool by_levels = run.algorithm() == "multiring" || run.algorithm() == "tree";
-  return FindBusiest(job, static_cast<double>(run.compressed_gradient_bytes()), !by_levels);
+  Job job = JobOf(run);
+  const bool has_rates = NetworkOf(job.placement) != nullptr;
+  if (!has_rates) {
+    // Real hosts are taken to be equally full, and to have links of any one rate.
+    NetworkLayout network = {.link = {8}};
+    if (run.hosts() > 1 && run.worker_hosts() > 0)
+      network.workers_per_host = (run.workers() + run.worker_hosts() - 1) / run.worker_hosts();
+    job.placement = Lab{network};
+  }
+  const Algorithm algorithm = EnumNamed<Algorithm>(run.algorithm()).value_or(Algorithm::kAuto);
+  BusiestLink busiest = FindBusiest(job, static_cast<double>(run.compressed_gradient_bytes()),
+                                    /*flat_ring=*/!InfoOf(algorithm).by_levels);
+  if (!has_rates) busiest.seconds = 0;
+  return busiest;
 }
 
-double BurstSeconds(const v1::Job& job) {
-  const double slowest = std::min(ParseRate(job.link()).value(), ParseRate(UplinkOf(job)).value());
-  return LabBurstSeconds(slowest / 8 / ShrinkOf(job));
+double BurstSeconds(const Job& job) {
+  const NetworkLayout& network = *NetworkOf(job.placement);
+  const Rate slowest = std::min(network.link, UplinkOf(network));
+  return LabBurstSeconds(slowest.bytes_per_second() / ShrinkOf(job.placement));
 }
 
-double SecondsOnLink(const v1::Job& job, double bytes) {
-  return bytes / PayloadBytesPerSecond(job.link());
+double SecondsOnLink(const Job& job, double bytes) {
+  return bytes / PayloadBytesPerSecond(NetworkOf(job.placement)->link);
 }
 
-double ShortestPushPullSeconds(const v1::Job& job, double bytes) {
+double ShortestPushPullSeconds(const Job& job, double bytes) {
   return std::max(0.0, FindBusiestLink(job, bytes).seconds - BurstSeconds(job));
 }
 
 // For any layer, the gradients of it and all layers before it exist only once its backward has
 // ended, and must be back before its next forward. No compute can hide their transfer except that
 // which lies between those two moments.
-double ShortestStepSeconds(const v1::Job& job, const v1::Profile& profile) {
+double ShortestStepSeconds(const Job& job, const v1::Profile& profile) {
   const double compute = ComputeSeconds(profile);
   double shortest = compute;
   double bytes = 0;
@@ -114,8 +126,8 @@ double ShortestStepSeconds(const v1::Job& job, const v1::Profile& profile) {
     bytes += static_cast<double>(GradientBytesOf(profile, layer, CompressionOf(job)));
     shortest = std::max(shortest, compute - hiding + bytes * seconds_per_byte);
     if (!layer.elements().empty()) hiding += layer.update_ms() / 1e3;
-    if (job.overlap() != "none") hiding += layer.backward_ms() / 1e3;
-    if (job.overlap() == "full") hiding += layer.forward_ms() / 1e3;
+    if (job.communication.overlap != Overlap::kNone) hiding += layer.backward_ms() / 1e3;
+    if (job.communication.overlap == Overlap::kFull) hiding += layer.forward_ms() / 1e3;
   }
   return shortest;
 }

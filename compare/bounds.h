@@ -1,16 +1,14 @@
 #ifndef GRADSYNC_COMPARE_BOUNDS_H_
 #define GRADSYNC_COMPARE_BOUNDS_H_
 
-#include <cstdint>
-
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "proto/profile.pb.h"
 #include "proto/result.pb.h"
 
 namespace gradsync {
 
-// What links allow a mode, whatever its implementation. These take a resolved job, and all but the
-// first need it to have a link.
+// The limits that links set on a mode, however it is implemented. Each function that takes a job
+// needs it to be resolved and to have a NetworkLayout.
 
 // The link that takes longest, and what it carries each way.
 struct BusiestLink {
@@ -21,23 +19,24 @@ struct BusiestLink {
   double seconds = 0;  // At TCP's payload rate; 0 without a link.
 };
 
-// To combine tensors that have `bytes` in all on the wire, by the mode's best algorithm.
-BusiestLink FindBusiestLink(const v1::Job& job, double bytes);
+// Finds the busiest link when the mode's best algorithm sums tensors that have `bytes` on the wire.
+BusiestLink FindBusiestLink(const Job& job, double bytes);
 
-// Likewise for a run's gradients, by the algorithm that it used and on the hosts that it had.
+// Finds it for a run's gradients, with the algorithm and the hosts that the run had, even real
+// ones.
 BusiestLink FindBusiestLink(const v1::Run& run);
 
 // How much traffic a link lets pass at once after a pause.
-double BurstSeconds(const v1::Job& job);
+double BurstSeconds(const Job& job);
 
 // The busiest link's time for links that were idle, and so have their burst to spend.
-double ShortestPushPullSeconds(const v1::Job& job, double bytes);
+double ShortestPushPullSeconds(const Job& job, double bytes);
 
 // How long one host's link takes to send this much.
-double SecondsOnLink(const v1::Job& job, double bytes);
+double SecondsOnLink(const Job& job, double bytes);
 
 // The shortest step that the job's links and overlap allow for this timeline.
-double ShortestStepSeconds(const v1::Job& job, const v1::Profile& profile);
+double ShortestStepSeconds(const Job& job, const v1::Profile& profile);
 
 }  // namespace gradsync
 

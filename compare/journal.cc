@@ -6,58 +6,51 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "cluster/hostfile.h"
 #include "cluster/layout.h"
-#include "compare/axes.h"
 #include "compare/result_file.h"
-#include "core/status_macros.h"
-#include "worker/checkpoint/same_run.h"
+#include "job/same_run.h"
+#include "job/stored_job.h"
+#include "job/sweep.h"
 
 namespace gradsync {
 namespace {
 
 constexpr int kFormat = 1;
 
-// A baseline sends nothing, and takes its link and shrink from whichever run has the most shrink.
-v1::Job AsRecorded(v1::Job job, bool baseline) {
-  if (baseline) {
-    job.clear_link();
-    job.clear_shrink();
-  }
-  ClearOutputs(job);
-  return job;
-}
-
-// Returns nothing if only one of the launch and the plan's job at `index` is a baseline.
+// Returns how the launch differs from the plan's job at `index`, or nothing if only one of the two
+// is a baseline. `job` is the launch's.
 std::optional<std::vector<std::string>> Differences(const v1::Launches::Launch& launch,
-                                                    const Plan& plan, int index) {
-  const bool baseline = index < plan.baselines;
-  if (launch.baseline() != baseline) return std::nullopt;
-  return DifferentSettings(launch.job(), AsRecorded(plan.jobs[index], baseline), Reuse::kTimings);
+                                                    const Job& job, const Plan& plan, int index) {
+  if (launch.baseline() != (index < plan.baselines)) return std::nullopt;
+  return DifferentSettings(job, plan.jobs[index],
+                           launch.baseline() ? Reuse::kBaselineTimings : Reuse::kTimings);
 }
 
 // Returns how the launch differs from the plan's job that is most like it.
-std::vector<std::string> FewestDifferences(const v1::Launches::Launch& launch, const Plan& plan) {
+std::vector<std::string> FewestDifferences(const v1::Launches::Launch& launch, const Job& job,
+                                           const Plan& plan) {
   std::optional<std::vector<std::string>> fewest;
   for (int index = 0; index < std::ssize(plan.jobs); ++index) {
-    auto differences = Differences(launch, plan, index);
+    auto differences = Differences(launch, job, plan, index);
     if (differences && (!fewest || differences->size() < fewest->size()))
       fewest = std::move(differences);
   }
   return fewest.value_or(std::vector<std::string>());
 }
 
-// Whether each finished launch would run on the same hosts again. Further hosts may so be added
-// for further configurations.
-bool KeepsLayouts(const v1::Launches& journal, const v1::Inputs& inputs) {
-  const auto before = ParseHostfile(journal.inputs().hosts(), "");
+// Whether each of the finished jobs would run on the same hosts again. A resumed comparison may
+// therefore add hosts for further configurations.
+bool KeepsLayouts(const std::vector<Job>& finished, const v1::Inputs& earlier,
+                  const v1::Inputs& inputs) {
+  const auto before = ParseHostfile(earlier.hosts(), "");
   const auto now = ParseHostfile(inputs.hosts(), "");
   if (!before.ok() || !now.ok()) return false;
-  return std::ranges::all_of(journal.launches(), [&](const v1::Launches::Launch& launch) {
-    const int workers = launch.job().workers();
-    const int servers = DedicatedServers(launch.job());
-    return LayOut(*before, workers, servers) == LayOut(*now, workers, servers) &&
-           RacksOfWorkers(*before, workers) == RacksOfWorkers(*now, workers);
+  return std::ranges::all_of(finished, [&](const Job& job) {
+    const int servers = DedicatedServers(job);
+    return LayOut(*before, job.workers, servers) == LayOut(*now, job.workers, servers) &&
+           RacksOfWorkers(*before, job.workers) == RacksOfWorkers(*now, job.workers);
   });
 }
 
@@ -81,7 +74,9 @@ void AddToJournal(const Trial& trial, const Outcome& outcome, v1::Launches& jour
   journal.set_format(kFormat);
   v1::Launches::Launch& launch = *journal.add_launches();
   launch.set_baseline(IsBaselineId(trial.id));
-  *launch.mutable_job() = AsRecorded(trial.job, launch.baseline());
+  Job job = trial.job;
+  job.output = {};
+  *launch.mutable_job() = ToProto(job);
   launch.mutable_ranks()->Assign(outcome.ranks.begin(), outcome.ranks.end());
   launch.set_worker_hosts(outcome.worker_hosts);
   launch.set_hosts(outcome.hosts);
@@ -101,27 +96,29 @@ absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& 
   ASSIGN_OR_RETURN(const bool exists, LoadDocument(path, journal));
   if (exists && journal.format() != kFormat)
     return refuse(" has format ", journal.format(), ", but this gradsync reads ", kFormat);
+  std::vector<Job> finished;
   for (const v1::Launches::Launch& launch : journal.launches()) {
-    if (const auto differences = FewestDifferences(launch, plan); !differences.empty()) {
-      return refuse(" has a run of ", launch.baseline() ? kBaselineId : RunId(launch.job()),
+    const absl::StatusOr<Job> job = FromProto(launch.job());
+    if (!job.ok()) return refuse(" is damaged: ", job.status().message());
+    finished.push_back(*job);
+    if (const auto differences = FewestDifferences(launch, *job, plan); !differences.empty()) {
+      return refuse(" has a run of ", launch.baseline() ? kBaselineId : RunId(*job),
                     " with other flags than these: it is of ", JoinDifferences(differences),
                     "; give the same, or another --out");
     }
-    v1::Assignment assignment;
-    assignment.set_task(plan.task);
-    *assignment.mutable_job() = launch.job();
-    if (!CheckOutcome(assignment, OutcomeOf(launch)).ok()) return refuse(" is damaged");
+    if (!CheckOutcome({plan.task, *job}, OutcomeOf(launch)).ok()) return refuse(" is damaged");
   }
   if (!journal.launches().empty()) {
-    if (KeepsLayouts(journal, inputs)) journal.mutable_inputs()->set_hosts(inputs.hosts());
+    if (KeepsLayouts(finished, journal.inputs(), inputs))
+      journal.mutable_inputs()->set_hosts(inputs.hosts());
     // The last launch has the paths at which the journal's inputs were last read.
     RETURN_IF_ERROR(CheckNoDifference(
-        path, DifferentInputs(journal.launches().rbegin()->job(), journal.inputs(), plan.jobs[0],
-                              inputs, Reuse::kTimings)));
+        path,
+        DifferentInputs(finished.back(), journal.inputs(), plan.jobs[0], inputs, Reuse::kTimings)));
     if (journal.has_machine())
       RETURN_IF_ERROR(CheckNoDifference(path, DifferentMachine(journal.machine(), machine)));
   }
-  // Stored inputs stay, since they leave out the files that the program has written since.
+  // Stored inputs are kept, because they leave out the files that the program has written since.
   if (!journal.has_inputs() || journal.launches().empty()) *journal.mutable_inputs() = inputs;
   *journal.mutable_machine() = machine;
   return journal;
@@ -138,7 +135,8 @@ absl::Status CheckNoDifference(const std::string& path,
 std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index) {
   std::vector<Outcome> outcomes;
   for (const v1::Launches::Launch& launch : plan.finished.launches()) {
-    const auto differences = Differences(launch, plan, index);
+    // OpenJournal has checked every job.
+    const auto differences = Differences(launch, FromProto(launch.job()).value(), plan, index);
     if (differences && differences->empty()) outcomes.push_back(OutcomeOf(launch));
   }
   return outcomes;

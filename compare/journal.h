@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "compare/figures.h"
-#include "compare/plan.h"
+#include "compare/trial.h"
+#include "job/plan.h"
 #include "proto/checkpoint.pb.h"
 
 namespace gradsync {
 
-// What the finished launches of a comparison reported, which is what it needs to be resumed.
+// A comparison's journal holds what its finished launches reported, so that it can be resumed.
 
 std::string JournalPath(const std::string& folder);
 
@@ -27,7 +27,7 @@ absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& 
 absl::Status CheckNoDifference(const std::string& path,
                                const std::vector<std::string>& differences);
 
-// Of the launches that the plan's job at `index` has finished, in order.
+// Returns the outcomes that the journal holds for the plan's job at `index`, in order.
 std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index);
 
 }  // namespace gradsync

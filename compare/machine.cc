@@ -11,8 +11,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/version.h"
 #include "cluster/mpirun.h"
-#include "core/version.h"
 
 namespace gradsync {
 namespace {

@@ -2,7 +2,7 @@
 #define GRADSYNC_COMPARE_RECORDED_PROFILE_H_
 
 #include "absl/status/statusor.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "proto/profile.pb.h"
 #include "proto/report.pb.h"
 #include "proto/result.pb.h"
@@ -11,7 +11,7 @@ namespace gradsync {
 
 // The profile of a job that one worker ran, from its trace or as the user's program recorded it:
 // each layer's mean times, warm-up left out.
-absl::StatusOr<v1::Profile> RecordedProfile(const v1::Job& job, const v1::RankResult& rank,
+absl::StatusOr<v1::Profile> RecordedProfile(const Job& job, const v1::RankResult& rank,
                                             const v1::Environment& environment);
 
 }  // namespace gradsync

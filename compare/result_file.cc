@@ -10,9 +10,10 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
-#include "core/status_macros.h"
-#include "core/text_file.h"
+#include "base/status_macros.h"
+#include "base/text_file.h"
 #include "google/protobuf/json/json.h"
+#include "job/stored_job.h"
 
 namespace gradsync {
 namespace {
@@ -29,6 +30,20 @@ bool WriteDurably(const std::string& path, const std::string& text) {
 }
 
 }  // namespace
+
+Runs BaselinesOf(const v1::Result& result) {
+  Runs runs;
+  if (result.has_baseline()) runs.push_back(&result.baseline());
+  for (const v1::Run& run : result.other_baselines()) runs.push_back(&run);
+  return runs;
+}
+
+Runs AllRuns(const v1::Result& result) {
+  Runs runs = BaselinesOf(result);
+  for (const v1::Run& run : result.runs()) runs.push_back(&run);
+  for (const v1::Run& run : result.with_full_overlap()) runs.push_back(&run);
+  return runs;
+}
 
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document) {
   google::protobuf::json::PrintOptions options;
@@ -52,6 +67,31 @@ absl::StatusOr<bool> LoadDocument(const std::string& path, google::protobuf::Mes
       absl::StrCat(path, " is damaged or unreadable: ", parsed.message()));
 }
 
+absl::StatusOr<bool> LoadDocument(const std::string& path, v1::Result& result) {
+  ASSIGN_OR_RETURN(const bool exists,
+                   LoadDocument(path, static_cast<google::protobuf::Message&>(result)));
+  const absl::Status checked = CheckRunConfigs(result);
+  if (checked.ok()) return exists;
+  return absl::InvalidArgumentError(absl::StrCat(path, " is damaged: ", checked.message()));
+}
+
+absl::Status CheckRunConfigs(const v1::Result& result) {
+  const v1::Prediction& prediction = result.prediction();
+  Runs runs = AllRuns(result);
+  if (result.has_first_answer()) runs.push_back(&result.first_answer().baseline());
+  for (const v1::Run& run : prediction.measured()) runs.push_back(&run);
+  for (const v1::Advice& advice : prediction.advice()) {
+    if (advice.has_run()) runs.push_back(&advice.run());
+  }
+  for (const v1::Run* run : runs) {
+    const absl::Status status = FromProto(run->config()).status();
+    if (status.ok()) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the config of run '", run->id(), "' is not valid: ", status.message()));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::Result> LoadResult(std::string_view flag, const std::string& path) {
   const auto refuse = [&](const auto&... why) {
     return absl::InvalidArgumentError(absl::StrCat(flag, ": ", why...));
@@ -70,6 +110,8 @@ absl::StatusOr<v1::Result> LoadResult(std::string_view flag, const std::string& 
   if (result.format() < 1 || result.command().empty()) {
     return refuse(file, " is not a result document: it lacks a format or a command");
   }
+  if (const absl::Status checked = CheckRunConfigs(result); !checked.ok())
+    return refuse(file, " is damaged: ", checked.message());
   return result;
 }
 

@@ -4,6 +4,8 @@
 #include <google/protobuf/message.h>
 
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -13,13 +15,30 @@ namespace gradsync {
 
 inline constexpr int kResultFormat = 1;
 
-// For a result or a profile.
+// These point into a result.
+using Runs = std::vector<const v1::Run*>;
+
+// Returns one baseline for each precision.
+Runs BaselinesOf(const v1::Result& result);
+
+// Returns the baselines, the runs, and then the repeats with full overlap.
+Runs AllRuns(const v1::Result& result);
+
+// Formats a result, a profile or a journal as it is stored.
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& document);
 
 // Reads what ToJson gave, and says whether the file exists. InvalidArgument if it is unreadable.
 absl::StatusOr<bool> LoadDocument(const std::string& path, google::protobuf::Message& document);
 
-// A result that the user names with `flag`: its file, or its folder. Errors are InvalidArgument.
+// Does the same for a result, and also applies CheckRunConfigs.
+absl::StatusOr<bool> LoadDocument(const std::string& path, v1::Result& result);
+
+// InvalidArgument, naming the run and the field, unless every run's `config` is a valid job. A
+// result that this process did not make must pass this check before JobOf is called on its runs.
+absl::Status CheckRunConfigs(const v1::Result& result);
+
+// Reads and checks a result whose file or folder the user gave to `flag`. Errors are
+// InvalidArgument.
 absl::StatusOr<v1::Result> LoadResult(std::string_view flag, const std::string& path);
 
 // Where each document lies under an --out folder.
@@ -28,7 +47,7 @@ std::string CsvPath(const std::string& folder);
 std::string ReportPath(const std::string& folder);
 std::string ProfilePath(const std::string& folder);
 
-// InvalidArgument, after the name of `flag`, if there is already something at `path` or a file
+// Returns InvalidArgument, starting with `flag`, if there is already something at `path` or a file
 // could not be made there. Changes nothing.
 absl::Status CheckNewFile(std::string_view flag, const std::string& path);
 

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/units.h"
 #include "compare/statistics.h"
-#include "compare/units.h"
 
 namespace gradsync {
 namespace {
 
-// With less than this, a rate is that of acknowledgements and of TCP's first steps.
+// With fewer bytes than this, a connection's rate shows only acknowledgements and TCP's slow start.
 constexpr int64_t kFewestBytes = 1 << 20;
 constexpr double kSlowerBy = 3;
 // Linux may delay one acknowledgement by this long, and the connection counts as busy meanwhile.
@@ -24,7 +24,7 @@ struct Flow {
   std::string from;
   std::string to;
   double bytes;
-  double busy_seconds;  // For which it had anything to send.
+  double busy_seconds;  // How long the connection had anything to send.
   double run_seconds;
 
   double BytesPerSecond() const { return bytes / busy_seconds; }

@@ -13,8 +13,8 @@ double Median(std::vector<double> values);
 // How many standard errors a two-sided 95% interval reaches to each side.
 double StudentT95(int degrees_of_freedom);
 
-// The timed steps of one configuration, in seconds: for each round, those of its launch. No round
-// is empty.
+// The times of one configuration's steps, in seconds, with one list for each round's launch. No
+// list is empty.
 using Rounds = std::vector<std::vector<double>>;
 
 // The geometric mean over the rounds of their mean step, so that a ratio of two such figures is
@@ -36,7 +36,7 @@ struct Ratio {
 
 // How many times as fast `subject` steps as `reference`. Launches are paired by round, which
 // cancels a machine's slow drift; with one round in common the interval comes from its steps.
-// Both need a round.
+// Each argument must have at least one round.
 Ratio Speedup(const Rounds& subject, const Rounds& reference);
 
 }  // namespace gradsync

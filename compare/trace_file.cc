@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <string_view>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 
 namespace gradsync {
 namespace {
@@ -24,19 +26,9 @@ std::string Escaped(std::string_view text) {
   return json.substr(1, json.size() - 2);
 }
 
-std::string_view CategoryOf(const Span& span) {
-  switch (span.kind()) {
-    case v1::Trace::KIND_FORWARD:
-      return "forward";
-    case v1::Trace::KIND_BACKWARD:
-      return "backward";
-    case v1::Trace::KIND_UPDATE:
-      return "update";
-    case v1::Trace::KIND_WAIT:
-      return "wait";
-    default:
-      return "chunk";
-  }
+// Returns "forward" for KIND_FORWARD, and so on.
+std::string CategoryOf(const Span& span) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::Trace::Kind_Name(span.kind()), "KIND_"));
 }
 
 // Ranks on one machine share a clock. Others are taken to have left their barrier together.

@@ -1,7 +1,6 @@
 #include "compare/verdict.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,36 +9,35 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "compare/axes.h"
+#include "base/units.h"
 #include "compare/bottleneck.h"
-#include "compare/contest.h"
-#include "compare/units.h"
+#include "compare/head_to_head.h"
 #include "compare/warnings.h"
 #include "compare/wires.h"
-#include "runtime/job_options.h"
+#include "job/sweep.h"
 
 namespace gradsync {
 namespace {
 
-// Runs that one verdict may compare.
+// Whether one verdict covers both runs.
 bool AreRivals(const v1::Run& a, const v1::Run& b) {
   return a.workers() == b.workers() && a.link() == b.link();
 }
 
-// The PS runs with dedicated servers that can be set against allreduce's best, split by whether
-// they match it: the one that does with the fewest servers, and the one with the most below that.
-// The search ends at a run that is too noisy or distorted to place.
+// Among the PS runs with dedicated servers, `enough` has the fewest that match allreduce's best
+// run, and `too_few` has the most that fall short. The search ends at a run that is too noisy or
+// too distorted to tell.
 struct ServerCounts {
   const v1::Run* enough = nullptr;
   const v1::Run* too_few = nullptr;
 };
 
-ServerCounts CountServers(const Group& group, const Contest& speed) {
-  if (speed.follower == nullptr) return {};
+ServerCounts CountServers(const RunGroup& group, const HeadToHead& speed) {
+  if (speed.runner_up == nullptr) return {};
   const Measurement& allreduce =
-      *(speed.leader->run.mode() == "ps" ? speed.follower : speed.leader);
+      *(speed.leader->run.mode() == "ps" ? speed.runner_up : speed.leader);
   if (FindDistortion(allreduce.run) != nullptr) return {};
-  Group dedicated = group;
+  RunGroup dedicated = group;
   std::erase_if(dedicated, [](const Measurement* m) {
     return m->run.status() != "ok" || m->run.servers() == 0;
   });
@@ -48,7 +46,7 @@ ServerCounts CountServers(const Group& group, const Contest& speed) {
   });
   ServerCounts counts;
   for (const Measurement* m : dedicated) {
-    const std::string winner = Decide(HoldContest({m, &allreduce})).winner;
+    const std::string winner = Decide(PairBestRuns({m, &allreduce})).winner;
     if (winner == "ps" || winner == "tie") counts.enough = &m->run;
     const bool links_forbid = m->run.bound_seconds() > kTieRatio * allreduce.run.step_seconds();
     if (counts.enough != nullptr || !(links_forbid || winner == "allreduce")) break;
@@ -57,6 +55,7 @@ ServerCounts CountServers(const Group& group, const Contest& speed) {
   return counts;
 }
 
+// This and the functions below return sentences for a verdict's reason, each after a space.
 std::string DescribeServerCounts(const ServerCounts& counts) {
   std::string text;
   if (counts.enough != nullptr) {
@@ -70,28 +69,28 @@ std::string DescribeServerCounts(const ServerCounts& counts) {
   return text;
 }
 
-// Of the slower of the two runs, since that is what decided the contest.
-std::string DescribeBottleneck(const Contest& speed) {
-  const Measurement* slower = speed.follower != nullptr ? speed.follower : speed.leader;
+// Describes the bottleneck of the slower run, since that is what decided the verdict.
+std::string DescribeBottleneck(const HeadToHead& speed) {
+  const Measurement* slower = speed.runner_up != nullptr ? speed.runner_up : speed.leader;
   if (slower == nullptr || slower->run.bottleneck().empty()) return "";
   return absl::StrCat(" For ", slower->run.id(), ", ", slower->run.bottleneck(), ".");
 }
 
-// Where the two fastest runs used different wires, this holds a second contest among the runs over
-// TCP, and adds its outcome to the verdict.
-void JudgeWires(const Group& group, const Contest& speed, v1::Verdict& verdict) {
+// Where the two fastest runs used different wires, this compares the runs over TCP as well,
+// and adds that outcome to the verdict.
+void JudgeWires(const RunGroup& group, const HeadToHead& speed, v1::Verdict& verdict) {
   const v1::Run& leader = speed.leader->run;
-  const v1::Run& follower = speed.follower->run;
-  if (!UseDifferentWires(leader, follower)) return;
+  const v1::Run& runner_up = speed.runner_up->run;
+  if (!UseDifferentWires(leader, runner_up)) return;
   std::string& reason = *verdict.mutable_reason();
   absl::StrAppend(&reason, " The wires differ: ", leader.id(), " ran over ", DescribeWire(leader),
-                  ", and ", follower.id(), " over ", DescribeWire(follower), ".");
-  Group over_tcp = group;
+                  ", and ", runner_up.id(), " over ", DescribeWire(runner_up), ".");
+  RunGroup over_tcp = group;
   std::erase_if(over_tcp, [](const Measurement* m) { return m->run.wire() != kTcpWire; });
-  const Contest fair = HoldContest(over_tcp);
-  if (fair.follower == nullptr) {
+  const HeadToHead fair = PairBestRuns(over_tcp);
+  if (fair.runner_up == nullptr) {
     reason += " So this compares the wires as well as the modes; ";
-    reason += leader.transport() == "tcp" && follower.transport() == "tcp"
+    reason += leader.transport() == "tcp" && runner_up.transport() == "tcp"
                   ? "unset the OMPI_MCA_ or NCCL_ variables that override --transport tcp."
                   : "--transport tcp gives both modes one wire.";
     return;
@@ -110,20 +109,21 @@ void JudgeWires(const Group& group, const Contest& speed, v1::Verdict& verdict) 
 }
 
 // No run goes without TLS when the user has asked for it, so its cost is not measured.
-std::string DescribeEncryption(const Contest& speed, const v1::Verdict& verdict) {
-  if (speed.leader->run.tls() == speed.follower->run.tls()) return "";
-  const v1::Run& encrypted = (speed.leader->run.tls() ? speed.leader : speed.follower)->run;
+std::string DescribeEncryption(const HeadToHead& speed, const v1::Verdict& verdict) {
+  if (speed.leader->run.tls() == speed.runner_up->run.tls()) return "";
+  const v1::Run& encrypted = (speed.leader->run.tls() ? speed.leader : speed.runner_up)->run;
   return absl::StrCat(" Only ", encrypted.id(), " paid for TLS",
                       verdict.fastest() == encrypted.mode()
                           ? "."
                           : ", which may have made the difference; compare without it to tell.");
 }
 
-// Decide has found this much compute to be within what communication took from it.
-std::string DescribeLeadInCompute(const Contest& speed, const v1::Verdict& verdict) {
+// Explains a lead that lies in compute. Decide has already found that communication's use of the
+// CPUs accounts for it.
+std::string DescribeLeadInCompute(const HeadToHead& speed, const v1::Verdict& verdict) {
   const v1::Run& leader = speed.leader->run;
   if (verdict.fastest() != leader.mode() || leader.source() != "measured" ||
-      leader.config().has_target_accuracy() || speed.leader->rounds.size() < 2 ||
+      TargetAccuracyOf(speed.leader->job.workload) || speed.leader->rounds.size() < 2 ||
       WaitingExplainsLead(speed)) {
     return "";
   }
@@ -131,31 +131,28 @@ std::string DescribeLeadInCompute(const Contest& speed, const v1::Verdict& verdi
          "shared its CPUs.";
 }
 
-std::optional<std::string> PerMachineRemark(const Group& group, const v1::Verdict& verdict) {
-  if (verdict.cheapest() == verdict.fastest() || verdict.cheapest() == "undecided") {
-    return std::nullopt;
-  }
-  if (verdict.cheapest() == "tie") return "Per machine, the modes tie.";
-  const bool to_accuracy = group[0]->run.config().has_target_accuracy();
-  return absl::StrCat("Per machine, ", verdict.cheapest(),
+std::string PerMachineRemark(const RunGroup& group, const v1::Verdict& verdict) {
+  if (verdict.cheapest() == verdict.fastest() || verdict.cheapest() == "undecided") return "";
+  if (verdict.cheapest() == "tie") return " Per machine, the modes tie.";
+  const bool to_accuracy = TargetAccuracyOf(group[0]->job.workload).has_value();
+  return absl::StrCat(" Per machine, ", verdict.cheapest(),
                       to_accuracy ? " learns faster." : " trains more samples.");
 }
 
-std::optional<std::string> LoopbackRemark(const Group& group, const v1::Verdict& /*verdict*/) {
+std::string LoopbackRemark(const RunGroup& group) {
   // A run that failed at once has no hosts.
   const auto hosts = [](const Measurement* m) { return m->run.hosts(); };
-  if (hosts(std::ranges::max(group, {}, hosts)) != 1 || !group[0]->run.link().empty()) {
-    return std::nullopt;
-  }
-  return "This was measured over loopback, which tells nothing about a network.";
+  if (hosts(std::ranges::max(group, {}, hosts)) != 1 || !group[0]->run.link().empty()) return "";
+  return " This was measured over loopback, which tells nothing about a network.";
 }
 
-std::optional<std::string> AccuracyRemark(const Group& group, const v1::Verdict& /*verdict*/) {
-  const v1::Job& job = group[0]->run.config();
-  if (!job.has_target_accuracy()) return std::nullopt;
-  Group ranked = group;
+std::string AccuracyRemark(const RunGroup& group) {
+  const Job& job = group[0]->job;
+  const std::optional<double> target = TargetAccuracyOf(job.workload);
+  if (!target) return "";
+  RunGroup ranked = group;
   std::erase_if(ranked, [](const Measurement* m) { return m->run.status() != "ok"; });
-  if (ranked.empty()) return std::nullopt;
+  if (ranked.empty()) return "";
   std::ranges::stable_sort(ranked, {}, [](const Measurement* m) {
     return std::pair(m->to_accuracy.empty(), m->run.seconds_to_accuracy());
   });
@@ -163,36 +160,34 @@ std::optional<std::string> AccuracyRemark(const Group& group, const v1::Verdict&
   for (const Measurement* m : ranked) {
     times.push_back(absl::StrCat(m->run.id(), " ",
                                  m->to_accuracy.empty()
-                                     ? "not within " + Plural(job.steps(), "step")
+                                     ? "not within " + Plural(job.steps.value_or(0), "step")
                                      : FormatSeconds(m->run.seconds_to_accuracy())));
   }
-  return absl::StrFormat("Runs are ranked by their time to %g%% accuracy: %s.",
-                         100 * job.target_accuracy(), absl::StrJoin(times, "; "));
+  return absl::StrFormat(" Runs are ranked by their time to %g%% accuracy: %s.", 100 * *target,
+                         absl::StrJoin(times, "; "));
 }
 
-std::optional<std::string> StalenessRemark(const Group& group, const v1::Verdict& /*verdict*/) {
-  const auto is_stale = [](const Measurement* m) { return IsStale(m->run.config()); };
-  if (group[0]->run.config().has_target_accuracy() || std::ranges::none_of(group, is_stale))
-    return std::nullopt;
-  return "Stale runs may learn less from a step, so are not ranked by speed; --target-accuracy "
+std::string StalenessRemark(const RunGroup& group) {
+  const auto is_stale = [](const Measurement* m) { return IsStale(StalenessOf(m->job)); };
+  if (TargetAccuracyOf(group[0]->job.workload) || std::ranges::none_of(group, is_stale)) return "";
+  return " Stale runs may learn less from a step, so are not ranked by speed; --target-accuracy "
          "ranks them by time to accuracy.";
 }
 
-std::optional<std::string> PipelineRemark(const Group& group, const v1::Verdict& /*verdict*/) {
-  std::vector<std::string> sentences;
+std::string PipelineRemark(const RunGroup& group) {
+  std::string text;
   for (const Measurement* pipelined : group) {
-    v1::Job job = pipelined->run.config();
-    if (!IsPipelined(job) || pipelined->run.status() != "ok" || job.workers() == 1) continue;
-    job.clear_pipeline();
+    Job job = pipelined->job;
+    if (!IsPipelined(job.workload) || pipelined->run.status() != "ok" || job.workers == 1) continue;
+    job.workload = WithoutPipeline(job.workload);
     const auto exact = std::ranges::find_if(group, [&](const Measurement* m) {
-      return m->run.status() == "ok" && RunId(m->run.config()) == RunId(job) &&
-             m->run.transport() == job.transport();
+      return m->run.status() == "ok" && RunId(m->job) == RunId(job) &&
+             m->run.transport() == pipelined->run.transport();
     });
     if (exact == group.end() || FindDistortion(pipelined->run) || FindDistortion((*exact)->run))
       continue;
-    std::string& text = sentences.emplace_back(
-        absl::StrFormat("Pipelined, %s runs at %.2f times its speed", (*exact)->run.id(),
-                        Speedup(pipelined->rounds, (*exact)->rounds).value));
+    absl::StrAppendFormat(&text, " Pipelined, %s runs at %.2f times its speed", (*exact)->run.id(),
+                          Speedup(pipelined->rounds, (*exact)->rounds).value);
     if (pipelined->run.has_test_accuracy()) {
       absl::StrAppendFormat(&text, ", and reaches %.1f%% accuracy against %.1f%%",
                             100 * pipelined->run.test_accuracy(),
@@ -200,11 +195,11 @@ std::optional<std::string> PipelineRemark(const Group& group, const v1::Verdict&
     }
     text += ".";
   }
-  return sentences.empty() ? std::nullopt : std::optional(absl::StrJoin(sentences, " "));
+  return text;
 }
 
-// The loser waits for its CPUs, and its links would have let it draw level.
-std::optional<std::string> CpuRemark(const Group& group, const v1::Verdict& verdict) {
+// Applies if the loser waits for its CPUs, and its links would have let it draw level.
+std::string CpuRemark(const RunGroup& group, const v1::Verdict& verdict) {
   const v1::Run* winner = nullptr;
   const v1::Run* loser = nullptr;
   for (const Measurement* m : group) {
@@ -212,55 +207,50 @@ std::optional<std::string> CpuRemark(const Group& group, const v1::Verdict& verd
     (m->run.mode() == verdict.fastest() ? winner : loser) = &m->run;
   }
   if (winner == nullptr || loser == nullptr || !IsCpuBound(*loser) ||
-      loser->bound_seconds() > kTieRatio * winner->step_seconds()) {
-    return std::nullopt;
-  }
-  return "CPU costs decide this verdict, not the links, so check them with --cores and "
+      loser->bound_seconds() > kTieRatio * winner->step_seconds())
+    return "";
+  return " CPU costs decide this verdict, not the links, so check them with --cores and "
          "--calibrate.";
 }
 
-// Each may add a sentence to a verdict's reason.
-constexpr std::array kRemarks = {AccuracyRemark,   StalenessRemark, PipelineRemark,
-                                 PerMachineRemark, LoopbackRemark,  CpuRemark};
-
-// The runs that may be set against each other. Given a target, each is recast as one of a single
-// step, which takes as long as reaching the target did.
-std::vector<Measurement> ContendersIn(const Group& group) {
-  std::vector<Measurement> contenders;
+// Returns the runs that may be ranked against each other. If there is a target accuracy, each is
+// recast as a run of a single step, which takes as long as reaching the target did.
+std::vector<Measurement> RankableRuns(const RunGroup& group) {
+  std::vector<Measurement> rankable;
   for (const Measurement* m : group) {
-    if (!m->run.config().has_target_accuracy()) {
-      if (!IsStale(m->run.config())) contenders.push_back(*m);
+    if (!TargetAccuracyOf(m->job.workload)) {
+      if (!IsStale(StalenessOf(m->job))) rankable.push_back(*m);
     } else if (!m->to_accuracy.empty()) {
-      Measurement& contender = contenders.emplace_back(*m);
-      contender.rounds = m->to_accuracy;
-      v1::Run& run = contender.run;
+      Measurement& recast = rankable.emplace_back(*m);
+      recast.rounds = m->to_accuracy;
+      v1::Run& run = recast.run;
       run.set_step_seconds(run.seconds_to_accuracy());
       run.set_samples_per_second(1 / run.seconds_to_accuracy());
       run.set_bound_seconds(run.bound_seconds() * run.steps_to_accuracy());
     }
   }
-  return contenders;
+  return rankable;
 }
 
-v1::Verdict JudgeGroup(const Group& all) {
-  const std::vector<Measurement> contenders = ContendersIn(all);
-  Group group;
-  for (const Measurement& m : contenders) group.push_back(&m);
-  const Contest speed = HoldContest(group);
-  const Contest thrift = HoldContest(group, Ranking::kPerHost);
+v1::Verdict JudgeGroup(const RunGroup& all) {
+  const std::vector<Measurement> rankable = RankableRuns(all);
+  RunGroup group;
+  for (const Measurement& m : rankable) group.push_back(&m);
+  const HeadToHead speed = PairBestRuns(group);
+  const HeadToHead per_host = PairBestRuns(group, Ranking::kPerHost);
   Decision fastest = Decide(speed);
-  if (speed.follower == nullptr && group.size() < all.size()) {
+  if (speed.runner_up == nullptr && group.size() < all.size()) {
     fastest.reason = "the two modes do not both have a run that can be ranked";
   }
 
   v1::Verdict verdict;
   verdict.set_workers(all[0]->run.workers());
   for (const Measurement* m : group) {
-    if (m == speed.leader || m == speed.follower) verdict.add_runs(m->run.id());
+    if (m == speed.leader || m == speed.runner_up) verdict.add_runs(m->run.id());
   }
   verdict.set_fastest(fastest.winner);
-  verdict.set_cheapest(Decide(thrift).winner);
-  if (speed.follower != nullptr) {
+  verdict.set_cheapest(Decide(per_host).winner);
+  if (speed.runner_up != nullptr) {
     verdict.set_margin(speed.lead.value - 1);
     verdict.set_margin_low(speed.lead.low - 1);
     verdict.set_margin_high(speed.lead.high - 1);
@@ -270,32 +260,29 @@ v1::Verdict JudgeGroup(const Group& all) {
   ServerCounts counts = CountServers(group, speed);
   if (counts.enough != nullptr) verdict.set_fewest_servers(counts.enough->servers());
   // The bottleneck of the slower run is given once.
-  if (speed.follower != nullptr && counts.too_few == &speed.follower->run) counts.too_few = nullptr;
+  if (speed.runner_up != nullptr && counts.too_few == &speed.runner_up->run)
+    counts.too_few = nullptr;
   verdict.set_reason(absl::StrCat("With ", Plural(verdict.workers(), "worker"),
                                   verdict.link().empty() ? "" : " on ", verdict.link(), ", ",
                                   fastest.reason, "."));
-  if (speed.follower != nullptr) {
+  if (speed.runner_up != nullptr) {
     absl::StrAppend(verdict.mutable_reason(), DescribeLeadInCompute(speed, verdict));
     JudgeWires(group, speed, verdict);
     absl::StrAppend(verdict.mutable_reason(), DescribeEncryption(speed, verdict));
   }
-  absl::StrAppend(verdict.mutable_reason(), DescribeBottleneck(speed),
-                  DescribeServerCounts(counts));
-  for (const auto& remark : kRemarks) {
-    if (const std::optional<std::string> sentence = remark(all, verdict)) {
-      absl::StrAppend(verdict.mutable_reason(), " ", *sentence);
-    }
-  }
+  absl::StrAppend(verdict.mutable_reason(), DescribeBottleneck(speed), DescribeServerCounts(counts),
+                  AccuracyRemark(all), StalenessRemark(all), PipelineRemark(all),
+                  PerMachineRemark(all, verdict), LoopbackRemark(all), CpuRemark(all, verdict));
   return verdict;
 }
 
 }  // namespace
 
 std::vector<v1::Verdict> Judge(std::span<const Measurement> measurements) {
-  std::vector<Group> groups;
+  std::vector<RunGroup> groups;
   for (const Measurement& m : measurements) {
-    auto group =
-        std::ranges::find_if(groups, [&](const Group& g) { return AreRivals(g[0]->run, m.run); });
+    auto group = std::ranges::find_if(
+        groups, [&](const RunGroup& g) { return AreRivals(g[0]->run, m.run); });
     if (group == groups.end()) group = groups.emplace(groups.end());
     group->push_back(&m);
   }

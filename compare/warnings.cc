@@ -12,64 +12,66 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/units.h"
 #include "compare/bounds.h"
-#include "compare/plan.h"
+#include "compare/figures.h"
 #include "compare/slow_link.h"
-#include "compare/units.h"
-#include "runtime/job_options.h"
+#include "job/job.h"
+#include "job/plan.h"
 
 namespace gradsync {
 namespace {
 
 using Message = std::optional<std::string>;
 
-// One launch of a run.
-struct Evidence {
+// What a warning rule looks at: one launch, and the figures of the run that it belongs to.
+struct LaunchData {
   const Trial& trial;
-  const v1::Job& job;
+  const Job& job;
   const Outcome& outcome;
   int size;
   const v1::Run& run;
 
   bool is_bench() const { return size >= 0; }
-  bool computes() const { return !is_bench() && job.profile().empty(); }
+  bool computes() const { return TraitsOf(job.workload).computes; }
+  const NetworkLayout* lab() const { return NetworkOf(job.placement); }
   double seconds() const { return is_bench() ? run.seconds() : run.step_seconds(); }
   // A run this near to what its links allow cannot have been slowed by the machine.
   bool at_bound() const { return run.bound_seconds() > 0.98 * seconds(); }
   std::string remedy() const {
     if (computes()) return "use a slower --link, or replay a --profile";
-    return job.link().empty() ? "use --link, with which --shrink lightens the work"
-                              : absl::StrFormat("try --shrink %d", 2 * ShrinkOf(job));
+    return lab() == nullptr ? "use --link, with which --shrink lightens the work"
+                            : absl::StrFormat("try --shrink %d", 2 * run.shrink());
   }
 };
 
-Message Oversubscription(const Evidence& e) {
+Message Oversubscription(const LaunchData& launch) {
   // The lab's hosts are meant to share cores, unless they have to compute on them.
-  if (!e.computes() && !(e.job.link().empty() && e.job.profile().empty())) return std::nullopt;
+  if (!launch.computes() && !(launch.lab() == nullptr && launch.is_bench())) return std::nullopt;
 
   std::map<std::string_view, int> machine_threads;
-  for (const v1::RankResult& rank : e.outcome.ranks)
-    machine_threads[rank.machine()] += e.job.threads();
-  for (const v1::RankResult& rank : e.outcome.ranks) {
-    // A server on a host of its own, such as a container, stands for a machine. So it may not take
-    // its time from the workers.
-    const int servers = std::ranges::count(e.outcome.lone_server_machines, rank.machine());
+  for (const v1::RankResult& rank : launch.outcome.ranks)
+    machine_threads[rank.machine()] += launch.job.threads;
+  for (const v1::RankResult& rank : launch.outcome.ranks) {
+    // A server on a host of its own, such as a container, stands for a machine. So it too needs a
+    // core that no worker uses.
+    const int servers = std::ranges::count(launch.outcome.lone_server_machines, rank.machine());
     if (const int threads = machine_threads[rank.machine()];
         threads + servers > rank.host_cores()) {
-      return absl::StrFormat("%d compute threads%s shared %s on %s", threads,
-                             servers > 0 ? " and " + Plural(servers, "server") : "",
-                             Plural(rank.host_cores(), "core"),
-                             !e.job.link().empty() ? "this machine"
-                             : e.outcome.hosts > 1 ? absl::StrCat("the machine of ", rank.host())
-                                                   : rank.host());
+      return absl::StrFormat(
+          "%d compute threads%s shared %s on %s", threads,
+          servers > 0 ? " and " + Plural(servers, "server") : "", Plural(rank.host_cores(), "core"),
+          launch.lab() != nullptr    ? "this machine"
+          : launch.outcome.hosts > 1 ? absl::StrCat("the machine of ", rank.host())
+                                     : rank.host());
     }
   }
   return std::nullopt;
 }
 
-Message SharedGpu(const Evidence& e) {
+Message SharedGpu(const LaunchData& launch) {
   std::set<std::pair<std::string_view, std::string_view>> taken;
-  for (const v1::RankResult& rank : e.outcome.ranks) {
+  for (const v1::RankResult& rank : launch.outcome.ranks) {
     if (rank.gpu().empty() || taken.emplace(rank.machine(), rank.gpu()).second) continue;
     return absl::StrCat("workers shared the ", rank.gpu(), " of ", rank.host(),
                         ", and so waited for each other's compute");
@@ -99,11 +101,10 @@ SlowestRank FindSlowestRank(const Outcome& outcome) {
 
 // Returns how many times as long as the others the job itself makes a rank compute: by --straggler,
 // by --jitter, or by giving it the largest part of a graph.
-double IntendedSlowdown(const v1::Run& run, int rank) {
+double IntendedSlowdown(const Job& job, const v1::Run& run, int rank) {
   // Over a few steps, the unluckiest rank's mean delay is about twice the mean.
-  double factor = 1 + 2 * run.config().jitter();
-  const std::optional<Straggler> straggler = ParseStraggler(run.config().straggler());
-  if (straggler && straggler->rank == rank) factor *= straggler->factor;
+  double factor = 1 + 2 * job.jitter.value_or(0);
+  if (job.straggler && job.straggler->rank == rank) factor *= job.straggler->factor;
   if (rank >= run.partition().parts_size()) return factor;
   const auto times_the_others = [&](auto size_of) {
     std::vector<double> sizes;
@@ -117,22 +118,24 @@ double IntendedSlowdown(const v1::Run& run, int rank) {
   return factor * std::max({1.0, times_the_others(nodes), times_the_others(neighbours)});
 }
 
-// Looks at all launches together, since a comparison's are too short to tell one by one.
-Message SlowRankBeyond(const Evidence& e, bool beyond_intended) {
+// Looks at all launches together, since each launch of a comparison is too short to judge alone.
+Message SlowRankBeyond(const LaunchData& launch, bool beyond_intended) {
   constexpr int kFewestSteps = 10;
-  if (e.outcome.ranks.size() < 2 || Oversubscription(e)) return std::nullopt;
+  if (launch.outcome.ranks.size() < 2 || Oversubscription(launch)) return std::nullopt;
   const auto delay_seconds = [&](const SlowestRank& slowest) {
-    const double intended = beyond_intended ? IntendedSlowdown(e.run, slowest.rank->rank()) : 1;
+    const double intended =
+        beyond_intended ? IntendedSlowdown(launch.job, launch.run, slowest.rank->rank()) : 1;
     return slowest.seconds - intended * slowest.usual_seconds;
   };
   int steps = 0;
   std::vector<double> delays;
-  for (const Outcome& outcome : e.trial.outcomes) {
+  for (const Outcome& outcome : launch.trial.outcomes) {
     steps += outcome.ranks[0].step_seconds_size();
     delays.push_back(delay_seconds(FindSlowestRank(outcome)));
   }
-  const SlowestRank slowest = FindSlowestRank(e.outcome);
-  if (steps < kFewestSteps || std::min(Mean(delays), delay_seconds(slowest)) < 0.2 * e.seconds())
+  const SlowestRank slowest = FindSlowestRank(launch.outcome);
+  if (steps < kFewestSteps ||
+      std::min(Mean(delays), delay_seconds(slowest)) < 0.2 * launch.seconds())
     return std::nullopt;
   return absl::StrFormat(
       "worker %d on %s computes for %s a step and the others for %s, so they wait for it",
@@ -140,105 +143,115 @@ Message SlowRankBeyond(const Evidence& e, bool beyond_intended) {
       FormatSeconds(slowest.usual_seconds));
 }
 
-Message SlowRank(const Evidence& e) { return SlowRankBeyond(e, /*beyond_intended=*/false); }
+Message SlowRank(const LaunchData& launch) {
+  return SlowRankBeyond(launch, /*beyond_intended=*/false);
+}
 
 // A slow rank or link is part of what `train` measures. In a comparison it hides the modes.
-Message UnintendedSlowRank(const Evidence& e) {
-  return e.trial.compared ? SlowRankBeyond(e, /*beyond_intended=*/true) : std::nullopt;
+Message UnintendedSlowRank(const LaunchData& launch) {
+  return launch.trial.compared ? SlowRankBeyond(launch, /*beyond_intended=*/true) : std::nullopt;
 }
 
 // A rack's uplink is meant to be slow.
-Message SlowLink(const Evidence& e) {
-  return e.job.has_hosts_per_rack() ? std::nullopt : FindSlowLink(e.outcome.ranks);
+Message SlowLink(const LaunchData& launch) {
+  return launch.lab() != nullptr && launch.lab()->hosts_per_rack
+             ? std::nullopt
+             : FindSlowLink(launch.outcome.ranks);
 }
 
 // Every link of the lab has the rate that was asked for.
-Message UnintendedSlowLink(const Evidence& e) {
-  return e.trial.compared && e.job.link().empty() ? SlowLink(e) : std::nullopt;
+Message UnintendedSlowLink(const LaunchData& launch) {
+  return launch.trial.compared && launch.lab() == nullptr ? SlowLink(launch) : std::nullopt;
 }
 
-Message NothingSent(const Evidence& e) {
-  if (!e.trial.compared || !RunsProgram(e.job) || e.job.workers() == 1) return std::nullopt;
+Message NothingSent(const LaunchData& launch) {
+  if (!launch.trial.compared || !TraitsOf(launch.job.workload).has_own_loop ||
+      launch.job.workers == 1)
+    return std::nullopt;
   // A barrier, a poll of should_stop() and a few logged figures stay below this.
   constexpr int64_t kMostBytesWithoutGradients = 64;
   // The owner of a sum sends it to every other worker.
   const int64_t bytes =
-      std::max(e.run.gradient_bytes(), e.run.bytes_sent_per_step() / e.job.workers());
-  const bool has_tiny_model = e.run.parameters() > 0 && bytes >= e.run.parameters();
+      std::max(launch.run.gradient_bytes(), launch.run.bytes_sent_per_step() / launch.job.workers);
+  const bool has_tiny_model = launch.run.parameters() > 0 && bytes >= launch.run.parameters();
   if (bytes > kMostBytesWithoutGradients || has_tiny_model) return std::nullopt;
   return "the program sent no gradients through gradsync; use gradsync.torch's "
          "DistributedOptimizer or ddp_hook, or sum them with allreduce or PushPull";
 }
 
-Message Saturation(const Evidence& e) {
-  const v1::RankResult& first = e.outcome.ranks[0];
-  const v1::CpuLoad& cpu = e.is_bench() ? first.sizes(e.size).cpu() : first.cpu();
+Message Saturation(const LaunchData& launch) {
+  const v1::RankResult& first = launch.outcome.ranks[0];
+  const v1::CpuLoad& cpu = launch.is_bench() ? first.sizes(launch.size).cpu() : first.cpu();
   // Traffic comes in bursts shorter than a sample, so threads queue well before the mean is full.
-  if (e.at_bound() || (cpu.saturated_share() < 0.2 && cpu.mean() < 0.7)) return std::nullopt;
+  if (launch.at_bound() || (cpu.saturated_share() < 0.2 && cpu.mean() < 0.7)) return std::nullopt;
   // Real compute is meant to fill its cores. It is the links that must be light beside it.
-  if (e.computes() && LabCarries(e.job, ShrinkOf(e.job), first.host_cores())) return std::nullopt;
+  if (launch.computes() && LabCarries(launch.job, launch.run.shrink(), first.host_cores()))
+    return std::nullopt;
   return absl::StrFormat(
       "this machine's CPUs were %.0f%% busy, and saturated for %.0f%% of the run, so they set the "
       "figure; %s",
-      100 * cpu.mean(), 100 * cpu.saturated_share(), e.remedy());
+      100 * cpu.mean(), 100 * cpu.saturated_share(), launch.remedy());
 }
 
-Message Lateness(const Evidence& e) {
-  if (e.at_bound() || e.run.late_seconds() <= 0.01 * e.seconds()) return std::nullopt;
+Message Lateness(const LaunchData& launch) {
+  if (launch.at_bound() || launch.run.late_seconds() <= 0.01 * launch.seconds())
+    return std::nullopt;
   return absl::StrFormat("the replay's sleeps ended %s late, so this machine set the figure; %s",
-                         FormatSeconds(e.run.late_seconds()), e.remedy());
+                         FormatSeconds(launch.run.late_seconds()), launch.remedy());
 }
 
-Message Burst(const Evidence& e) {
-  if (e.run.busiest_link_bytes() == 0) return std::nullopt;
-  const double burst_seconds = BurstSeconds(e.job);
-  if (e.seconds() >= 10 * burst_seconds) return std::nullopt;
+Message Burst(const LaunchData& launch) {
+  if (launch.run.busiest_link_bytes() == 0) return std::nullopt;
+  const double burst_seconds = BurstSeconds(launch.job);
+  if (launch.seconds() >= 10 * burst_seconds) return std::nullopt;
   return absl::StrFormat(
       "a lab link lets %s of traffic pass at once and has no latency, so times under %s say "
       "little about a real one",
       FormatSeconds(burst_seconds), FormatSeconds(10 * burst_seconds));
 }
 
-Message BeyondBound(const Evidence& e) {
-  if (e.seconds() >= 0.97 * e.run.bound_seconds() || Burst(e)) return std::nullopt;
+Message BeyondBound(const LaunchData& launch) {
+  if (launch.seconds() >= 0.97 * launch.run.bound_seconds() || Burst(launch)) return std::nullopt;
   return absl::StrFormat("it took less than the %s that its links need; raise --steps",
-                         FormatSeconds(e.run.bound_seconds()));
+                         FormatSeconds(launch.run.bound_seconds()));
 }
 
-// All ranks' interface bytes over their payload. Nothing where small messages would swamp that, or
-// where some of the payload stays within a host.
-std::optional<double> WireOverPayload(const Evidence& e) {
+// Returns the bytes on all ranks' interfaces divided by their payload. Returns nothing if small
+// messages would swamp that ratio, or if some of the payload stays within a host.
+std::optional<double> WireOverPayload(const LaunchData& launch) {
   double wire = 0;
   double payload = 0;
-  for (const v1::RankResult& rank : e.outcome.ranks) {
-    wire += e.is_bench() ? rank.sizes(e.size).wire_bytes() : rank.wire_bytes_per_step();
-    payload += e.is_bench() ? rank.sizes(e.size).bytes_sent() : rank.bytes_sent_per_step();
+  for (const v1::RankResult& rank : launch.outcome.ranks) {
+    wire += launch.is_bench() ? rank.sizes(launch.size).wire_bytes() : rank.wire_bytes_per_step();
+    payload +=
+        launch.is_bench() ? rank.sizes(launch.size).bytes_sent() : rank.bytes_sent_per_step();
     payload += rank.boundary_bytes_per_step() + rank.untimed_bytes_per_step();
   }
-  if (e.job.link().empty() || e.job.workers_per_host() > 1 || payload < e.job.workers() * 256e3)
+  if (launch.lab() == nullptr || launch.lab()->workers_per_host > 1 ||
+      payload < launch.job.workers * 256e3)
     return std::nullopt;
   return wire / payload;
 }
 
-Message Bypass(const Evidence& e) {
-  const double ratio = WireOverPayload(e).value_or(1);
+Message Bypass(const LaunchData& launch) {
+  const double ratio = WireOverPayload(launch).value_or(1);
   if (ratio >= 0.99) return std::nullopt;
   return absl::StrFormat("the links carried only %.0f%% of the payload", 100 * ratio);
 }
 
-Message Overhead(const Evidence& e) {
-  const double ratio = WireOverPayload(e).value_or(1);
+Message Overhead(const LaunchData& launch) {
+  const double ratio = WireOverPayload(launch).value_or(1);
   if (ratio <= 1.15) return std::nullopt;
   return absl::StrFormat("the links carried %.0f%% more than the payload%s", 100 * (ratio - 1),
-                         ShrinkOf(e.job) > 1 ? "; a smaller --shrink has fewer headers" : "");
+                         launch.run.shrink() > 1 ? "; a smaller --shrink has fewer headers" : "");
 }
 
-// Otherwise the transfers would hide behind an evaluation, for which the clock stands still.
-Message DrainedPipeline(const Evidence& e) {
+// The pipeline is drained before an evaluation, which is not timed and would hide its transfers.
+Message DrainedPipeline(const LaunchData& launch) {
   constexpr int64_t kRareEnough = 20;
-  const int64_t period = e.job.eval_every();
-  if (!IsPipelined(e.job) || e.job.workers() == 1 || period == 0 || period >= kRareEnough)
-    return std::nullopt;
+  if (!IsPipelined(launch.job.workload) || launch.job.workers == 1) return std::nullopt;
+  const int64_t period = TrainingOf(launch.job.workload)->eval_every.value_or(0);
+  if (period == 0 || period >= kRareEnough) return std::nullopt;
   return "the pipeline is drained before each evaluation, at the steps' expense; --eval-every 0 "
          "gives its full speed";
 }
@@ -246,7 +259,7 @@ Message DrainedPipeline(const Evidence& e) {
 struct WarningRule {
   std::string_view code;
   bool distorts;
-  Message (*check)(const Evidence&);
+  Message (*check)(const LaunchData&);
 };
 
 // Of two rules with one code, the second applies only if the first does not.
@@ -267,24 +280,18 @@ constexpr auto kWarningRules = std::to_array<WarningRule>({
     {"link_overhead", true, Overhead},
 });
 
-void Add(std::string_view code, std::string_view message, bool distorts, v1::Run& run) {
-  v1::Warning& warning = *run.add_warnings();
-  warning.set_code(code);
-  warning.set_message(message);
-  warning.set_distorts(distorts);
-}
-
 // A worker can beat the baseline if it has less to do: a smaller batch or graph, which suits the
 // caches better, or no update because the servers make it.
-bool HasBaselinesWork(const v1::Job& job) {
-  return !job.has_global_batch_size() && !IsGraph(job) && !ServerOptimizerOf(job);
+bool HasBaselinesWork(const Job& job) {
+  return !ScalesStrongly(job.workload) && !ServerOptimizerOf(job);
 }
 
-std::string_view WhyEfficiencyIsImpossible(const v1::Job& job) {
-  if (job.has_baseline()) return "--baseline is too low";
-  return RunsProgram(job) ? "the machine's speed changed between launches, or the program gives "
-                            "each worker less to do than one alone"
-                          : "the machine's speed changed since the baseline";
+std::string_view WhyEfficiencyIsImpossible(const Job& job) {
+  if (job.baseline) return "--baseline is too low";
+  return TraitsOf(job.workload).has_own_loop
+             ? "the machine's speed changed between launches, or the program gives "
+               "each worker less to do than one alone"
+             : "the machine's speed changed since the baseline";
 }
 
 }  // namespace
@@ -299,32 +306,39 @@ const v1::Warning* FindDistortion(const v1::Run& run) {
   return found == run.warnings().end() ? nullptr : &*found;
 }
 
-void AddWarnings(const Trial& trial, int size, v1::Run& run) {
+void AddWarning(std::string_view code, std::string_view message, v1::Run& run, bool distorts) {
+  v1::Warning& warning = *run.add_warnings();
+  warning.set_code(code);
+  warning.set_message(AsText(message));
+  warning.set_distorts(distorts);
+}
+
+void AddRunWarnings(const Trial& trial, int size, v1::Run& run) {
   if (trial.predicted) return;
   for (const WarningRule& rule : kWarningRules) {
     for (const Outcome& outcome : trial.outcomes) {
       if (FindWarning(run, rule.code) != nullptr) break;
       if (const Message message = rule.check({trial, trial.job, outcome, size, run}))
-        Add(rule.code, *message, rule.distorts, run);
+        AddWarning(rule.code, *message, run, rule.distorts);
     }
   }
 }
 
-void AddEfficiencyWarnings(const v1::Run& baseline, v1::Run& run) {
+void AddEfficiencyWarnings(const v1::Run& baseline, const Job& job, v1::Run& run) {
   // Noise alone takes an efficiency a little above 100%.
   constexpr double kMostEfficiency = 1.05;
   if (FindDistortion(baseline) != nullptr) {
-    // A verdict sets runs against each other, so it stands even then.
-    Add("baseline_distorted", "the baseline was distorted, so the efficiency may be too high",
-        /*distorts=*/false, run);
-  } else if (run.efficiency() > kMostEfficiency && HasBaselinesWork(run.config())) {
-    // A program may share a fixed amount of work out, which gradsync cannot see. And `train`
-    // compares nothing, so only its efficiency is wrong.
-    const bool distorts = !RunsProgram(run.config()) && IsBaselineId(baseline.id());
-    Add(kImpossibleEfficiencyCode,
-        absl::StrCat("an efficiency above 100% is impossible, so ",
-                     WhyEfficiencyIsImpossible(run.config())),
-        distorts, run);
+    // This does not affect the verdict, which compares the runs with each other.
+    AddWarning("baseline_distorted",
+               "the baseline was distorted, so the efficiency may be too high", run);
+  } else if (run.efficiency() > kMostEfficiency && HasBaselinesWork(job)) {
+    // A program may divide a fixed amount of work among its workers, which gradsync cannot see. And
+    // `train` compares nothing, so only its efficiency is wrong.
+    const bool distorts = !TraitsOf(job.workload).has_own_loop && IsBaselineId(baseline.id());
+    AddWarning(
+        kImpossibleEfficiencyCode,
+        absl::StrCat("an efficiency above 100% is impossible, so ", WhyEfficiencyIsImpossible(job)),
+        run, distorts);
   }
 }
 

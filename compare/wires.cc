@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "compare/contest.h"
+#include "compare/head_to_head.h"
 
 namespace gradsync {
 namespace {

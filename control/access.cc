@@ -13,8 +13,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "core/status_macros.h"
-#include "core/text_file.h"
+#include "absl/strings/string_view.h"
+#include "base/status_macros.h"
+#include "base/text_file.h"
 
 namespace gradsync {
 namespace {
@@ -23,8 +24,7 @@ constexpr size_t kShortestToken = 16;
 constexpr size_t kLongestToken = 1024;
 
 std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
+  return std::string(absl::NullSafeStringView(std::getenv(name)));
 }
 
 // Empty if the variable is not set.
@@ -110,7 +110,7 @@ absl::StatusOr<Access> Access::FromEnvironment() {
 
 std::string NewToken() {
   std::array<unsigned char, 16> bits{};
-  // It fails only where the kernel gives no randomness, and a token that can be guessed is worse.
+  // This fails only if the kernel has no randomness. Aborting is better than a guessable token.
   if (RAND_bytes(bits.data(), bits.size()) != 1) std::abort();
   return absl::BytesToHexString({reinterpret_cast<const char*>(bits.data()), bits.size()});
 }

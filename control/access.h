@@ -8,7 +8,7 @@
 
 namespace gradsync {
 
-// What a user sets, as docs/access.md describes. All but the first name a file.
+// The environment variables that docs/clusters.md describes. All but the first name a file.
 inline constexpr char kTokenVariable[] = "GRADSYNC_TOKEN";
 inline constexpr char kTokenFileVariable[] = "GRADSYNC_TOKEN_FILE";
 inline constexpr char kCertificateVariable[] = "GRADSYNC_TLS_CERT";
@@ -22,13 +22,13 @@ inline constexpr const char* kTlsVariables[] = {kCertificateVariable, kKeyVariab
 // The token that a launcher made for one launch. It overrides the user's.
 inline constexpr char kLaunchTokenVariable[] = "GRADSYNC_LAUNCHER_TOKEN";
 
-// How a process shows that it may take part, and what it asks of others.
+// A process's credentials, and what it requires of its peers.
 struct Access {
-  // In PEM. Any may be empty, but the first two only together.
+  // All are in PEM, and may be empty. `certificate` and `key` are set together or not at all.
   struct Tls {
     std::string certificate;
     std::string key;
-    std::string ca;         // Signed the servers' certificates; by default, one of the system's.
+    std::string ca;         // The CA of the servers' certificates. By default, the system's CAs.
     std::string client_ca;  // If set, clients need a certificate that it signed.
   };
 
@@ -42,7 +42,7 @@ struct Access {
 // 128 random bits, in hexadecimal.
 std::string NewToken();
 
-// Takes the same time wherever the two differ.
+// Compares in constant time.
 bool SameToken(std::string_view a, std::string_view b);
 
 }  // namespace gradsync

@@ -5,11 +5,11 @@
 #include <map>
 #include <utility>
 
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/status_macros.h"
+#include "base/ticker.h"
 #include "control/grpc_setup.h"
-#include "control/ticker.h"
-#include "core/clock.h"
-#include "core/mutex.h"
-#include "core/status_macros.h"
 #include "proto/control.grpc.pb.h"
 
 namespace gradsync {
@@ -108,7 +108,7 @@ class GrpcCoordinator final : public Coordinator,
       if (outbox_.size() == 1) StartWrite(&outbox_.front());
     }
 
-    // Finishes after what is queued.
+    // Finishes the stream once the queued messages are written.
     void End(const absl::Status& status) {
       if (ending_) return;
       ending_ = status;

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/address.h"
 #include "control/access.h"
-#include "control/address.h"
 #include "control/job_state.h"
 
 namespace gradsync {
@@ -16,9 +16,9 @@ namespace gradsync {
 // Serves one job's JobState over gRPC. Thread-safe.
 class Coordinator {
  public:
-  // Gets results and pulses one at a time, each before any later message of its sender counts.
-  // Meanwhile it gets the latest progress on another thread, where it may block without delaying a
-  // heartbeat.
+  // Is called with results and heartbeats one at a time, and each before any later message of its
+  // sender takes effect. It is also called with the latest progress, concurrently and on another
+  // thread, where it may block without delaying heartbeats.
   using ReportCallback = std::function<void(const v1::Report&)>;
 
   // `on_report` may be null.
@@ -29,7 +29,7 @@ class Coordinator {
   // Gives the members a moment to hear how the job ended.
   virtual ~Coordinator() = default;
 
-  // With the port that it really has.
+  // The listening address, with the port filled in if the system chose it.
   virtual const Address& address() const = 0;
 
   // Ends the job with this error, unless it has ended.
@@ -41,7 +41,8 @@ class Coordinator {
   // How the job ended; nothing if it still runs after `timeout`.
   virtual std::optional<absl::Status> WaitForEnd(absl::Duration timeout) = 0;
 
-  // Waits a moment for all but `members` members to hang up, as they do once they know the end.
+  // Waits briefly until at most `members` members are still connected. Members disconnect once they
+  // know how the job ended.
   virtual void Drain(int members) = 0;
 
   // See JobState.

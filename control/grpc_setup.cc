@@ -19,8 +19,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "core/chunk.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -120,7 +120,7 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder
   return server;
 }
 
-void ShowToken(const Access& access, grpc::ClientContext& call) {
+void AttachToken(const Access& access, grpc::ClientContext& call) {
   if (!access.token.empty()) call.AddMetadata(kTokenMetadata, absl::StrCat(kBearer, access.token));
 }
 

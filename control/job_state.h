@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,13 +17,14 @@ namespace gradsync {
 
 struct JobShape {
   int workers = 1;
-  int servers = 0;  // Dedicated ones.
+  int servers = 0;  // Dedicated servers only.
   absl::Duration timeout = absl::Seconds(60);
-  std::string address_advice;  // For when processes on other hosts do not join.
+  std::string address_advice;  // Appended to the error if processes fail to join.
   bool supervised = false;     // Every member has a supervisor.
   // The workers are the user's program, which may do anything before it joins and after it leaves.
   bool programs = false;
-  bool measures = false;  // The job has nothing to save, so a stop ends it at once.
+  // The job only measures and has nothing to save, so a stop ends it at once.
+  bool measures = false;
 };
 
 v1::WireStatus ToProto(const absl::Status& status);
@@ -29,6 +32,13 @@ absl::Status FromProto(const v1::WireStatus& status);
 
 // How often each end of a control stream shows that it is alive.
 absl::Duration HeartbeatPeriod(absl::Duration timeout);
+
+// How errors name a process, such as "worker 1 on node2 (pid 7)". `role` is "worker" or "server".
+std::string ProcessName(std::string_view role, int index, std::string_view host, int pid);
+
+// The errors that blame a named process whose connection has closed, or that has sent no heartbeat.
+absl::Status LostProcessError(std::string_view name);
+absl::Status SilentProcessError(std::string_view name, absl::Duration timeout);
 
 // Everything that the coordinator decides: who may join, whether ranks agree, and who is to blame.
 // A state machine without threads or clocks.
@@ -48,7 +58,7 @@ class JobState {
 
   JobState(JobShape shape, Output& output);
 
-  // False if the message was ignored, because its sender is no member.
+  // Returns false if the message was ignored because its sender is not a member.
   bool Receive(Connection from, const v1::ToCoordinator& message);
   void Closed(Connection connection);
   void Advance(absl::Duration elapsed);
@@ -63,7 +73,8 @@ class JobState {
   // How the job ended, once it has.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 
-  // After the job has ended well: how its supervised workers ended, once that is known.
+  // For a job that ended well: returns how its supervised workers exited, or nothing until all
+  // have.
   std::optional<absl::Status> WorkerExits() const;
 
   // Supervisors are not counted.
@@ -74,7 +85,7 @@ class JobState {
 
  private:
   struct Member {
-    std::optional<v1::Hello> hello;  // Its own, or until that comes its supervisor's.
+    std::optional<v1::Hello> hello;  // From the member, or from its supervisor until it joins.
     std::optional<Connection> connection;
     bool joined = false;
     absl::Duration silence;
@@ -93,6 +104,11 @@ class JobState {
     bool supervisor;
   };
 
+  std::span<Member> workers() { return std::span(members_).first(shape_.workers); }
+
+  // In job_state.cc: joining, agreeing, stopping and leaving.
+  void ReceiveFromSupervisor(int index, const v1::ToCoordinator& message);
+  void ReceiveFromMember(int index, const v1::ToCoordinator& message);
   absl::Status Admit(Connection from, const v1::Hello& hello);
   void SettleClaims();
   absl::Status CompareClaims(int rank) const;
@@ -101,14 +117,19 @@ class JobState {
   void Leave(int rank, int64_t operations);
   void AnnounceDeparture(int rank, int64_t operations);
   void NoteStopSignal(int member, int signal);
-  void NoteDeath(int member);
-  void BlameSoon(absl::Duration grace);
-  absl::Status DeathOf(int member) const;
-  absl::Status FindAbsentees();
-  void NoteUnreachable(int member, const std::string& address);
-  void WatchForStall(absl::Duration elapsed);
   void End(const absl::Status& status);
   void SendToWorkers(const v1::FromCoordinator& message);
+
+  // In job_state_failures.cc: detecting a failure, and naming the process that caused it.
+  void NoteFailure(int member, const v1::Failure& failure);
+  void NoteDeath(int member);
+  void NoteUnreachable(int member, const std::string& address);
+  void BlameSoon(absl::Duration grace);
+  void WatchForFailure(absl::Duration elapsed);
+  absl::Status FindSilentProcess(absl::Duration elapsed);
+  absl::Status FindAbsentees();
+  void WatchForStall(absl::Duration elapsed);
+  absl::Status DeathOf(int member) const;
   std::string NameOf(int member) const;
 
   const JobShape shape_;
@@ -122,11 +143,13 @@ class JobState {
   bool lateness_told_ = false;
   bool can_stop_ = false;  // The workers poll for a request to stop.
   bool stopping_ = false;
+  std::optional<int64_t> fewest_operations_announced_;
 
-  // A death shows in several ways, in any order: a closed stream, a supervisor's report, the
-  // errors of peers, the deaths of peers. The verdict waits a moment for the best evidence.
+  // A death shows in several ways, in any order: a closed stream, a supervisor's report, errors in
+  // peers, and the deaths of peers. The job fails only after a short wait, so that it can name the
+  // process that died first.
   std::optional<int> first_death_;
-  absl::Status first_echo_;
+  absl::Status first_peer_error_;
   absl::Duration until_blame_ = absl::InfiniteDuration();
 
   std::optional<absl::Status> outcome_;

@@ -16,10 +16,11 @@
 namespace gradsync {
 namespace {
 
-// Two resends of one packet take this long on a network that merely loses some.
+// On a network that only loses some packets, two retransmissions can take this long.
 constexpr absl::Duration kShortestSilence = absl::Seconds(2);
 
-// An IPv4 peer has its IPv4 address, even through an IPv6 socket. Empty if there is no peer.
+// Returns the peer's address, or "" if there is none. An IPv4 peer of an IPv6 socket gets its IPv4
+// form.
 std::string PeerOf(int fd) {
   sockaddr_in6 peer{};
   int domain = 0;
@@ -59,12 +60,12 @@ std::map<int, tcp_info> Connections() {
 
 }  // namespace
 
-std::map<int, Sending> SendingSoFar() {
-  std::map<int, Sending> sending;
+std::map<int, TcpSendStats> ReadTcpSendStats() {
+  std::map<int, TcpSendStats> sending;
   for (const auto& [fd, info] : Connections()) {
     std::string peer = PeerOf(fd);
     if (peer.empty()) continue;
-    // A full window at the receiver is no fault of the link's.
+    // Time spent waiting for the receiver's window is not the link's fault.
     sending[fd] = {std::move(peer), static_cast<int64_t>(info.tcpi_bytes_acked),
                    absl::Microseconds(info.tcpi_busy_time - info.tcpi_rwnd_limited)};
   }

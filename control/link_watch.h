@@ -9,14 +9,15 @@
 
 namespace gradsync {
 
-// What the kernel knows of this process's TCP connections, gRPC's and MPI's alike.
+// Reads the kernel's state of all of this process's TCP connections, including gRPC's and MPI's.
 
-// Finds the hosts that have stopped acknowledging what this process sends them. That tells a dead
-// link from a slow one or a slow peer: those still acknowledge.
+// Finds hosts that have stopped acknowledging what this process sends them. That distinguishes a
+// dead link from a slow link or a slow peer, which still acknowledge.
 class LinkWatch {
  public:
-  // `elapsed` is the time since the last call. Twice a second, gives the addresses that have been
-  // resent to in vain for over `timeout`.
+  // Returns the addresses whose retransmissions have gone unacknowledged for more than `timeout`.
+  // `elapsed` is the time since the last call. It checks at most twice a second, and otherwise
+  // returns nothing.
   std::vector<std::string> Look(absl::Duration elapsed, absl::Duration timeout);
 
  private:
@@ -24,14 +25,14 @@ class LinkWatch {
   std::map<int, absl::Duration> resending_;  // By file descriptor.
 };
 
-struct Sending {
+struct TcpSendStats {
   std::string address;
-  int64_t bytes = 0;    // That were acknowledged.
-  absl::Duration busy;  // With bytes on their way, or waiting for the link.
+  int64_t bytes = 0;    // Acknowledged by the peer.
+  absl::Duration busy;  // Time with bytes in flight or waiting for the link.
 };
 
 // What each open connection has sent so far, by file descriptor.
-std::map<int, Sending> SendingSoFar();
+std::map<int, TcpSendStats> ReadTcpSendStats();
 
 }  // namespace gradsync
 

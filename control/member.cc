@@ -7,16 +7,16 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "base/clock.h"
+#include "base/interfaces.h"
+#include "base/mutex.h"
+#include "base/status_macros.h"
+#include "base/stop_signals.h"
+#include "base/ticker.h"
+#include "base/version.h"
 #include "control/grpc_setup.h"
-#include "control/interfaces.h"
 #include "control/link_watch.h"
-#include "control/quiet_watch.h"
-#include "control/stop_signals.h"
-#include "control/ticker.h"
-#include "core/clock.h"
-#include "core/mutex.h"
-#include "core/status_macros.h"
-#include "core/version.h"
+#include "control/stall.h"
 #include "proto/control.grpc.pb.h"
 
 namespace gradsync {
@@ -24,7 +24,8 @@ namespace {
 
 constexpr absl::Duration kRetryPeriod = absl::Milliseconds(200);
 
-// gRPC gives one code to every failure to connect. One in the handshake would only come again.
+// gRPC reports every failure to connect as Unavailable. A failed TLS handshake is not worth
+// retrying.
 bool MayNotListenYet(const absl::Status& status) {
   return absl::IsUnavailable(status) && !absl::StrContainsIgnoreCase(status.message(), "handshake");
 }
@@ -53,7 +54,7 @@ class GrpcMember final : public Member,
         stub_(
             v1::Coordinator::NewStub(DialMember(options_.coordinator.ToString(), options_.access))),
         timeout_(options_.timeout) {
-    ShowToken(options_.access, context_);
+    AttachToken(options_.access, context_);
     stub_->async()->Attach(&context_, this);
     AddHold();  // For writes, which start outside reactions.
     StartRead(&incoming_);
@@ -100,12 +101,12 @@ class GrpcMember final : public Member,
     return FromProto(answer.agreement());
   }
 
-  absl::StatusOr<std::vector<std::string>> Gather(const std::string& bytes) override {
+  absl::StatusOr<std::vector<std::string>> AllGather(const std::string& bytes) override {
     v1::ToCoordinator message;
-    message.mutable_claims()->set_gift(bytes);
+    message.mutable_claims()->set_allgather_payload(bytes);
     ASSIGN_OR_RETURN(const v1::FromCoordinator answer, Ask(message));
     RETURN_IF_ERROR(FromProto(answer.agreement()));
-    return std::vector(answer.gifts().begin(), answer.gifts().end());
+    return std::vector(answer.allgather_payloads().begin(), answer.allgather_payloads().end());
   }
 
   absl::StatusOr<v1::Roster> Ready(const v1::Ready& ready) override {
@@ -115,8 +116,12 @@ class GrpcMember final : public Member,
     return answer.roster();
   }
 
-  void Fail(const absl::Status& status) override { Complain(status, /*maybe_echo=*/false); }
-  void Suspect(const absl::Status& status) override { Complain(status, /*maybe_echo=*/true); }
+  void Fail(const absl::Status& status) override {
+    ReportFailure(status, /*peer_may_have_died=*/false);
+  }
+  void FailUnlessPeerDied(const absl::Status& status) override {
+    ReportFailure(status, /*peer_may_have_died=*/true);
+  }
 
   absl::Status PrepareToLeave(int64_t operations) override {
     v1::ToCoordinator message;
@@ -136,10 +141,10 @@ class GrpcMember final : public Member,
     Write(message);
   }
 
-  void SetPulse(std::function<v1::Pulse()> source) override {
-    Beat();
-    MutexLock lock(pulse_mutex_);
-    pulse_source_ = std::move(source);
+  void SetHeartbeatSource(std::function<v1::Heartbeat()> source) override {
+    SendHeartbeat();
+    MutexLock lock(heartbeat_mutex_);
+    heartbeat_source_ = std::move(source);
   }
 
   bool PollStop() override {
@@ -182,24 +187,24 @@ class GrpcMember final : public Member,
     return end_->ok() ? absl::FailedPreconditionError("the job is over") : *end_;
   }
 
-  void Complain(const absl::Status& status, bool maybe_echo) {
+  void ReportFailure(const absl::Status& status, bool peer_may_have_died) {
     v1::ToCoordinator message;
-    *message.mutable_trouble()->mutable_status() = ToProto(status);
-    message.mutable_trouble()->set_maybe_echo(maybe_echo);
+    *message.mutable_failure()->mutable_status() = ToProto(status);
+    message.mutable_failure()->set_peer_may_have_died(peer_may_have_died);
     Send(message);
   }
 
-  void Beat() {
-    MutexLock lock(pulse_mutex_);
+  void SendHeartbeat() {
+    MutexLock lock(heartbeat_mutex_);
     v1::ToCoordinator heartbeat;
-    if (pulse_source_) *heartbeat.mutable_report()->mutable_pulse() = pulse_source_();
+    if (heartbeat_source_) *heartbeat.mutable_report()->mutable_heartbeat() = heartbeat_source_();
     Send(heartbeat);
   }
 
   void WatchForQuiet(absl::Duration elapsed, absl::Duration timeout) {
     MutexLock lock(listener_mutex_);
     if (listener_ == nullptr) return;
-    if (const auto news = quiet_.Look(*listener_, elapsed, timeout)) Send(*news);
+    if (const auto message = quiet_.Look(*listener_, elapsed, timeout)) Send(*message);
   }
 
   void WatchLinks(absl::Duration elapsed, absl::Duration timeout) {
@@ -229,14 +234,9 @@ class GrpcMember final : public Member,
       timeout = timeout_;
       beat = since_heartbeat_ >= HeartbeatPeriod(timeout_) && outbox_.empty();
       if (beat) since_heartbeat_ = absl::ZeroDuration();
-      if (silence_ > timeout_) {
-        silent = absl::DeadlineExceededError(
-            absl::StrCat("the coordinator at ", options_.coordinator.ToString(),
-                         welcome_ ? " has been silent for " : " did not answer within ",
-                         absl::FormatDuration(timeout_)));
-      }
+      if (silence_ > timeout_) silent = SilenceError();
     }
-    if (beat) Beat();
+    if (beat) SendHeartbeat();
     if (!silent.ok()) return End(silent);
     ReportStopSignal();
     WatchForQuiet(elapsed, timeout);
@@ -310,11 +310,22 @@ class GrpcMember final : public Member,
     changed_.NotifyAll();
   }
 
+  absl::Status SilenceError() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (welcome_ && !options_.hosting_worker.empty()) {
+      return SilentProcessError(options_.hosting_worker, timeout_);
+    }
+    return absl::DeadlineExceededError(
+        absl::StrCat("the coordinator at ", options_.coordinator.ToString(),
+                     welcome_ ? " has been silent for " : " did not answer within ",
+                     absl::FormatDuration(timeout_)));
+  }
+
   absl::Status Disconnected(const absl::Status& cause) const {
     const std::string coordinator =
         absl::StrCat("the coordinator at ", options_.coordinator.ToString());
     MutexLock lock(mutex_);
     if (welcome_) {
+      if (!options_.hosting_worker.empty()) return LostProcessError(options_.hosting_worker);
       return absl::UnavailableError(
           absl::StrCat("lost ", coordinator, ": the launcher, or else rank 0, died or is cut off"));
     }
@@ -336,13 +347,13 @@ class GrpcMember final : public Member,
   std::vector<v1::Departure> departures_ ABSL_GUARDED_BY(listener_mutex_);
   absl::Status told_failure_ ABSL_GUARDED_BY(listener_mutex_);
 
-  // Of the ticker's thread.
+  // Only the ticker's thread uses these.
   QuietWatch quiet_;
   LinkWatch links_;
   bool signal_reported_ = false;
 
-  Mutex pulse_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
-  std::function<v1::Pulse()> pulse_source_ ABSL_GUARDED_BY(pulse_mutex_);
+  Mutex heartbeat_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  std::function<v1::Heartbeat()> heartbeat_source_ ABSL_GUARDED_BY(heartbeat_mutex_);
 
   mutable Mutex mutex_;
   CondVar changed_;

@@ -9,9 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "control/address.h"
+#include "base/address.h"
 #include "control/coordinator.h"
-#include "core/job_link.h"
+#include "core/control_plane.h"
 #include "proto/control.pb.h"
 
 namespace gradsync {
@@ -24,22 +24,27 @@ struct MemberOptions {
   std::shared_ptr<Coordinator> hosted;
   // Whether to keep trying a coordinator that is not listening yet.
   bool await_coordinator = false;
-  // Until the coordinator has told the job's own.
+  // Applies until the coordinator's Welcome brings the job's timeout.
   absl::Duration timeout = absl::Seconds(60);
 
   bool server = false;
   std::optional<int> index;
-  // Set to speak as the parent of the member, which has this process id.
+  // Set if this process is the member's supervisor: the member's process id.
   std::optional<int> supervised_pid;
 
-  // Gets the job's failure after it was joined, before any other listener. May be null.
+  // Is called with the job's failure, before the listener, if the job fails after Join. May be
+  // null.
   std::function<void(const absl::Status&)> on_failure;
+
+  // The name of the worker that runs the coordinator, if it is known. A lost or silent coordinator
+  // is then reported as the failure of that worker.
+  std::string hosting_worker;
 };
 
-// One process's end of the control plane. It sends heartbeats from a thread of its own, and takes
-// a lost or silent coordinator for the job's failure. It reports a stop signal that this process
-// has caught. Thread-safe.
-class Member : public JobLink {
+// One process's connection to the coordinator. It sends heartbeats from a thread of its own, and
+// treats a lost or silent coordinator as the job's failure. It also reports any stop signal that
+// this process has caught. Thread-safe.
+class Member : public ControlPlane {
  public:
   // Blocks until the coordinator has admitted this process.
   static absl::StatusOr<std::shared_ptr<Member>> Join(const MemberOptions& options);
@@ -49,15 +54,16 @@ class Member : public JobLink {
   // Blocks until every member is ready.
   virtual absl::StatusOr<v1::Roster> Ready(const v1::Ready& ready) = 0;
 
-  // Gives every worker what each gave, by rank. It counts as a call of Agree.
-  virtual absl::StatusOr<std::vector<std::string>> Gather(const std::string& bytes) = 0;
+  // Returns every worker's `bytes`, by rank. It counts as a call of Agree, so all workers must make
+  // both calls in the same order.
+  virtual absl::StatusOr<std::vector<std::string>> AllGather(const std::string& bytes) = 0;
 
-  // For messages that have no answer.
+  // Sends a message that has no reply.
   virtual void Send(const v1::ToCoordinator& message) = 0;
 
-  // From now on each heartbeat carries what `source` gives, on the heartbeats' thread. The old
-  // source, if any, is sent once more, and not called after this returns. May be null.
-  virtual void SetPulse(std::function<v1::Pulse()> source) = 0;
+  // From now on each heartbeat carries what `source` returns. It is called on the heartbeat thread.
+  // The old source, if any, is called one last time before this returns. May be null.
+  virtual void SetHeartbeatSource(std::function<v1::Heartbeat()> source) = 0;
 
   // Whether the coordinator has asked for the training to end early. The first call tells the
   // coordinator that the workers poll; until then, a stop signal ends the job at once.

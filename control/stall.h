@@ -1,14 +1,34 @@
 #ifndef GRADSYNC_CONTROL_STALL_H_
 #define GRADSYNC_CONTROL_STALL_H_
 
+// Finding deadlocks. Each worker tells the coordinator when it has gone quiet, and once all have,
+// the coordinator compares how far each has got with each key.
+
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
+#include "absl/time/time.h"
+#include "core/control_plane.h"
 #include "proto/control.pb.h"
 
 namespace gradsync {
 
-// A worker at which nothing has happened for a long time.
+// Detects that a worker has made no progress for half the timeout, and that it has resumed.
+class QuietWatch {
+ public:
+  // Returns the message for the coordinator if the worker has just become quiet or active.
+  std::optional<v1::ToCoordinator> Look(const ControlPlane::Listener& worker,
+                                        absl::Duration elapsed, absl::Duration timeout);
+
+ private:
+  int64_t events_seen_ = 0;
+  absl::Duration quiet_for_;
+  bool said_quiet_ = false;
+};
+
+// A worker that has made no progress for a long time.
 struct QuietWorker {
   std::string name;
   const v1::Quiet* quiet;
@@ -17,12 +37,13 @@ struct QuietWorker {
 };
 
 struct Stall {
-  // All wait, and for nothing that is on its way. Otherwise someone may only be slow.
+  // True if all workers are blocked and nothing is in flight. Otherwise one of them may just be
+  // slow.
   bool is_deadlock = false;
-  std::string cause;  // Who is missing, and for which key. Empty if nobody is.
+  std::string cause;  // Which workers have not submitted which keys. May be empty.
 };
 
-// Takes all of a job's workers.
+// `workers` must be all of the job's workers.
 Stall ExplainStall(std::span<const QuietWorker> workers);
 
 }  // namespace gradsync

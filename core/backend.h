@@ -23,7 +23,7 @@ struct Pacing {
   int64_t chunk_bytes = 0;
   int64_t window_bytes = 0;
 
-  // These, the backend's own, unless the options have others; then divided by the lab's `shrink`.
+  // Returns these defaults, overridden by `options` and divided by the lab's `shrink`.
   Pacing For(const Options& options, int shrink) const {
     const auto pick = [&](int64_t given, int64_t own) {
       return (given > 0 ? given : own) / shrink;
@@ -35,9 +35,11 @@ struct Pacing {
 
 // What a backend does with a chunk in a GPU's memory.
 enum class GpuWork {
-  kNone,      // The chunk is its own result.
-  kOnStream,  // It queues all of its work at once, behind the parts' events, and tells the parts.
-  kOnHost,    // The host has steps of its own to take, which begin once the chunk is computed.
+  kNone,  // Nothing: the chunk already holds the result.
+  // The backend queues all of its work on a stream at once, behind the parts' events, and then
+  // calls NoteQueued on the parts' completions.
+  kOnStream,
+  kOnHost,  // The backend works on the CPU, and can start only once the GPU has computed the chunk.
 };
 
 // Brings the workers' copies of each chunk to its owner, combines them, and hands the result back.
@@ -49,7 +51,7 @@ class Backend {
    public:
     // The chunk has left this rank's queue, for the first or a later hop.
     virtual void OnChunkMoving(ChunkId id) = 0;
-    // The chunk holds its result, which took this traffic.
+    // The chunk now holds its result. `traffic` is what this process sent and received for it.
     virtual void OnChunkDone(ChunkId id, Traffic traffic) = 0;
     virtual void OnBackendError(const absl::Status& status) = 0;
 
@@ -61,15 +63,16 @@ class Backend {
 
   virtual ChunkPolicy policy(Memory memory) const = 0;
 
-  // Whether it takes the chunks in such memory as parts, and not packed.
+  // Whether the backend accepts chunks in this memory as `parts`. If not, the Stager packs them
+  // into `data` first.
   virtual bool TakesParts(Memory /*memory*/) const { return false; }
 
   virtual GpuWork gpu_work() const { return GpuWork::kOnHost; }
 
-  // The name of what carries a group of this size.
+  // The name of the algorithm that reduces a group of keys of this size.
   virtual std::string_view AlgorithmFor(int64_t group_bytes, Memory memory) const = 0;
 
-  // If it takes ParameterServer's operations: what its shards update by.
+  // The optimizer that the shards run, if the backend supports ParameterServer's operations.
   virtual std::optional<ServerOptimizer> server_optimizer() const { return std::nullopt; }
 
   // Null if the backend does not care when callers wait.
@@ -78,8 +81,8 @@ class Backend {
   // Called once, before Start.
   virtual void Attach(Listener& listener) = 0;
 
-  // Called once on every rank, before the first chunk in a GPU's memory. It may wait for the
-  // others.
+  // Called once on every rank, before the first chunk in a GPU's memory. May block until the other
+  // ranks have called it too.
   virtual absl::Status PrepareFor(const std::shared_ptr<const Gpu>& /*gpu*/) {
     return absl::OkStatus();
   }
@@ -91,7 +94,7 @@ class Backend {
   virtual void Abort() = 0;
 };
 
-// The backend of a job of one, where every chunk is its own result.
+// The backend of a job with one worker, where every chunk already holds its result.
 class SoloBackend final : public Backend {
  public:
   ChunkPolicy policy(Memory) const override { return {.chunk_bytes = kMaxChunkBytes}; }

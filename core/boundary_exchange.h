@@ -11,24 +11,27 @@
 
 namespace gradsync {
 
-// What one swap gives to a peer and takes from it. Either may be empty.
-struct Parcel {
+// The values that one swap sends to a peer, and the space for those it receives. Either may be
+// empty.
+struct PeerBuffers {
   int peer = 0;
   std::span<const float> out;
   std::span<float> in;
 };
 
-// Moves values straight from worker to worker, where KVStore would combine them. Thread-safe.
+// Sends values directly from worker to worker without combining them, like MPI_Ineighbor_alltoallv.
+// Partitioned graphs use it for the halo exchange. Thread-safe.
 class BoundaryExchange {
  public:
   virtual ~BoundaryExchange() = default;
 
-  // Returns at once. Every rank makes the same sequence of calls, with no parcel if it has none,
-  // and at most one for each peer. Earlier swaps are more urgent. The ticket ends when all has come
-  // and gone; `keep_alive` is held for as long as the values may be touched.
-  virtual Ticket Swap(std::vector<Parcel> parcels, std::shared_ptr<void> keep_alive) = 0;
+  // Starts a swap and returns at once. Every rank makes the same sequence of calls, even if it has
+  // nothing to exchange. `buffers` has at most one entry for each peer. Earlier swaps have
+  // priority. The ticket ends when everything has been sent and received, and `keep_alive` is held
+  // for as long as the buffers are in use.
+  virtual Ticket Swap(std::vector<PeerBuffers> buffers, std::shared_ptr<void> keep_alive) = 0;
 
-  // Of all finished chunks.
+  // The traffic of all chunks that have finished.
   virtual Traffic traffic() const = 0;
 
   // The job has failed: stops moving data, and ends every ticket with `status`. Does not block.

@@ -6,16 +6,16 @@
 #include <utility>
 #include <vector>
 
-#include "core/mutex.h"
+#include "base/mutex.h"
 
 namespace gradsync {
 
 // Spare buffers, by the power of two that is their size.
-class BufferPool::Shelves {
+class BufferPool::FreeLists {
  public:
-  ~Shelves() {
-    for (const std::vector<void*>& shelf : spare_) {
-      for (void* memory : shelf) operator delete(memory, kAlignment);
+  ~FreeLists() {
+    for (const std::vector<void*>& list : spare_) {
+      for (void* memory : list) operator delete(memory, kAlignment);
     }
   }
 
@@ -39,13 +39,13 @@ class BufferPool::Shelves {
   std::array<std::vector<void*>, 64> spare_ ABSL_GUARDED_BY(mutex_);
 };
 
-BufferPool::BufferPool() : shelves_(std::make_shared<Shelves>()) {}
+BufferPool::BufferPool() : free_lists_(std::make_shared<FreeLists>()) {}
 
 Buffer BufferPool::Take(int64_t bytes) {
   const int power = std::countr_zero(std::bit_ceil(static_cast<uint64_t>(bytes)));
-  std::shared_ptr<void> memory(shelves_->Take(power), [shelves = shelves_, power](void* returned) {
-    shelves->Return(power, returned);
-  });
+  std::shared_ptr<void> memory(
+      free_lists_->Take(power),
+      [free_lists = free_lists_, power](void* returned) { free_lists->Return(power, returned); });
   const std::span data(static_cast<std::byte*>(memory.get()), bytes);
   return {data, std::move(memory)};
 }

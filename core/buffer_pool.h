@@ -23,8 +23,8 @@ class BufferPool {
   Buffer Take(int64_t bytes);
 
  private:
-  class Shelves;
-  std::shared_ptr<Shelves> shelves_;
+  class FreeLists;
+  std::shared_ptr<FreeLists> free_lists_;
 };
 
 }  // namespace gradsync

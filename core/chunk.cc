@@ -14,10 +14,10 @@ namespace {
 
 constexpr std::string_view kChunkPayload = "gradsync/chunk";
 
-// Its size is given only where the other's differs.
+// Describes `header`. The size is included only if it differs from `other`'s.
 std::string DescribeChunk(const ChunkHeader& header, const ChunkHeader& other) {
   const std::string op = header.op == Op::kBitOr
-                             ? absl::StrCat("a broadcast from rank ", header.signature)
+                             ? absl::StrCat("a broadcast from rank ", header.op_argument)
                              : (header.op == Op::kMean ? "a mean" : "a sum");
   const std::string size =
       header.bytes == other.bytes ? "" : absl::StrCat(header.bytes, " bytes of ");

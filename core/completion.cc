@@ -1,6 +1,6 @@
 #include "core/completion.h"
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace gradsync {
 
@@ -72,7 +72,7 @@ Ticket Completion::Queued() {
 }
 
 absl::Status Completion::WaitOnStream(CUstream_st* stream) {
-  Queued().Wait().IgnoreError();  // Its error is this ticket's too.
+  Queued().Wait().IgnoreError();  // This ticket ends with the same error.
   StreamWait wait;
   {
     MutexLock lock(mutex_);

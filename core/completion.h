@@ -12,7 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "core/mutex.h"
+#include "base/mutex.h"
 #include "gradsync/ticket.h"
 
 namespace gradsync {
@@ -25,7 +25,7 @@ class WaitObserver {
   virtual void EndWait() = 0;
 };
 
-// Counts and times waits, and passes them on.
+// Counts and times the waits, and forwards them to another observer.
 class WaitCounter final : public WaitObserver {
  public:
   // `next` may be null.
@@ -37,7 +37,7 @@ class WaitCounter final : public WaitObserver {
   int64_t begun() const { return begun_; }
   int64_t ended() const { return ended_; }
 
-  // For how long at least one caller has been blocked, in the waits that have ended.
+  // The total time for which at least one caller was blocked, over the waits that have ended.
   absl::Duration blocked() const;
 
  private:
@@ -49,7 +49,8 @@ class WaitCounter final : public WaitObserver {
   absl::Duration blocked_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Makes a stream's later work wait for work that is queued on the GPU, and says whether it could.
+// Makes a stream's later work wait for work that is already queued on the GPU. Returns false if
+// that is no longer possible.
 using StreamWait = std::function<bool(CUstream_st*)>;
 
 // The producer's side of a ticket. Thread-safe.
@@ -60,11 +61,12 @@ class Completion : public std::enable_shared_from_this<Completion> {
   // `observer` may be null.
   explicit Completion(std::shared_ptr<WaitObserver> observer) : observer_(std::move(observer)) {}
 
-  // A ticket that has already ended.
+  // Returns a ticket that has already ended with `status`.
   static Ticket Ended(const absl::Status& status);
 
-  // Like Ticket::Wait, but asks `gives_up` once every `period`, and gives nothing once it says so.
-  // Unlike a loop of WaitFor it is one wait, so a deadlock is still seen as one.
+  // Like Ticket::Wait, but calls `gives_up` once every `period`, and returns nothing when that
+  // returns true. Unlike a loop around WaitFor it counts as one wait, so deadlock detection still
+  // sees the caller as blocked.
   static std::optional<absl::Status> WaitUnless(const Ticket& ticket, absl::Duration period,
                                                 absl::FunctionRef<bool()> gives_up);
 
@@ -76,8 +78,9 @@ class Completion : public std::enable_shared_from_this<Completion> {
   std::optional<absl::Status> WaitFor(absl::Duration timeout);
   void OnDone(Callback callback);
 
-  // Lets Queued() end early, after this many calls of NoteQueued. The wait that the last of them
-  // gives must cover the others' work too. Call NoteQueued with no lock held.
+  // ExpectQueued lets Queued() end before the operation does, after `chunks` calls of NoteQueued.
+  // The `wait` of the last call must also cover the work of the earlier ones. Call NoteQueued with
+  // no lock held.
   void ExpectQueued(size_t chunks);
   void NoteQueued(StreamWait wait);
 
@@ -86,7 +89,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
   absl::Status WaitOnStream(CUstream_st* stream);
 
  private:
-  // Tells no observer.
+  // Like WaitFor, but does not notify the observer.
   std::optional<absl::Status> Sleep(absl::Duration timeout);
 
   const std::shared_ptr<WaitObserver> observer_;
@@ -94,9 +97,9 @@ class Completion : public std::enable_shared_from_this<Completion> {
   CondVar ended_;
   std::optional<absl::Status> status_ ABSL_GUARDED_BY(mutex_);
   std::vector<Callback> callbacks_ ABSL_GUARDED_BY(mutex_);
-  std::shared_ptr<Completion> queued_ ABSL_GUARDED_BY(mutex_);  // Null unless that is expected.
+  std::shared_ptr<Completion> queued_ ABSL_GUARDED_BY(mutex_);  // Null until ExpectQueued.
   size_t chunks_to_queue_ ABSL_GUARDED_BY(mutex_) = 0;
-  StreamWait stream_wait_ ABSL_GUARDED_BY(mutex_);  // From when all is queued until the end.
+  StreamWait stream_wait_ ABSL_GUARDED_BY(mutex_);  // Set from the last NoteQueued until End.
 };
 
 }  // namespace gradsync

@@ -1,26 +1,20 @@
+// The part of Engine that manages keys, failure and leaving. See engine_operations.cc for the rest.
+
 #include "core/engine.h"
 
 #include <algorithm>
-#include <cstring>
-#include <limits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/status_macros.h"
 #include "core/data_type.h"
 #include "core/gpu/gpu.h"
-#include "core/server_ops.h"
 #include "core/stager.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
-
-// A barrier is a sum of one element, so it travels the same links as the data.
-constexpr std::string_view kBarrierKey = "(barrier)";
-
-constexpr int64_t kAnySlack = std::numeric_limits<int64_t>::max();
 
 std::string Describe(const TensorSpec& spec) {
   std::string text =
@@ -47,14 +41,10 @@ std::string KeysIn(const PlannedChunk& chunk, const std::vector<TensorSpec>& spe
   return chunk.fused() ? text + ")" : text;
 }
 
-bool IsSlot(ParameterServer::Slot slot) {
-  return slot >= ParameterServer::Slot::kWeights && slot <= ParameterServer::Slot::kSecondMoment;
-}
-
 }  // namespace
 
 Engine::Engine(int rank, int workers, std::unique_ptr<Backend> backend,
-               std::shared_ptr<JobLink> job, std::function<int()> choose_gpu)
+               std::shared_ptr<ControlPlane> job, std::function<int()> choose_gpu)
     : rank_(rank),
       workers_(workers),
       job_(std::move(job)),
@@ -102,9 +92,10 @@ absl::Status Engine::Init(const std::vector<TensorSpec>& specs) {
 
   if (specs.front().memory == Memory::kCuda && gpu() == nullptr) {
     absl::Status opened = OpenGpu();
-    // The others may be waiting for this rank in NCCL; or it failed there because one has died.
+    // Fail the job, since the other ranks may be waiting for this one in NCCL. Unavailable means
+    // that NCCL itself failed, perhaps because another rank died.
     if (absl::IsUnavailable(opened)) {
-      job_->Suspect(opened);
+      job_->FailUnlessPeerDied(opened);
       OnJobFailed(opened);
     } else if (!opened.ok()) {
       Fail(opened);
@@ -145,88 +136,12 @@ absl::Status Engine::Release(std::string_view key) {
   return absl::OkStatus();
 }
 
-Ticket Engine::Broadcast(std::string_view key, TensorView tensor, int root) {
-  return Submit(key, {.tensor = std::move(tensor), .op = Op::kBitOr, .root = root});
-}
-
-Ticket Engine::PushPull(std::string_view key, TensorView tensor, Reduce reduce) {
-  if (reduce != Reduce::kSum && reduce != Reduce::kMean) return Refuse(key, "reduction");
-  return Submit(
-      key, {.tensor = std::move(tensor), .op = reduce == Reduce::kMean ? Op::kMean : Op::kSum});
-}
-
-Ticket Engine::Barrier() {
-  const auto barrier = std::make_shared<Completion>(waits_);
-  bool is_oldest = false;
-  {
-    MutexLock lock(mutex_);
-    is_oldest = barriers_.empty();
-    barriers_.push_back(barrier);
-  }
-  if (is_oldest) StartOldestBarrier();
-  return barrier->ticket();
-}
-
-void Engine::StartOldestBarrier() {
-  const auto token = std::make_shared<int32_t>(0);
-  const Ticket sum = PushPull(kBarrierKey, ViewOf(std::span(token.get(), 1), token), Reduce::kSum);
-  sum.OnDone([this](const absl::Status& status) {
-    std::vector<std::shared_ptr<Completion>> ended;
-    bool has_next = false;
-    {
-      MutexLock lock(mutex_);
-      const auto end = status.ok() ? barriers_.begin() + 1 : barriers_.end();
-      ended.assign(barriers_.begin(), end);
-      barriers_.erase(barriers_.begin(), end);
-      has_next = !barriers_.empty();
-    }
-    for (const std::shared_ptr<Completion>& barrier : ended) barrier->End(status);
-    if (has_next) StartOldestBarrier();
-  });
-}
-
-Ticket Engine::Count(std::string_view key, TensorView tensor) {
-  return Submit(key, {.tensor = std::move(tensor), .op = Op::kCount, .slack = kAnySlack});
-}
-
-Ticket Engine::Assign(std::string_view key, TensorView tensor, Slot slot, int64_t updates) {
-  if (!IsSlot(slot)) return Refuse(key, "slot");
-  return Submit(
-      key,
-      {.tensor = std::move(tensor), .op = Op::kAssign, .signature = SignatureOf(slot, updates)});
-}
-
-Ticket Engine::Push(std::string_view key, TensorView gradient, double learning_rate) {
-  return SubmitGradient(Op::kPush, key, std::move(gradient), learning_rate);
-}
-
-Ticket Engine::Pull(std::string_view key, TensorView tensor, Slot slot) {
-  if (!IsSlot(slot)) return Refuse(key, "slot");
-  return Submit(key, {.tensor = std::move(tensor),
-                      .op = Op::kPull,
-                      .signature = SignatureOf(slot, 0),
-                      .slack = kAnySlack});
-}
-
-Ticket Engine::Exchange(std::string_view key, TensorView gradient, double learning_rate) {
-  return SubmitGradient(Op::kExchange, key, std::move(gradient), learning_rate);
-}
-
-Ticket Engine::SubmitGradient(Op op, std::string_view key, TensorView gradient,
-                              double learning_rate) {
-  const std::optional<int64_t> staleness = optimizer_.value().staleness;
-  return Submit(key, {.tensor = std::move(gradient),
-                      .op = op,
-                      .signature = SignatureOf(static_cast<float>(learning_rate)),
-                      .slack = staleness.value_or(kAnySlack)});
-}
-
 void Engine::Fail(const absl::Status& status) {
   job_->Fail(status);
   OnJobFailed(status);
 }
 
-void Engine::Adopt(std::unique_ptr<BoundaryExchange> boundary) {
+void Engine::SetBoundaryExchange(std::unique_ptr<BoundaryExchange> boundary) {
   MutexLock lock(mutex_);
   boundary_ = std::move(boundary);
   if (!failure_.ok()) boundary_->Abort(failure_);
@@ -259,7 +174,7 @@ absl::Status Engine::PrepareToLeave() {
     operations = operations_;
   }
   RETURN_IF_ERROR(job_->PrepareToLeave(operations));
-  // No real departure is forgotten: none can come before this rank's part of the last operation.
+  // This forgets no real departure: no rank can leave until this one has joined the last operation.
   MutexLock lock(mutex_);
   earliest_departure_.reset();
   return absl::OkStatus();
@@ -306,31 +221,6 @@ Traffic Engine::traffic() const {
 
 Traffic Engine::BoundaryTraffic() const { return boundary_ ? boundary_->traffic() : Traffic{}; }
 
-void Engine::OnChunkMoving(ChunkId id) {
-  if (observer_) observer_->OnChunkMoving(id);
-}
-
-void Engine::OnChunkDone(ChunkId id, Traffic traffic) {
-  std::vector<Operation> ended;
-  {
-    MutexLock lock(mutex_);
-    if (!failure_.ok()) return;
-    KeyGroup& group = groups_.at(id.group);
-    ended = group.Finish(static_cast<int>(id.index), traffic.bytes_sent);
-    ++chunks_done_;
-    traffic_.bytes_sent += traffic.bytes_sent;
-    traffic_.bytes_received += traffic.bytes_received;
-    if (observer_) {
-      const PlannedChunk& chunk = group.plan().chunks[id.index];
-      observer_->OnChunkDone(id, group.specs()[chunk.segments.front().tensor].name, chunk.bytes);
-    }
-  }
-  for (Operation& operation : ended) {
-    operation.tensor.owner.reset();
-    operation.completion->End(absl::OkStatus());
-  }
-}
-
 void Engine::OnBackendError(const absl::Status& status) {
   std::string about;
   if (const std::optional<ChunkId> id = ChunkOf(status)) {
@@ -340,7 +230,7 @@ void Engine::OnBackendError(const absl::Status& status) {
       about = KeysIn(group->second.plan().chunks[id->index], group->second.specs()) + ": ";
     }
   }
-  job_->Suspect(absl::Status(status.code(), absl::StrCat(about, status.message())));
+  job_->FailUnlessPeerDied(absl::Status(status.code(), absl::StrCat(about, status.message())));
 }
 
 void Engine::OnJobFailed(const absl::Status& status) {
@@ -372,88 +262,20 @@ void Engine::OnPeerLeft(int rank, int64_t operations) {
 
 int64_t Engine::CountEvents() const {
   MutexLock lock(mutex_);
-  // A rank whose swap is crawling has not submitted its keys yet, and is no deadlock.
+  // Boundary traffic counts too. A rank that waits for a slow swap has not submitted its keys yet,
+  // but is not deadlocked.
   const Traffic swapped = BoundaryTraffic();
   return next_group_ + operations_ + chunks_done_ + waits_->begun() + waits_->ended() +
          swapped.bytes_sent + swapped.bytes_received;
 }
 
-std::vector<KeyStanding> Engine::Standings() const {
-  std::vector<KeyStanding> standings;
+std::vector<KeyProgress> Engine::ProgressOfKeys() const {
+  std::vector<KeyProgress> keys;
   MutexLock lock(mutex_);
   for (const auto& [id, group] : groups_) {
-    for (int key = 0; key < std::ssize(group.specs()); ++key)
-      standings.push_back(group.StandingOf(key));
+    for (int key = 0; key < std::ssize(group.specs()); ++key) keys.push_back(group.ProgressOf(key));
   }
-  return standings;
-}
-
-// Without a GPU no key is in CUDA memory, which Admit then says.
-absl::Status Engine::MarkReady(std::string_view key, Operation& operation) const {
-  const TensorView& tensor = operation.tensor;
-  if (tensor.memory != Memory::kCuda || tensor.elements <= 0) return absl::OkStatus();
-  const std::shared_ptr<const Gpu> own = gpu();
-  if (own == nullptr) return absl::OkStatus();
-  if (!own->Holds(tensor.data)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("key '%s' on rank %d was given an address that is not in GPU %d", key,
-                        rank_, own->index()));
-  }
-  ASSIGN_OR_RETURN(operation.ready, own->Record(tensor.stream));
-  return absl::OkStatus();
-}
-
-Ticket Engine::Submit(std::string_view key, Operation operation) {
-  const absl::Status marked = MarkReady(key, operation);
-  operation.completion = std::make_shared<Completion>(waits_);
-  absl::StatusOr<std::vector<Chunk>> chunks;
-  absl::Status stranded;
-  {
-    MutexLock lock(mutex_);
-    if (!failure_.ok()) return Completion::Ended(failure_);
-    chunks = marked.ok() ? Admit(key, operation) : marked;
-    stranded = CheckNobodyLeftEarly();
-  }
-  if (const absl::Status error = chunks.ok() ? stranded : chunks.status(); !error.ok()) {
-    Fail(error);
-    return Completion::Ended(error);
-  }
-  if (operation.tensor.elements == 0) return {};
-  if (operation.op == Op::kBitOr && operation.root != rank_ &&
-      operation.tensor.memory == Memory::kHost) {
-    std::memset(operation.tensor.data, 0,
-                operation.tensor.elements * SizeOf(operation.tensor.type));
-  }
-  if (!chunks->empty()) backend_->Start(*std::move(chunks));
-  return operation.completion->ticket();
-}
-
-Ticket Engine::Refuse(std::string_view key, std::string_view argument) {
-  Fail(absl::InvalidArgumentError(
-      absl::StrFormat("key '%s' on rank %d was given an unknown %s", key, rank_, argument)));
-  MutexLock lock(mutex_);
-  return Completion::Ended(failure_);
-}
-
-absl::StatusOr<std::vector<Chunk>> Engine::Admit(std::string_view key, const Operation& operation) {
-  absl::StatusOr<std::vector<Chunk>> chunks;
-  if (const auto place = keys_.find(key); place != keys_.end()) {
-    KeyGroup& group = groups_.at(place->second.group);
-    chunks = group.Submit(place->second.index, operation);
-    if (chunks.ok() && (operation.op == Op::kSum || operation.op == Op::kMean)) {
-      const TensorSpec& spec = group.specs()[place->second.index];
-      summed_bytes_ += BytesOf(spec);
-      summed_wire_bytes_ += WireBytes(BytesOf(spec), spec.type, spec.compression);
-    }
-  } else {
-    chunks = absl::NotFoundError("was never given to Init");
-  }
-  if (!chunks.ok()) {
-    return absl::Status(chunks.status().code(), absl::StrFormat("key '%s' on rank %d %s", key,
-                                                                rank_, chunks.status().message()));
-  }
-  if (operation.tensor.elements > 0 && operation.slack == 0) ++operations_;
-  return chunks;
+  return keys;
 }
 
 void Engine::AddGroup(const std::vector<TensorSpec>& specs) {
@@ -480,7 +302,8 @@ const TensorSpec* Engine::InFlight() const {
   for (const auto& [id, group] : groups_) {
     if (const TensorSpec* busy = group.InFlight()) return busy;
   }
-  // The next barrier starts a moment after the one before it has ended. Theirs is the first group.
+  // A queued barrier counts as in flight even in the moment before it is submitted. The barriers'
+  // key is in group 0.
   return barriers_.empty() || !failure_.ok() ? nullptr : &groups_.at(0).specs().front();
 }
 

@@ -14,42 +14,44 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/mutex.h"
 #include "core/backend.h"
 #include "core/boundary_exchange.h"
-#include "core/job_link.h"
+#include "core/control_plane.h"
 #include "core/key_group.h"
-#include "core/mutex.h"
 #include "gradsync/kv_store.h"
 
 namespace gradsync {
 
-// Follows chunks, on any thread. It must not call the store.
+// Is told about each chunk's progress, on any thread. It must not call the store.
 class ChunkObserver {
  public:
   virtual ~ChunkObserver() = default;
   virtual void OnChunkMoving(ChunkId id) = 0;
-  // `key` is the chunk's most urgent.
+  // `key` is the most urgent of the keys in the chunk.
   virtual void OnChunkDone(ChunkId id, std::string_view key, int64_t bytes) = 0;
 };
 
-// Follows a program that has a step loop of its own. It may call the store.
+// Is told about the steps of a user's program, which has a step loop of its own. It may call the
+// store.
 class StepListener {
  public:
   virtual ~StepListener() = default;
   virtual absl::Status OnStepEnd() = 0;
-  // Just before each Leave.
+  // Called at the start of each Engine::Leave.
   virtual void OnLeave() = 0;
 };
 
-// The one KVStore: keys, tickets and failure, over any backend.
+// The only implementation of KVStore. It keeps the keys and tickets, turns operations into chunks
+// for any backend, and fails every ticket when the job fails.
 class Engine final : public KVStore,
                      private ParameterServer,
                      private Backend::Listener,
-                     private JobLink::Listener {
+                     private ControlPlane::Listener {
  public:
-  // `choose_gpu` is asked only if a group is in CUDA memory.
+  // `choose_gpu` is called only when a group of keys is in CUDA memory.
   Engine(
-      int rank, int workers, std::unique_ptr<Backend> backend, std::shared_ptr<JobLink> job,
+      int rank, int workers, std::unique_ptr<Backend> backend, std::shared_ptr<ControlPlane> job,
       std::function<int()> choose_gpu = [] { return 0; });
   ~Engine() override;
 
@@ -63,19 +65,19 @@ class Engine final : public KVStore,
   absl::Status EndStep() override { return steps_ ? steps_->OnStepEnd() : absl::OkStatus(); }
   ParameterServer* parameter_server() override { return optimizer_ ? this : nullptr; }
 
-  // Where there is a parameter_server(): adds `tensor` to a shard's total for the key, and replaces
-  // it with the new total. It waits for no other rank.
+  // An atomic add-and-fetch on a shard: adds `tensor` to the key's total, and replaces it with the
+  // new total. Waits for no other rank. Requires parameter_server().
   Ticket Count(std::string_view key, TensorView tensor);
 
   // Call these before the first operation.
   void Observe(std::shared_ptr<ChunkObserver> observer) { observer_ = std::move(observer); }
   void Observe(std::unique_ptr<StepListener> steps) { steps_ = std::move(steps); }
 
-  // At most once. The exchange then fails with the job, and its traffic counts as the store's. Its
-  // tickets should tell wait_observer().
-  void Adopt(std::unique_ptr<BoundaryExchange> boundary);
+  // Call this at most once. The exchange is then aborted when the job fails, and its traffic counts
+  // as the store's. Its tickets should report their waits to wait_observer().
+  void SetBoundaryExchange(std::unique_ptr<BoundaryExchange> boundary);
 
-  // Null until then.
+  // Null until SetBoundaryExchange.
   BoundaryExchange* boundary() const;
 
   std::shared_ptr<WaitObserver> wait_observer() const { return waits_; }
@@ -83,22 +85,23 @@ class Engine final : public KVStore,
   // Waits for the operations that are in flight now.
   absl::Status Drain();
 
-  // Fails the job with an error of this rank's.
+  // Fails the job with an error that arose on this rank.
   void Fail(const absl::Status& status);
 
-  // Blocks until every worker has made this call. Until then this rank counts as having left, so
-  // one that still waits for it fails at once. Then all must take part in a last operation.
+  // Blocks until every worker has made this call. Meanwhile this rank counts as having left, so a
+  // rank that still waits for one of its keys fails at once. Afterwards all ranks must take part in
+  // one last operation.
   absl::Status PrepareToLeave();
 
   // Leaves the job as the destructor would, and says how the job ended.
   absl::Status Leave();
 
-  // For a key that exists: the payload that has left this process for its whole group, and the
-  // name of what carries it.
+  // These describe the group that holds `key`, which must exist: the payload that this process has
+  // sent for it, and the name of its algorithm.
   int64_t BytesSent(std::string_view key) const;
   std::string_view AlgorithmOf(std::string_view key) const;
 
-  // The name of what carries the largest group that there has been.
+  // The name of the algorithm of the largest group so far.
   std::string_view MainAlgorithm() const;
 
   // Null until a group is in CUDA memory.
@@ -107,18 +110,21 @@ class Engine final : public KVStore,
   // Whether NCCL's allreduce carries the tensors in CUDA memory.
   bool UsesNcclAllreduce() const { return backend_->gpu_work() == GpuWork::kOnStream; }
 
-  // Of all finished chunks.
+  // The traffic of all chunks that have finished.
   Traffic traffic() const;
 
-  // Of the tensors given to PushPull so far.
+  // The total size of the tensors given to PushPull so far.
   int64_t summed_bytes() const { return summed_bytes_; }
-  // Of the same tensors as they travel, after compression.
+  // The size of the same tensors on the wire, after compression.
   int64_t summed_wire_bytes() const { return summed_wire_bytes_; }
 
   // How long callers have waited on tickets.
   absl::Duration blocked() const { return waits_->blocked(); }
 
  private:
+  // A barrier is a sum of one element under this key, so it travels the same links as the data.
+  static constexpr std::string_view kBarrierKey = "(barrier)";
+
   struct KeyPlace {
     uint32_t group;
     int index;
@@ -142,12 +148,12 @@ class Engine final : public KVStore,
   void OnPeerLeft(int rank, int64_t operations) override;
   int64_t CountEvents() const override;
   bool HasBlockedCaller() const override { return waits_->begun() > waits_->ended(); }
-  std::vector<KeyStanding> Standings() const override;
+  std::vector<KeyProgress> ProgressOfKeys() const override;
 
   absl::Status OpenGpu();
   absl::Status MarkReady(std::string_view key, Operation& operation) const;
   Ticket Submit(std::string_view key, Operation operation);
-  // Fails the job, because the operation's `argument` is none of its enum's values.
+  // Fails the job because the operation's `argument` is not a value of its enum.
   Ticket Refuse(std::string_view key, std::string_view argument);
   void StartOldestBarrier();
   absl::StatusOr<std::vector<Chunk>> Admit(std::string_view key, const Operation& operation)
@@ -159,7 +165,7 @@ class Engine final : public KVStore,
 
   const int rank_;
   const int workers_;
-  const std::shared_ptr<JobLink> job_;
+  const std::shared_ptr<ControlPlane> job_;
   const std::function<int()> choose_gpu_;
   std::unique_ptr<Backend> backend_;
   const std::optional<ServerOptimizer> optimizer_;
@@ -169,18 +175,18 @@ class Engine final : public KVStore,
   std::atomic<int64_t> summed_bytes_ = 0;
   std::atomic<int64_t> summed_wire_bytes_ = 0;
 
-  // Makes a group's number follow the order of the agreements.
+  // Serialises Init, so that every rank numbers its groups in the order of the agreements.
   Mutex init_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable Mutex mutex_;
   std::map<uint32_t, KeyGroup> groups_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, KeyPlace> keys_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const Gpu> gpu_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<BoundaryExchange> boundary_ ABSL_GUARDED_BY(mutex_);
-  std::pair<int64_t, Memory> largest_group_ ABSL_GUARDED_BY(mutex_);  // With its bytes.
+  std::pair<int64_t, Memory> largest_group_ ABSL_GUARDED_BY(mutex_);  // Its bytes and its memory.
   // Barriers share one key, so only the first of these is in flight.
   std::deque<std::shared_ptr<Completion>> barriers_ ABSL_GUARDED_BY(mutex_);
   uint32_t next_group_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;  // That every rank must match.
+  int64_t operations_ ABSL_GUARDED_BY(mutex_) = 0;  // Those that every rank must also submit.
   int64_t chunks_done_ ABSL_GUARDED_BY(mutex_) = 0;
   Traffic traffic_ ABSL_GUARDED_BY(mutex_);
   std::optional<Departure> earliest_departure_ ABSL_GUARDED_BY(mutex_);

@@ -68,7 +68,8 @@ HWY_INLINE hn::Vec<Floats> LoadAsFloats(const uint8_t* from, size_t count) {
   if constexpr (std::is_same_v<T, float>) {
     return values;
   } else if constexpr (std::is_same_v<T, hwy::float16_t> && HWY_TARGET > HWY_AVX2) {
-    // Without an instruction for it, Highway takes infinities and NaNs for numbers from 2^16 up.
+    // Without a hardware instruction, Highway converts infinities and NaNs to finite numbers from
+    // 2^16 up.
     const auto wide = hn::PromoteTo(Floats(), values);
     return hn::IfThenElse(hn::Ge(hn::Abs(wide), hn::Set(Floats(), 0x1p16F)),
                           hn::Or(wide, hn::Inf(Floats())), wide);
@@ -91,16 +92,17 @@ HWY_INLINE void StoreFloatsAs(hn::Vec<Floats> values, uint8_t* to, size_t count)
   hn::StoreN(bytes, raw, to, count * sizeof(T));
 }
 
-// What becomes of an element on its way. Multiplying is faster than dividing, where it is exact.
-enum class Way { kAdd, kMultiply, kDivide };
+// The arithmetic applied to each element. Multiplying is faster than dividing, and is used where it
+// is exact.
+enum class Arithmetic { kAdd, kMultiply, kDivide };
 
-template <typename From, typename To, Way kWay, bool kWhole>
+template <typename From, typename To, Arithmetic kArithmetic, bool kWhole>
 HWY_INLINE void MoveVector(const uint8_t* from, uint8_t* to, size_t count, hn::Vec<Floats> by) {
   const auto in = LoadAsFloats<From, kWhole>(from, count);
-  if constexpr (kWay == Way::kAdd) {
+  if constexpr (kArithmetic == Arithmetic::kAdd) {
     StoreFloatsAs<To, kWhole>(hn::Add(LoadAsFloats<To, kWhole>(to, count), in), to, count);
   } else {
-    auto out = kWay == Way::kMultiply ? hn::Mul(in, by) : hn::Div(in, by);
+    auto out = kArithmetic == Arithmetic::kMultiply ? hn::Mul(in, by) : hn::Div(in, by);
     if constexpr (std::is_same_v<From, To>) {
       const auto most = hn::Set(Floats(), hwy::ConvertScalarTo<float>(hwy::HighestValue<To>()));
       out = hn::IfThenElse(hn::IsFinite(in), hn::Clamp(out, hn::Neg(most), most), out);
@@ -109,23 +111,23 @@ HWY_INLINE void MoveVector(const uint8_t* from, uint8_t* to, size_t count, hn::V
   }
 }
 
-template <typename From, typename To, Way kWay>
+template <typename From, typename To, Arithmetic kArithmetic>
 void Move(const uint8_t* from, uint8_t* to, size_t count, float by = 1) {
   const size_t step = hn::Lanes(Floats());
   const auto factor = hn::Set(Floats(), by);
   for (; count >= step; count -= step, from += step * sizeof(From), to += step * sizeof(To)) {
-    MoveVector<From, To, kWay, true>(from, to, step, factor);
+    MoveVector<From, To, kArithmetic, true>(from, to, step, factor);
   }
-  if (count > 0) MoveVector<From, To, kWay, false>(from, to, count, factor);
+  if (count > 0) MoveVector<From, To, kArithmetic, false>(from, to, count, factor);
 }
 
 template <typename From, typename To>
 void ConvertAs(const uint8_t* from, uint8_t* to, size_t count, float divisor) {
   int exponent = 0;
   if (std::frexp(divisor, &exponent) != 0.5F) {
-    return Move<From, To, Way::kDivide>(from, to, count, divisor);
+    return Move<From, To, Arithmetic::kDivide>(from, to, count, divisor);
   }
-  Move<From, To, Way::kMultiply>(from, to, count, 1 / divisor);
+  Move<From, To, Arithmetic::kMultiply>(from, to, count, 1 / divisor);
 }
 
 // float64 passes through float32, in blocks that stay in the first-level cache.
@@ -174,8 +176,9 @@ void ConvertAny(DataType from_type, const uint8_t* from, DataType to_type, uint8
 }
 
 void AddWide(DataType type, const uint8_t* addend, uint8_t* sum, size_t count) {
-  if (type == DataType::kFloat16) return Move<hwy::float16_t, float, Way::kAdd>(addend, sum, count);
-  Move<hwy::bfloat16_t, float, Way::kAdd>(addend, sum, count);
+  if (type == DataType::kFloat16)
+    return Move<hwy::float16_t, float, Arithmetic::kAdd>(addend, sum, count);
+  Move<hwy::bfloat16_t, float, Arithmetic::kAdd>(addend, sum, count);
 }
 
 void CombineAny(DataType type, Op op, const uint8_t* addend, uint8_t* sum, size_t bytes) {
@@ -190,9 +193,9 @@ void CombineAny(DataType type, Op op, const uint8_t* addend, uint8_t* sum, size_
     case DataType::kInt64:
       return Combine<uint64_t>(addend, sum, bytes);
     case DataType::kFloat16:
-      return Move<hwy::float16_t, hwy::float16_t, Way::kAdd>(addend, sum, bytes / 2);
+      return Move<hwy::float16_t, hwy::float16_t, Arithmetic::kAdd>(addend, sum, bytes / 2);
     case DataType::kBFloat16:
-      return Move<hwy::bfloat16_t, hwy::bfloat16_t, Way::kAdd>(addend, sum, bytes / 2);
+      return Move<hwy::bfloat16_t, hwy::bfloat16_t, Arithmetic::kAdd>(addend, sum, bytes / 2);
   }
 }
 
@@ -229,7 +232,7 @@ namespace {
 // Calls `add` with runs of whole elements, in order.
 template <typename Add>
 void ForWholeElements(Fragments fragments, size_t element_bytes, const Add& add) {
-  std::array<std::byte, sizeof(double)> split;  // The element that a fragment's end cut.
+  std::array<std::byte, sizeof(double)> split;  // An element that straddles two fragments.
   size_t split_bytes = 0;
   for (std::span<const std::byte> fragment : fragments) {
     if (split_bytes > 0) {

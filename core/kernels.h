@@ -19,15 +19,15 @@ void Accumulate(DataType type, Op op, Fragments addend, std::span<std::byte> sum
 // Adds 16-bit elements to a float32 `sum` of twice their bytes, so that only the total is rounded.
 void AccumulateWide(DataType type, Fragments addend, std::span<std::byte> sum);
 
-// Divides each element, in float32, and rounds it to the nearest `to_type`, ties to even. One type
-// has 16 bits, and the other is the same, float32 or float64. Where they are the same, a finite
-// element stays finite, and `to` may be `from`.
+// Divides each element by `divisor` in float32, and rounds it to the nearest `to_type`, ties to
+// even. One of the types has 16 bits, and the other is the same type, float32 or float64. If the
+// types are the same, a finite element stays finite, and `to` may alias `from`.
 void Convert(DataType from_type, std::span<const std::byte> from, DataType to_type, std::byte* to,
              float divisor = 1);
 
 void Gather(Fragments source, std::span<std::byte> destination);
 
-// Turns the combination of all `workers` copies into the result: divides, for a mean.
+// Turns the sum of all `workers` copies into the result. Only a mean needs any work.
 void Finalize(DataType type, Op op, int workers, std::span<std::byte> sum);
 
 }  // namespace gradsync

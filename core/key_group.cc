@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "core/data_type.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -42,22 +42,22 @@ std::vector<Ticket> KeyGroup::Tickets() const {
   return tickets;
 }
 
-KeyStanding KeyGroup::StandingOf(int key) const {
+KeyProgress KeyGroup::ProgressOf(int key) const {
   const KeyState& state = keys_[key];
-  KeyStanding standing = {
+  KeyProgress progress = {
       specs_[key].name, state.submissions, state.submissions, state.submissions, "", id_,
       state.slack};
-  if (state.chunks_left == 0) return standing;
-  --standing.finished;
-  if (state.operation.op == Op::kBitOr) return standing;
+  if (state.chunks_left == 0) return progress;
+  --progress.finished;
+  if (state.operation.op == Op::kBitOr) return progress;
   const int chunk = plan_.reduce_chunks[key].front();
   const std::vector<Segment>& fused = plan_.chunks[chunk].segments;
-  if (chunks_[chunk].keys_submitted == fused.size()) return standing;
-  --standing.started;
+  if (chunks_[chunk].keys_submitted == fused.size()) return progress;
+  --progress.started;
   const auto absent = std::ranges::find_if(
       fused, [&](const Segment& other) { return keys_[other.tensor].chunks_left == 0; });
-  if (absent != fused.end()) standing.lacks = specs_[absent->tensor].name;
-  return standing;
+  if (absent != fused.end()) progress.missing_fused_key = specs_[absent->tensor].name;
+  return progress;
 }
 
 absl::StatusOr<std::vector<Chunk>> KeyGroup::Submit(int key, const Operation& operation) {
@@ -143,7 +143,7 @@ absl::Status KeyGroup::CheckForShard(int key, const Operation& operation) const 
   if (fused.keys_submitted == 0) return absl::OkStatus();
   const Operation& other = keys_[fused.last_key].operation;
   if ((IsCombination(operation.op) && IsCombination(other.op)) ||
-      (operation.op == other.op && operation.signature == other.signature)) {
+      (operation.op == other.op && operation.op_argument == other.op_argument)) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(
@@ -167,7 +167,7 @@ Chunk KeyGroup::BeginRound(int index) {
               .group_bytes = plan_.bytes};
   const Segment& first = planned.segments.front();
   const Operation& operation = keys_[first.tensor].operation;
-  // Ranks differ in how many of the other operations they make.
+  // Only reductions count rounds. Ranks may differ in how many pushes and pulls they make.
   if (IsCombination(operation.op)) ++state.rounds;
   const auto is_mean = [&](const Segment& segment) {
     return keys_[segment.tensor].operation.op == Op::kMean;
@@ -177,12 +177,13 @@ Chunk KeyGroup::BeginRound(int index) {
   chunk.converted = planned.type != chunk.part_type ||
                     (IsHalf(planned.type) && std::ranges::any_of(planned.segments, is_mean));
 
-  // Other chunks may mix sums and means, so they are summed and each rank divides for itself.
+  // A fused or converted chunk may mix sums and means, so it is summed and each rank divides its
+  // own parts.
   const bool plain = !planned.fused() && !chunk.converted;
   const bool uniform = plain || !IsCombination(operation.op);
   if (uniform) {
     chunk.header.op = operation.op;
-    chunk.header.signature = operation.op == Op::kBitOr ? operation.root : operation.signature;
+    chunk.header.op_argument = operation.op == Op::kBitOr ? operation.root : operation.op_argument;
   }
   if (plain && chunk.memory == Memory::kHost) {
     chunk.data = BytesIn(first);
@@ -190,8 +191,8 @@ Chunk KeyGroup::BeginRound(int index) {
     return chunk;
   }
 
-  // Dividing by a power of two is exact. With one above the number of ranks, no partial sum of
-  // elements that fit 16 bits can overflow, in any order and however it is rounded.
+  // Dividing by a power of two is exact. If that power exceeds the number of ranks, no partial sum
+  // of 16-bit elements can overflow, whatever the order and the rounding.
   const auto headroom = static_cast<float>(std::bit_ceil(workers_ + 1U));
   for (int64_t offset = 0; const Segment& segment : planned.segments) {
     const Operation& own = keys_[segment.tensor].operation;
@@ -204,7 +205,8 @@ Chunk KeyGroup::BeginRound(int index) {
       part.completion = own.completion;
       chunk.order = std::max(chunk.order, own.tensor.order);
     }
-    if (!uniform) chunk.header.signature = chunk.header.signature * 31 + (is_mean(segment) ? 1 : 0);
+    if (!uniform)
+      chunk.header.op_argument = chunk.header.op_argument * 31 + (is_mean(segment) ? 1 : 0);
     if (!chunk.converted || !is_mean(segment)) continue;
     part.divisor_out = headroom;
     part.divisor_back = static_cast<float>(workers_) / headroom;

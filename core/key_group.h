@@ -9,21 +9,21 @@
 #include "absl/status/statusor.h"
 #include "core/chunk.h"
 #include "core/completion.h"
-#include "core/job_link.h"
+#include "core/control_plane.h"
 #include "core/plan.h"
 #include "gradsync/tensor.h"
 
 namespace gradsync {
 
-// One call that gives a ticket.
+// One call of the store, such as a PushPull of one key.
 struct Operation {
   TensorView tensor;
   Op op = Op::kSum;
-  int root = 0;            // Of a broadcast.
-  uint32_t signature = 0;  // Of an operation on a shard's own state.
-  int64_t slack = 0;       // See KeyStanding.
+  int root = 0;              // The root, if `op` is a broadcast.
+  uint32_t op_argument = 0;  // For an operation on a shard's state: see core/server_ops.h.
+  int64_t slack = 0;         // See KeyProgress.
   std::shared_ptr<Completion> completion;
-  std::shared_ptr<const GpuEvent> ready;  // Of a tensor in a GPU's memory.
+  std::shared_ptr<const GpuEvent> ready;  // On a GPU: reached once the tensor is computed.
 };
 
 // The keys of one Init on one rank: turns their operations into chunks, and finished chunks back
@@ -39,36 +39,37 @@ class KeyGroup {
   // Payload that has left this process for the group's finished chunks.
   int64_t bytes_sent() const { return bytes_sent_; }
 
-  // A key that is in flight, or null.
+  // Returns any one key that is in flight, or null.
   const TensorSpec* InFlight() const;
 
-  // Of every key in flight.
+  // Returns the tickets of all keys in flight.
   std::vector<Ticket> Tickets() const;
 
-  KeyStanding StandingOf(int key) const;
+  KeyProgress ProgressOf(int key) const;
 
-  // Gives the chunks that this operation makes ready; a fused chunk waits for its last key. An
-  // operation on an empty tensor is checked and then forgotten. An error changes nothing.
+  // Returns the chunks that this operation makes ready. A fused chunk is ready only once its last
+  // key is submitted. An operation on an empty tensor is checked and then dropped. An error changes
+  // nothing.
   absl::StatusOr<std::vector<Chunk>> Submit(int key, const Operation& operation);
 
-  // Gives the operations that ended with this chunk.
+  // Records that a chunk has finished, and returns the operations that are now complete.
   std::vector<Operation> Finish(int chunk, int64_t bytes_sent);
 
-  // Gives every operation in flight. The group must not be used afterwards.
+  // Returns every operation in flight. The group must not be used afterwards.
   std::vector<Operation> Abandon();
 
  private:
   struct KeyState {
     Operation operation;
-    size_t chunks_left = 0;   // In flight while there are any.
-    int64_t submissions = 0;  // That other ranks are to match.
+    size_t chunks_left = 0;   // The key is in flight while this is above 0.
+    int64_t submissions = 0;  // Those that the other ranks must also make.
     int64_t slack = 0;
   };
 
   struct ChunkState {
     uint32_t rounds = 0;
     size_t keys_submitted = 0;
-    int last_key = 0;  // Of those.
+    int last_key = 0;  // The key that was submitted last.
   };
 
   absl::Status Check(int key, const Operation& operation) const;

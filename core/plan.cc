@@ -26,8 +26,8 @@ int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t BytesAs(DataType type, const TensorSpec& spec) { return ElementsOf(spec) * SizeOf(type); }
 
-// The time in which a pipeline fills and drains is lost, and more owners make a longer pipeline. So
-// a small group is cut finer, down to an eighth of the backend's size.
+// Links are partly idle while a pipeline fills and drains, and more owners make the pipeline
+// longer. So a small group is cut finer, down to an eighth of the backend's chunk size.
 int64_t GroupChunkBytes(int64_t bytes, const ChunkPolicy& policy) {
   if (policy.pipelines_itself) return policy.chunk_bytes;
   const int64_t chunks_per_owner = std::min(2 * policy.owners, 16);
@@ -40,14 +40,15 @@ int64_t SmallBytes(const ChunkPolicy& policy) {
   return std::max<int64_t>(1, policy.chunk_bytes / 16);
 }
 
-// Nor is a tensor cut finer, unless its group would leave owners, and so links, without work.
+// A tensor is not cut finer than SmallBytes either, unless a small group would otherwise leave some
+// owners' links idle.
 int64_t LeastPieceBytes(int64_t group_bytes, const ChunkPolicy& policy) {
   const int64_t small = SmallBytes(policy);
   return std::clamp(group_bytes / policy.owners, DivideUp(small, 4), small);
 }
 
-// The size of a tensor's pieces: equal, and a multiple of the owners in number, so that all links
-// carry the same.
+// Returns the size of a tensor's pieces. They are equal, and their number is a multiple of the
+// owners, so that all links carry the same load.
 int64_t PieceBytes(int64_t bytes, int64_t group_bytes, const ChunkPolicy& policy) {
   const int64_t fewest = DivideUp(bytes, GroupChunkBytes(group_bytes, policy));
   const int64_t most = std::max(fewest, bytes / LeastPieceBytes(group_bytes, policy));
@@ -116,7 +117,7 @@ int64_t ElementsOf(const TensorSpec& spec) {
 
 int64_t BytesOf(const TensorSpec& spec) { return ElementsOf(spec) * SizeOf(spec.type); }
 
-// In order of urgency, so that any run of chunks is balanced and not only the whole.
+// Assigns in order of urgency, so that every run of consecutive chunks is balanced too.
 void AssignOwners(ChunkPlan& plan, int owners, int first_owner) {
   using Load = std::pair<int64_t, int>;  // Bytes so far, and the owner counted from the first.
   std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
@@ -144,8 +145,8 @@ ChunkPlan MakeChunkPlan(std::span<const TensorSpec> specs, const ChunkPolicy& po
     return Cut(plan, tensor, specs[tensor], type,
                bytes < SmallBytes(policy) ? bytes : PieceBytes(bytes, plan.bytes, policy));
   };
-  // For each type in memory and on the wire, the chunk that small tensors join. It is as urgent as
-  // its first member.
+  // For each pair of types in memory and on the wire, the chunk that small tensors are being fused
+  // into. It is as urgent as its first tensor.
   std::map<std::pair<DataType, DataType>, int> open;
   for (const int tensor : order) {
     const TensorSpec& spec = specs[tensor];

@@ -14,10 +14,11 @@ namespace gradsync {
 struct ChunkPolicy {
   int64_t chunk_bytes = 0;  // No chunk is larger. A multiple of 8.
   int owners = 1;
-  bool pipelines_itself = false;  // Within each chunk, so a small group need not be cut finer.
+  // The backend pipelines within a chunk, so a small group need not be cut finer.
+  bool pipelines_itself = false;
 };
 
-// A run of one tensor's bytes, as they lie in memory.
+// A contiguous range of one tensor's bytes in memory.
 struct Segment {
   int tensor = 0;
   int64_t offset_bytes = 0;
@@ -26,7 +27,7 @@ struct Segment {
 
 struct PlannedChunk {
   std::vector<Segment> segments;       // Several when small tensors are fused; then each is whole.
-  DataType type = DataType::kFloat32;  // On the wire, as `bytes` is.
+  DataType type = DataType::kFloat32;  // This and `bytes` are as on the wire.
   int64_t bytes = 0;
   int owner = 0;
 
@@ -35,7 +36,7 @@ struct PlannedChunk {
 
 // The chunks of one group of keys.
 struct ChunkPlan {
-  int64_t bytes = 0;                 // Of a PushPull of every tensor, on the wire.
+  int64_t bytes = 0;                 // The size of all its tensors on the wire.
   std::vector<PlannedChunk> chunks;  // The most urgent first.
   // For each tensor, the chunks that carry its PushPull and its Broadcast. They differ only for a
   // fused or compressed tensor, which has chunks of its own to be broadcast in.
@@ -46,18 +47,18 @@ struct ChunkPlan {
 // Checks the specs of one group.
 absl::Status Validate(std::span<const TensorSpec> specs);
 
-// These take valid specs.
+// These require a valid spec.
 int64_t ElementsOf(const TensorSpec& spec);
 int64_t BytesOf(const TensorSpec& spec);
 
-// Cuts large tensors, fuses small ones, and deals the chunks out so that every owner gets an equal
-// share of each large tensor and of the whole, to within one chunk. Ties go to `first_owner` and
-// those after it, which spreads many small groups too. A pure function, so ranks that agree on
-// the arguments agree on the plan.
+// Cuts large tensors, fuses small ones, and assigns the chunks to owners so that each gets an equal
+// share of every large tensor and of the whole, to within one chunk. Ties go to `first_owner` and
+// the owners after it, which also spreads many small groups. This is a pure function, so ranks that
+// agree on the arguments agree on the plan.
 ChunkPlan MakeChunkPlan(std::span<const TensorSpec> specs, const ChunkPolicy& policy,
                         int first_owner);
 
-// The last part of that, which deals the chunks out.
+// The last stage of MakeChunkPlan, which sets each chunk's owner.
 void AssignOwners(ChunkPlan& plan, int owners, int first_owner);
 
 }  // namespace gradsync

@@ -18,9 +18,9 @@ namespace gradsync {
 //  - A group's most urgent chunk always goes, since ranks may wait on groups in any order.
 // The most urgent unfinished chunk of a group is therefore never held back on any rank.
 //
-// A receiver that has a chunk but cannot use it yet may say so. The chunk then stands in nobody's
-// way on the wire, and counts against a larger allowance, which bounds the receiver's memory.
-// Otherwise a rank that is one layer ahead of its peer would leave their link idle.
+// A receiver may report that it has a chunk but cannot use it yet. Such a chunk is parked: it no
+// longer occupies the link, and counts against a larger allowance, which bounds the receiver's
+// memory. Without parking, a rank that is one layer ahead of its peer would leave their link idle.
 //
 // Not thread-safe.
 class Scheduler {
@@ -32,10 +32,10 @@ class Scheduler {
   // `id` must not be queued already. It may be in flight.
   void Enqueue(ChunkId id, int64_t bytes) { queued_.emplace(id, bytes); }
 
-  // Takes a chunk to send now, which is in flight until its credit returns.
+  // Dequeues a chunk that may be sent now. It is in flight until Credit is called for it.
   std::optional<ChunkId> Next();
 
-  // Both give false if `id` is not in flight.
+  // Both return false if `id` is not in flight.
   [[nodiscard]] bool Park(ChunkId id);
   [[nodiscard]] bool Credit(ChunkId id);
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/status_macros.h"
 #include "core/kernels.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -84,7 +84,7 @@ void Stager::Abort() {
   inner_->Abort();
 }
 
-// One call's chunks are of one tensor, or are one fused chunk, so they are all alike.
+// The chunks of one call belong to one tensor, or are one fused chunk, so the first stands for all.
 void Stager::Enqueue(std::vector<Chunk> chunks) {
   if (chunks.front().parts.empty() || inner_->TakesParts(chunks.front().memory)) {
     return inner_->Start(std::move(chunks));
@@ -100,8 +100,8 @@ void Stager::Enqueue(std::vector<Chunk> chunks) {
   Pump();
 }
 
-// A backend may finish a chunk before Start returns; `pumping_` turns that recursion into turns of
-// this loop.
+// A backend may finish a chunk before Start returns, which calls Pump again. `pumping_` turns that
+// recursion into iterations of this loop.
 void Stager::Pump() {
   for (bool mine = false;; mine = true) {
     Chunk* chunk = nullptr;
@@ -120,7 +120,8 @@ void Stager::Pump() {
 void Stager::Pack(Chunk& chunk) {
   const ChunkHeader header = chunk.header;
   const bool on_gpu = chunk.memory == Memory::kCuda;
-  // To wait for a pinned buffer could deadlock, as any plain window can. An ordinary one is slower.
+  // Waiting for a pinned buffer could deadlock, like a plain window (see Scheduler). So fall back
+  // to slower, pageable memory.
   std::optional<Buffer> buffer = on_gpu ? copier_->TakePinned(header.bytes) : std::nullopt;
   if (!buffer) buffer = pool_.Take(header.bytes);
   chunk.data = buffer->data;
@@ -130,7 +131,7 @@ void Stager::Pack(Chunk& chunk) {
     inner_->Start({std::move(packed)});
   };
 
-  if (header.op == Op::kBitOr && std::cmp_not_equal(header.signature, rank_)) {
+  if (header.op == Op::kBitOr && std::cmp_not_equal(header.op_argument, rank_)) {
     std::ranges::fill(chunk.data, std::byte{0});
   } else if (on_gpu) {
     return When(Only(copier_->Download(chunk)), std::move(send));
@@ -174,7 +175,7 @@ void Stager::OnChunkDone(ChunkId id, Traffic traffic) {
 }
 
 void Stager::Finish(ChunkId id, Traffic traffic) {
-  Chunk finished;  // Its owners are let go of outside the lock, and before their tickets end.
+  Chunk finished;  // Releases the tensors outside the lock, and before their tickets end.
   {
     MutexLock lock(mutex_);
     if (scheduler_.Credit(id)) finished = std::move(chunks_.extract(id).mapped());

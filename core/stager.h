@@ -6,22 +6,23 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "base/mutex.h"
 #include "core/backend.h"
 #include "core/buffer_pool.h"
 #include "core/gpu/copier.h"
 #include "core/gpu/watcher.h"
-#include "core/mutex.h"
 #include "core/scheduler.h"
 
 namespace gradsync {
 
-// Lets any backend carry chunks that come as parts: fused, converted or in a GPU's memory. It packs
-// each into a buffer in the host's memory, and unpacks the result.
+// Wraps a backend so that it can carry chunks that come as parts: fused, converted or in a GPU's
+// memory. The stager packs each such chunk into one buffer in host memory, and unpacks the result.
 //
-// It packs only a window ahead of the backend, the most urgent chunk first. So copies overlap the
-// network, and the buffers are few. A GPU's chunk counts only once it has been computed: the CPU
-// runs far ahead, and an urgent chunk that does not exist yet would hold up those that do. A chunk
-// that is to go as it was submitted is the exception, where the backend can queue it on a stream.
+// It packs only one window ahead of the backend, the most urgent chunk first, so that copies
+// overlap with the network and need few buffers. A chunk on a GPU is scheduled only once it has
+// been computed: the CPU runs far ahead of the GPU, and an urgent chunk that does not exist yet
+// would hold up those that do. The exception is a chunk whose LaunchOrder is not kByUrgency, if the
+// backend can queue it on a stream.
 class Stager final : public Backend, private Backend::Listener {
  public:
   Stager(int rank, int workers, std::unique_ptr<Backend> inner);
@@ -51,7 +52,7 @@ class Stager final : public Backend, private Backend::Listener {
   void Pump() ABSL_LOCKS_EXCLUDED(mutex_);
   void Pack(Chunk& chunk);
   void Finish(ChunkId id, Traffic traffic);
-  // Reports the GPU's error instead, if there is one.
+  // Calls `then` once the GPU has reached `events`, or else reports the GPU's error.
   void When(absl::StatusOr<std::vector<Gpu::Event>> events, absl::AnyInvocable<void()> then);
 
   const int rank_;
@@ -62,12 +63,13 @@ class Stager final : public Backend, private Backend::Listener {
   Mutex mutex_;
   CondVar pumped_;
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
-  // A chunk belongs to the one thread that is moving it on, which needs no lock for it.
+  // The lock guards only the map. One thread at a time works on a chunk, without the lock.
   absl::node_hash_map<ChunkId, Chunk> chunks_ ABSL_GUARDED_BY(mutex_);
   bool pumping_ ABSL_GUARDED_BY(mutex_) = false;
   bool aborted_ ABSL_GUARDED_BY(mutex_) = false;
 
-  // Set before the first chunk of a GPU. They end before the memory that they may be using.
+  // Set by PrepareFor. They are declared last, so that they are destroyed before the memory that
+  // they may be using.
   std::shared_ptr<const Gpu> gpu_;
   std::unique_ptr<GpuCopier> copier_;
   std::unique_ptr<GpuWatcher> watcher_;

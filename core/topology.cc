@@ -7,8 +7,8 @@
 namespace gradsync {
 namespace {
 
-// Of a list whose first entry has the number `first` in a longer one: the entry with `number`, as
-// if the list were repeated in both directions.
+// Returns entry `number` of `list`, whose entries are numbered from `first`, wrapping around in
+// both directions.
 template <typename List>
 const auto& Cyclic(const List& list, int first, int number) {
   const int size = static_cast<int>(list.size());

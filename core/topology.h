@@ -7,7 +7,8 @@
 
 namespace gradsync {
 
-// Where a rank runs. Equal names are the same place, and a host is in the rack of its first rank.
+// Where a rank runs. Equal names mean the same host or rack. If a host's ranks name different
+// racks, its lowest rank decides.
 struct Site {
   std::string host;
   std::string rack;
@@ -22,7 +23,7 @@ class Topology {
   // One site for each rank.
   explicit Topology(std::span<const Site> sites);
 
-  // All on one host.
+  // Puts all workers on one host.
   explicit Topology(int workers = 1) : Topology(std::vector<Site>(workers)) {}
 
   const std::vector<Rack>& racks() const { return racks_; }
@@ -35,11 +36,12 @@ class Topology {
   const Rack& RackOf(int rank) const { return racks_[places_[rank].rack]; }
   const Host& HostOf(int rank) const { return RackOf(rank)[places_[rank].host_in_rack]; }
 
-  // Its index in order().
+  // The rank's index in order().
   int PositionOf(int rank) const { return places_[rank].position; }
 
-  // The one of a host's or a rack's ranks that speaks for it to `rank`: that rank itself where it
-  // is one of them. The work goes round a host's ranks, and round a rack's hosts.
+  // Returns the rank of a host or rack that handles its traffic with `rank`. That is `rank` itself
+  // if it is a member. The role rotates over a host's ranks, and over a rack's hosts, to balance
+  // the load.
   int DelegateOf(const Host& host, int rank) const;
   int DelegateOf(const Rack& rack, int rank) const;
 

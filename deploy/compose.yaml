@@ -1,4 +1,4 @@
-# docs/docker.md describes the variables, none of which has to be set.
+# docs/clusters.md describes the variables, none of which has to be set.
 #
 #   MODE=ps docker compose up             trains until stopped
 #   docker compose --profile compare up   runs the service and a whole comparison instead

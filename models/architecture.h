@@ -77,7 +77,7 @@ struct Residual {
 // Layers in forward order. Each one that has parameters begins a stage, as the first must.
 using Architecture = std::vector<layers::Layer>;
 
-// The architecture of a model in worker/model_catalog.h, with `classes` outputs.
+// The architecture of a model in job/model_catalog.h, with `classes` outputs.
 absl::StatusOr<Architecture> MakeArchitecture(std::string_view model, int classes);
 
 }  // namespace gradsync

@@ -6,15 +6,15 @@
 #include <memory>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 
-BoundaryChannel::BoundaryChannel(const Shape& shape, at::Device device,
-                                 const Neighbours& neighbours, at::Tensor stale, double smoothing)
+BoundaryChannel::BoundaryChannel(const Shape& shape, at::Device device, const BoundaryPeers& peers,
+                                 at::Tensor stale, double smoothing)
     : stage_(shape.stage),
       device_(device),
-      neighbours_(neighbours),
+      peers_(peers),
       stale_(std::move(stale)),
       smoothing_(smoothing) {
   const at::TensorOptions host = at::dtype(at::kFloat).pinned_memory(device.is_cuda());
@@ -25,15 +25,15 @@ BoundaryChannel::BoundaryChannel(const Shape& shape, at::Device device,
       return std::span(rows.data_ptr<float>() + offsets[peer] * shape.width,
                        (offsets[peer + 1] - offsets[peer]) * shape.width);
     };
-    const Parcel parcel = {peer, share_of(out_, shape.out_offsets),
-                           share_of(in_, shape.in_offsets)};
-    if (!parcel.out.empty() || !parcel.in.empty()) parcels_.push_back(parcel);
+    const PeerBuffers of_peer = {peer, share_of(out_, shape.out_offsets),
+                                 share_of(in_, shape.in_offsets)};
+    if (!of_peer.out.empty() || !of_peer.in.empty()) buffers_.push_back(of_peer);
   }
 }
 
 absl::StatusOr<at::Tensor> BoundaryChannel::Swap(const at::Tensor& rows) {
   if (!stale_.defined()) {
-    RETURN_IF_ERROR(neighbours_.await(Start(rows), stage_));
+    RETURN_IF_ERROR(peers_.await(Start(rows), stage_));
     return in_.to(device_);
   }
   RETURN_IF_ERROR(Drain());
@@ -49,7 +49,7 @@ absl::StatusOr<at::Tensor> BoundaryChannel::SwapFresh(const at::Tensor& rows) {
 absl::Status BoundaryChannel::Drain() {
   const std::optional<Ticket> pending = std::exchange(pending_, std::nullopt);
   if (!pending) return absl::OkStatus();
-  RETURN_IF_ERROR(neighbours_.await(*pending, stage_));
+  RETURN_IF_ERROR(peers_.await(*pending, stage_));
   if (smoothing_ == 0) {
     stale_.copy_(in_);
   } else {
@@ -58,11 +58,11 @@ absl::Status BoundaryChannel::Drain() {
   return absl::OkStatus();
 }
 
-// The copy from a GPU waits for it.
+// Copying `rows` from a GPU waits until the GPU has computed them.
 Ticket BoundaryChannel::Start(const at::Tensor& rows) {
   out_.copy_(rows);
-  return neighbours_.exchange->Swap(
-      parcels_, std::make_shared<std::array<at::Tensor, 2>>(std::array{out_, in_}));
+  return peers_.exchange->Swap(buffers_,
+                               std::make_shared<std::array<at::Tensor, 2>>(std::array{out_, in_}));
 }
 
 }  // namespace gradsync

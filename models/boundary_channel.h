@@ -10,12 +10,12 @@
 
 #include "absl/status/statusor.h"
 #include "core/boundary_exchange.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// The rows that cross a part's boundary at one layer, in one direction: features on their way
-// forward, or gradients on their way back. These calls may throw.
+// Exchanges the rows that cross a part's boundary at one layer, in one direction: features in the
+// forward pass, or gradients in the backward pass. These calls may throw.
 class BoundaryChannel {
  public:
   struct Shape {
@@ -26,14 +26,15 @@ class BoundaryChannel {
     std::span<const int32_t> in_offsets;
   };
 
-  // `stale` is undefined for exact values. Otherwise it holds what has come, and a new arrival
-  // leaves the share `smoothing` of the old there. `neighbours` must outlive the channel.
-  BoundaryChannel(const Shape& shape, at::Device device, const Neighbours& neighbours,
+  // Without the pipeline, `stale` is undefined. With it, `stale` holds the rows last received: each
+  // arrival is blended in, and the old values keep the weight `smoothing`. `peers` must outlive the
+  // channel.
+  BoundaryChannel(const Shape& shape, at::Device device, const BoundaryPeers& peers,
                   at::Tensor stale, double smoothing);
 
-  // Both send `rows`, and give rows that are valid until the next call. The first is a step's: if
-  // the values are stale, it waits only for those that the last step asked for. The second is an
-  // evaluation's, after Drain: it gives fresh ones, and leaves the stale as they are.
+  // Both send `rows`, and return the peers' rows, which are valid until the next call. Swap is for
+  // training: with the pipeline, it returns the previous step's rows and waits only for those.
+  // SwapFresh is for evaluation, after Drain: it returns current rows, and leaves `stale` as it is.
   absl::StatusOr<at::Tensor> Swap(const at::Tensor& rows);
   absl::StatusOr<at::Tensor> SwapFresh(const at::Tensor& rows);
 
@@ -44,13 +45,13 @@ class BoundaryChannel {
 
   const int stage_;
   const at::Device device_;
-  const Neighbours& neighbours_;
+  const BoundaryPeers& peers_;
   const at::Tensor stale_;
   const double smoothing_;
   // In host memory, which for a GPU is pinned.
   at::Tensor out_;
   at::Tensor in_;
-  std::vector<Parcel> parcels_;
+  std::vector<PeerBuffers> buffers_;
   std::optional<Ticket> pending_;
 };
 

@@ -35,16 +35,16 @@ struct Network {
 
   std::vector<Stage> stages;
   std::vector<Variable> buffers;
-  // Makes dropout's masks those of this step, so that there is no random state to save.
+  // Seeds dropout from the step's number, so that there is no random state to save.
   std::function<void(int64_t step)> begin_step;
 };
 
-// Where a network computes, and in what its convolutions and linear layers do. Weights stay
-// float32, and each use of one rounds it afresh.
+// The device that a network computes on, and the type that its convolutions and linear layers
+// compute in. Weights stay float32, and are rounded to that type at each use.
 struct Arithmetic {
   at::Device device = at::kCPU;
   at::ScalarType type = at::kFloat;
-  bool emulated = false;  // See Precision.
+  bool emulated = false;  // See EffectivePrecision.
 };
 
 // The initial weights depend on `seed` alone, and dropout's masks on `seed`, `rank`, the step and

@@ -2,48 +2,60 @@
 
 #include <ATen/ops/_foreach_mul.h>
 #include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/_fused_adam.h>
+#include <ATen/ops/_fused_sgd.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/status_macros.h"
 #include "models/torch_support.h"
-#include "proto/job.pb.h"
 
 namespace gradsync {
 
-absl::Status Parameters::AddStage(std::string name, std::vector<Network::Variable> variables,
-                                  const v1::Job& job) {
-  ASSIGN_OR_RETURN(optimizers_.emplace_back(),
-                   MakeOptimizer(job.optimizer(), {job.momentum(), job.weight_decay()}));
-  stages_.push_back({std::move(name), Expose(variables)});
+void Parameters::AddStage(std::string name, std::vector<Network::Variable> variables) {
+  stages_.push_back({std::move(name), ViewOfTorch(variables)});
   variables_.push_back(std::move(variables));
-  return absl::OkStatus();
+  states_.emplace_back();
 }
 
-std::vector<NamedTensor> Parameters::OptimizerState() {
-  std::vector<NamedTensor> state;
-  for (size_t stage = 0; stage < stages_.size(); ++stage) {
-    std::vector<at::Tensor> values;
-    for (const auto& [name, tensor] : variables_[stage]) values.push_back(FlatView(tensor));
-    for (const Optimizer::Slot& slot : optimizers_[stage]->State(values)) {
-      for (size_t i = 0; i < values.size(); ++i) {
-        const NamedTensor& parameter = stages_[stage].parameters[i];
-        NamedTensor tensor = slot.tensors[i].dim() == 0 ? NamedTensor{} : parameter;
-        tensor.spec.name = absl::StrCat("optimizer.", parameter.spec.name, ".", slot.name);
-        tensor.values = Expose(slot.tensors[i]);
-        tensor.spec.memory = tensor.values.memory;
-        state.push_back(std::move(tensor));
-      }
+Parameters::State& Parameters::StateOf(int stage) {
+  State& state = states_[stage];
+  if (!state.empty()) return state;
+  for (const auto& [name, tensor] : variables_[stage]) {
+    const at::Tensor values = FlatView(tensor);
+    if (training_.optimizer == OptimizerKind::kAdam) {
+      state["exp_avg"].push_back(at::zeros_like(values));
+      state["exp_avg_sq"].push_back(at::zeros_like(values));
+      state["step"].push_back(at::zeros({}, values.options()));
+    } else if (training_.momentum != 0) {
+      state["momentum_buffer"].push_back(at::zeros_like(values));
     }
   }
   return state;
 }
 
-bool Parameters::Clip(double scale, double most_norm) {
+std::vector<NamedTensor> Parameters::OptimizerState() {
+  std::vector<NamedTensor> named;
+  for (int stage = 0; stage < std::ssize(stages_); ++stage) {
+    for (const auto& [slot, tensors] : StateOf(stage)) {
+      for (size_t i = 0; i < tensors.size(); ++i) {
+        const NamedTensor& parameter = stages_[stage].parameters[i];
+        NamedTensor& tensor = named.emplace_back(tensors[i].dim() == 0 ? NamedTensor{} : parameter);
+        tensor.spec.name = absl::StrCat("optimizer.", parameter.spec.name, ".", slot);
+        tensor.values = ViewOfTorch(tensors[i]);
+        tensor.spec.memory = tensor.values.memory;
+      }
+    }
+  }
+  return named;
+}
+
+bool Parameters::Clip(double scale, double max_norm) {
   std::vector<at::Tensor> gradients;
   for (const std::vector<Network::Variable>& stage : variables_) {
     for (const auto& [name, tensor] : stage) gradients.push_back(FlatView(tensor.grad()));
@@ -52,7 +64,7 @@ bool Parameters::Clip(double scale, double most_norm) {
       at::stack(at::_foreach_norm(gradients, 2)).to(at::kDouble).norm().item<double>() / scale;
   if (!std::isfinite(norm)) return false;
   // As torch.nn.utils.clip_grad_norm_ does.
-  const double factor = std::min(1.0, most_norm / (norm + 1e-6)) / scale;
+  const double factor = std::min(1.0, max_norm / (norm + 1e-6)) / scale;
   if (factor != 1) at::_foreach_mul_(gradients, factor);
   return true;
 }
@@ -69,7 +81,22 @@ absl::Status Parameters::Update(int stage, std::optional<double> learning_rate) 
     // With no gradient to add to, autograd keeps the next one as its kernel wrote it.
     tensor.mutable_grad().reset();
   }
-  if (learning_rate) optimizers_[stage]->Step(values, gradients, *learning_rate);
+  if (!learning_rate) return absl::OkStatus();
+  // The fused kernels make one pass over memory.
+  State& state = StateOf(stage);
+  if (training_.optimizer == OptimizerKind::kAdam) {
+    // The kernel leaves the counting to its caller.
+    for (const at::Tensor& count : state["step"]) count.add_(1);
+    at::_fused_adam_(values, gradients, state["exp_avg"], state["exp_avg_sq"],
+                     /*max_exp_avg_sqs=*/{}, state["step"], *learning_rate, /*beta1=*/0.9,
+                     /*beta2=*/0.999, training_.weight_decay, /*eps=*/1e-8, /*amsgrad=*/false,
+                     /*maximize=*/false);
+  } else {
+    // Without dampening, a first step from zero velocity is no special case.
+    at::_fused_sgd_(values, gradients, state["momentum_buffer"], training_.weight_decay,
+                    training_.momentum, *learning_rate, /*dampening=*/0, /*nesterov=*/false,
+                    /*maximize=*/false, /*is_first_step=*/false);
+  }
   return absl::OkStatus();
 }
 

@@ -1,5 +1,7 @@
 #include "models/precision.h"
 
+#include <string_view>
+
 #include "absl/strings/str_cat.h"
 
 namespace gradsync {
@@ -17,35 +19,38 @@ Hardware DescribeHardware(int gpu_generation) {
 #endif
 }
 
-Precision PrecisionInForce(std::string_view asked, const Hardware& hardware,
-                           const char* tf32_override) {
+EffectivePrecision EffectivePrecisionOf(Precision asked, const Hardware& hardware,
+                                        const char* tf32_override) {
   const std::string_view device = hardware.gpu_generation > 0 ? "GPU" : "CPU";
   const std::string_view overridden = tf32_override == nullptr ? "" : tf32_override;
-  if (asked == "fp32" && hardware.has_tf32 && overridden == "1") {
-    return {"tf32", false, "NVIDIA_TF32_OVERRIDE=1 imposes tf32, so it did not compute in fp32"};
+  if (asked == Precision::kFp32 && hardware.has_tf32 && overridden == "1") {
+    return {Precision::kTf32, false,
+            "NVIDIA_TF32_OVERRIDE=1 imposes tf32, so it did not compute in fp32"};
   }
-  if (asked == "tf32") {
+  if (asked == Precision::kTf32) {
     if (!hardware.has_tf32) {
-      return {"fp32", false, absl::StrCat("this ", device, " has no tf32, so it computed in fp32")};
+      return {Precision::kFp32, false,
+              absl::StrCat("this ", device, " has no tf32, so it computed in fp32")};
     }
     if (overridden == "0") {
-      return {"fp32", false, "NVIDIA_TF32_OVERRIDE=0 forbids tf32, so it computed in fp32"};
+      return {Precision::kFp32, false,
+              "NVIDIA_TF32_OVERRIDE=0 forbids tf32, so it computed in fp32"};
     }
-    return {"tf32"};
+    return {Precision::kTf32};
   }
-  if (asked != "bf16" && asked != "fp16") return {"fp32"};
-  if (asked == "bf16" ? hardware.has_bf16 : hardware.has_fp16) return {std::string(asked)};
-  return {std::string(asked), true,
-          absl::StrCat("this ", device, " has no ", asked,
+  if (asked != Precision::kBf16 && asked != Precision::kFp16) return {Precision::kFp32};
+  if (asked == Precision::kBf16 ? hardware.has_bf16 : hardware.has_fp16) return {asked};
+  return {asked, true,
+          absl::StrCat("this ", device, " has no ", NameOf(asked),
                        " instructions, so the run has that rounding but not that speed")};
 }
 
 bool LossScale::Adapt(bool overflowed) {
   if (overflowed && scale <= 1) return false;
   skipped_steps += overflowed ? 1 : 0;
-  if (overflowed || ++sound_steps == kStepsToDouble) {
+  if (overflowed || ++finite_steps == kStepsToDouble) {
     scale *= overflowed ? 0.5 : 2;
-    sound_steps = 0;
+    finite_steps = 0;
   }
   return true;
 }

@@ -3,17 +3,18 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
+
+#include "job/workload.h"
 
 namespace gradsync {
 
-// What --precision comes to on one device.
-struct Precision {
-  std::string name;  // fp32 | tf32 | bf16 | fp16
-  // The device has no such arithmetic. So operands and results are rounded to it, and the products
-  // summed in float32: the same numbers that such hardware gives, at the speed of float32.
+// The arithmetic that a device really uses for a requested --precision.
+struct EffectivePrecision {
+  Precision value = Precision::kFp32;
+  // Whether the device lacks this arithmetic. Operands and results are then rounded to it, and the
+  // products summed in float32. That gives the same numbers as such hardware, at float32's speed.
   bool emulated = false;
-  std::string notice;  // If either is not what was asked for.
+  std::string notice;  // Tells the user if the precision was changed or is emulated.
 };
 
 struct Hardware {
@@ -23,22 +24,23 @@ struct Hardware {
   bool has_fp16 = false;
 };
 
-// This machine's CPU for generation 0, and otherwise a GPU.
+// Describes a GPU of this generation, or this machine's CPU if the generation is 0.
 Hardware DescribeHardware(int gpu_generation);
 
 // `tf32_override` is the value of NVIDIA_TF32_OVERRIDE, or null.
-Precision PrecisionInForce(std::string_view asked, const Hardware& hardware,
-                           const char* tf32_override);
+EffectivePrecision EffectivePrecisionOf(Precision asked, const Hardware& hardware,
+                                        const char* tf32_override);
 
 // Keeps small gradients from vanishing in float16, on the schedule of PyTorch's GradScaler.
 struct LossScale {
   static constexpr int64_t kStepsToDouble = 2000;
 
-  // False if the scale is so low that the overflow is none of its doing.
+  // Updates the scale after a step. Returns false if the step overflowed although the scale is
+  // already 1, which means that training has diverged.
   [[nodiscard]] bool Adapt(bool overflowed);
 
   double scale = 65536;
-  int64_t sound_steps = 0;  // Since the scale last changed.
+  int64_t finite_steps = 0;  // Since the scale last changed.
   int64_t skipped_steps = 0;
 };
 

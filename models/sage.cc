@@ -17,7 +17,7 @@ namespace gradsync {
 NeighbourMean::Rows::Rows(Adjacency adjacency, at::Device device) {
   const auto place = [&](std::vector<int32_t>& indices) {
     const int64_t size = std::ssize(indices);
-    return Adopt(std::move(indices), {size}).to(device);
+    return TensorOf(std::move(indices), {size}).to(device);
   };
   offsets = place(adjacency.offsets);
   columns = place(adjacency.columns);
@@ -86,7 +86,7 @@ std::vector<Network::Variable> SageLayer::Variables(const std::string& name) con
 void SageLayer::FixInputs(const at::Tensor& known) {
   fixed_ = true;
   averaged_ = mean_.Forward(known);
-  // Only the own nodes' are needed again, and a copy lets the boundary's go.
+  // Only the own nodes' rows are needed again, and copying them frees the boundary's rows.
   const int64_t own = mean_.own_nodes();
   known_ = known.size(0) == own ? known : known.narrow(0, 0, own).clone();
 }

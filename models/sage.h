@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "data/graph/graph.h"
 #include "models/network.h"
-#include "worker/graph/graph.h"
 
 namespace gradsync {
 
-// GraphSAGE's arithmetic on one part of a graph. A tensor has a row for each own node, or where it
-// is called known, for each own and boundary node. These calls may throw.
+// GraphSAGE's arithmetic on one part of a graph. A tensor has a row for each of the part's own
+// nodes. One that is called `known` also has a row for each boundary node. These calls may throw.
 
 // The mean over each own node's neighbours, which is 0 if it has none.
 class NeighbourMean {
@@ -44,11 +44,13 @@ class NeighbourMean {
   at::Tensor weights_;  // A column, of 1 over each degree.
 };
 
-// What dropout multiplies `values` by. `share` is taken to the nearest 65,536th.
+// Returns the factors that dropout multiplies `values` by. The dropped `share` is rounded to a
+// multiple of 1/65,536.
 at::Tensor DropoutMask(const at::Tensor& values, double share, at::Generator& generator);
 
-// lin_r(h) + lin_l(the mean of the neighbours' h), with the names of PyTorch Geometric's SAGEConv.
-// Its backward pass is written out, since the boundary cuts it at every layer.
+// Computes lin_r(h) + lin_l(the mean of the neighbours' h), named as in PyTorch Geometric's
+// SAGEConv. The backward pass does not use autograd, since a boundary exchange interrupts it at
+// every layer.
 class SageLayer {
  public:
   // The weights start as torch.nn.Linear's do. `mean` must outlive the layer.
@@ -57,8 +59,8 @@ class SageLayer {
 
   std::vector<Network::Variable> Variables(const std::string& name) const;
 
-  // For the first layer, whose inputs never change: takes their mean now, once. Forward is then
-  // given an undefined tensor, and Backward gives one.
+  // For the first layer, whose inputs never change: takes their neighbour mean once, now. Forward
+  // then ignores its argument, and Backward returns an undefined tensor.
   void FixInputs(const at::Tensor& known);
 
   at::Tensor Forward(const at::Tensor& known);
@@ -76,7 +78,7 @@ class SageLayer {
   at::Tensor own_weight_;
   bool fixed_ = false;
 
-  // From Forward to Backward.
+  // Saved by Forward for Backward.
   at::Tensor known_;
   at::Tensor averaged_;
 };

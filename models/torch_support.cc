@@ -5,14 +5,14 @@
 
 #include <cstdlib>
 
+#include "base/status_macros.h"
 #include "core/gpu/gpu.h"
-#include "core/status_macros.h"
 #include "proto/report.pb.h"
-#include "runtime/job_options.h"
+#include "runtime/rank_placement.h"
 
 namespace gradsync {
 
-TensorView Expose(const at::Tensor& dense) {
+TensorView ViewOfTorch(const at::Tensor& dense) {
   return {.data = dense.data_ptr<float>(),
           .elements = dense.numel(),
           .type = DataType::kFloat32,
@@ -20,11 +20,11 @@ TensorView Expose(const at::Tensor& dense) {
           .memory = dense.is_cuda() ? Memory::kCuda : Memory::kHost};
 }
 
-std::vector<NamedTensor> Expose(const std::vector<Network::Variable>& variables) {
+std::vector<NamedTensor> ViewOfTorch(const std::vector<Network::Variable>& variables) {
   std::vector<NamedTensor> tensors;
   tensors.reserve(variables.size());
   for (const auto& [name, tensor] : variables) {
-    const TensorView values = Expose(tensor);
+    const TensorView values = ViewOfTorch(tensor);
     tensors.push_back({{.name = name, .shape = tensor.sizes().vec(), .memory = values.memory},
                        values,
                        /*channels_last=*/tensor.dim() == 4});
@@ -32,9 +32,9 @@ std::vector<NamedTensor> Expose(const std::vector<Network::Variable>& variables)
   return tensors;
 }
 
-absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const v1::Job& job, int rank) {
-  if (job.device() != "cuda") return nullptr;
-  ASSIGN_OR_RETURN(const int index, GpuOf(job, rank));
+absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const Job& job, int rank) {
+  if (job.device != Device::kCuda) return nullptr;
+  ASSIGN_OR_RETURN(const int index, GpuOf(rank, InLab(job.placement)));
   if (!at::hasCUDA()) return absl::FailedPreconditionError("LibTorch cannot use the GPU");
   return Gpu::Open(index);
 }
@@ -44,13 +44,14 @@ at::Device DeviceOf(const Gpu* gpu) {
                         : at::Device(at::kCUDA, static_cast<at::DeviceIndex>(gpu->index()));
 }
 
-Precision PrecisionOn(const Gpu* gpu, const v1::Job& job) {
-  return PrecisionInForce(job.precision(), DescribeHardware(gpu != nullptr ? gpu->generation() : 0),
-                          std::getenv("NVIDIA_TF32_OVERRIDE"));
+EffectivePrecision PrecisionOn(const Gpu* gpu, const Training& training) {
+  return EffectivePrecisionOf(training.precision.value_or(Precision::kFp32),
+                              DescribeHardware(gpu != nullptr ? gpu->generation() : 0),
+                              std::getenv("NVIDIA_TF32_OVERRIDE"));
 }
 
-void AddToResult(const Precision& precision, v1::RankResult& result) {
-  result.set_precision(precision.name);
+void AddToResult(const EffectivePrecision& precision, v1::RankResult& result) {
+  result.set_precision(NameOf(precision.value));
   if (precision.notice.empty()) return;
   v1::Notice& notice = *result.add_notices();
   notice.set_code(precision.emulated ? "precision_emulated" : "precision_changed");

@@ -5,7 +5,6 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/util/Exception.h>
 
-#include <cstdint>
 #include <exception>
 #include <memory>
 #include <string>
@@ -15,13 +14,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "job/job.h"
 #include "models/network.h"
 #include "models/precision.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// What joins any LibTorch workload to the rest of gradsync.
+// Helpers that connect the LibTorch trainers to the rest of gradsync.
 
 // Calls `body`, which returns a Status or a StatusOr, and turns what it throws into an error.
 template <typename Body>
@@ -35,23 +35,24 @@ auto CatchErrors(std::string_view action, const Body& body) -> decltype(body()) 
   }
 }
 
-TensorView Expose(const at::Tensor& dense);
-std::vector<NamedTensor> Expose(const std::vector<Network::Variable>& variables);
+// These share the memory of dense float32 tensors, and keep it alive.
+TensorView ViewOfTorch(const at::Tensor& dense);
+std::vector<NamedTensor> ViewOfTorch(const std::vector<Network::Variable>& variables);
 
 // Makes a tensor that owns `values`, without copying them.
 template <typename T>
-at::Tensor Adopt(std::vector<T> values, at::IntArrayRef shape) {
+at::Tensor TensorOf(std::vector<T> values, at::IntArrayRef shape) {
   auto owner = std::make_shared<std::vector<T>>(std::move(values));
   return at::from_blob(owner->data(), shape, [owner](void*) {}, at::dtype<T>());
 }
 
 // The GPU that a rank of this resolved job computes on. Null if it uses the CPU.
-absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const v1::Job& job, int rank);
+absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const Job& job, int rank);
 
 at::Device DeviceOf(const Gpu* gpu);
 
-Precision PrecisionOn(const Gpu* gpu, const v1::Job& job);
-void AddToResult(const Precision& precision, v1::RankResult& result);
+EffectivePrecision PrecisionOn(const Gpu* gpu, const Training& training);
+void AddToResult(const EffectivePrecision& precision, v1::RankResult& result);
 
 std::string TorchVersion();
 

@@ -12,13 +12,14 @@
 
 namespace gradsync {
 
-// Listens to one leg of a chunk's way. It passes on to `listener` all but the leg's end.
-class Hop final : public Backend::Listener {
+// Listens to an inner backend. It forwards every call to `listener`, except that it reports
+// finished chunks to `done`.
+class ForwardingListener final : public Backend::Listener {
  public:
   using Done = std::function<void(ChunkId, Traffic)>;
 
   // `listener` is set before the first call.
-  Hop(Backend::Listener* const& listener, Done done)
+  ForwardingListener(Backend::Listener* const& listener, Done done)
       : listener_(listener), done_(std::move(done)) {}
 
   void OnChunkMoving(ChunkId id) override { listener_->OnChunkMoving(id); }
@@ -30,22 +31,22 @@ class Hop final : public Backend::Listener {
   const Done done_;
 };
 
-// Starts the shard that sums for this host's workers, and says how to reach each worker's, by rank.
-// Every rank of the job calls it once; one that is alone on its host gets no sink, and starts none.
 struct HostShards {
   std::unique_ptr<ShardServer> own;
-  std::vector<ShardTarget> targets;
+  std::vector<ShardTarget> targets;  // By rank.
 };
-using HostShardStarter =
-    std::function<absl::StatusOr<HostShards>(int workers, ShardServer::Sink onward)>;
 
-// For each shard, the one of this host's workers that speaks for them all, by its place among them.
-// `wiring` is as PsBackend would take it.
+// Starts this worker's shard for the sums within its host, and learns how to reach the others'.
+// Every rank of the job calls it once. A rank that is alone on its host passes no sink, and starts
+// no shard.
+using HostShardStarter =
+    std::function<absl::StatusOr<HostShards>(int workers, ShardServer::Sink on_host_sum)>;
+
+// Returns HostGroup::delegates for the worker that `wiring` connects to all shards.
 std::vector<int> DelegatesOf(const PsWiring& wiring, const Topology& topology);
 
 // Sums within each host first, so that one copy of a chunk leaves the host and one result enters.
-// The delegate collects the others' copies, and shares the result out. It alone is given a chunk
-// that holds the host's sum already.
+// See HostGroup. A chunk that already holds the host's sum is started on its delegate alone.
 absl::StatusOr<std::unique_ptr<Backend>> MakeHostSumBackend(const Options& options, PsWiring wiring,
                                                             const Topology& topology,
                                                             const HostShardStarter& start);

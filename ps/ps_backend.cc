@@ -1,26 +1,23 @@
 #include "ps/ps_backend.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "ps/lane.h"
-#include "ps/remote_lane.h"
 
 namespace gradsync {
 namespace {
 
-// Of a buffer that may be empty.
+// Returns the buffer as one fragment, or as none if it is empty.
 Fragments Whole(const std::span<const std::byte>& bytes) {
   return {&bytes, bytes.empty() ? 0U : 1U};
 }
 
-// The lane to the shard inside this worker: a function call each way.
-class LocalLane final : public Lane {
+// The connection to the shard inside this worker: a function call each way.
+class LocalConnection final : public ShardConnection {
  public:
-  LocalLane(ShardServer& shard, const Pusher& pusher, int pushers, const Scheduler& scheduler,
-            Backend::Listener& listener)
-      : Lane(pusher.rank, scheduler, /*copies_sent=*/pushers - 1, listener),
+  LocalConnection(ShardServer& shard, const Pusher& pusher, int pushers, SendWindow window,
+                  Backend::Listener& listener)
+      : ShardConnection(pusher.rank, std::move(window), /*copies_sent=*/pushers - 1, listener),
         shard_(shard),
         pusher_(pusher) {
     Check(shard_.Connect(pusher_, [this](const ChunkHeader& header, const Buffer& result) {
@@ -44,47 +41,48 @@ class LocalLane final : public Lane {
 
 }  // namespace
 
-PsBackend::PsBackend(const Options& options, PsWiring wiring)
-    : pacing_(kPsPacing.For(options, wiring.shrink)),
+PsBackend::PsBackend(const Options& options, PsWiring wiring, std::optional<ShardFanOut> fan_out)
+    : fan_out_(fan_out.value_or(ShardFanOut{.pacing = kPsPacing.For(options, wiring.shrink),
+                                            .shards = static_cast<int>(wiring.targets.size()),
+                                            .own_index = wiring.own_index})),
       pusher_{wiring.rank, options.deterministic ? SumOrder::kRank : SumOrder::kArrival,
-              wiring.speaks_for, options.server_optimizer, wiring.job_rank},
+              wiring.summed_workers, options.server_optimizer, wiring.job_rank},
       wiring_(std::move(wiring)) {}
 
 void PsBackend::Attach(Listener& listener) {
-  const int64_t unused = std::ranges::count(wiring_.targets, "", &ShardTarget::address);
-  const Scheduler scheduler = LaneScheduler(pacing_, shards() - unused);
-  lanes_.resize(shards());
-  for (int shard = 0; shard < shards(); ++shard) {
+  connections_.resize(fan_out_.shards);
+  for (int shard = 0; shard < fan_out_.shards; ++shard) {
     if (wiring_.targets[shard].address.empty()) continue;
-    lanes_[shard] =
+    connections_[shard] =
         wiring_.own_shard != nullptr && shard == wiring_.own_index
-            ? std::make_unique<LocalLane>(*wiring_.own_shard, pusher_, wiring_.pushers, scheduler,
-                                          listener)
-            : MakeRemoteLane(absl::StrCat(wiring_.shard_name, " ", shard), wiring_.targets[shard],
-                             wiring_.access, pusher_, scheduler, listener);
+            ? std::make_unique<LocalConnection>(*wiring_.own_shard, pusher_, wiring_.pushers,
+                                                fan_out_.NewWindow(), listener)
+            : MakeRemoteConnection(absl::StrCat(wiring_.shard_name, " ", shard),
+                                   wiring_.targets[shard], wiring_.access, pusher_,
+                                   fan_out_.NewWindow(), listener);
   }
 }
 
 void PsBackend::Start(std::vector<Chunk> chunks) {
-  std::vector<std::vector<Chunk>> by_shard(shards());
-  for (Chunk& chunk : chunks) by_shard[chunk.owner].push_back(std::move(chunk));
-  // Ending with this rank's number spreads the first writes, and puts a local sum last.
-  for (int i = 1; i <= shards(); ++i) {
-    const int shard = (wiring_.own_index + i) % shards();
-    if (!by_shard[shard].empty()) lanes_[shard]->Start(std::move(by_shard[shard]));
+  std::vector<std::vector<Chunk>> by_turn(fan_out_.shards);
+  for (Chunk& chunk : chunks) by_turn[fan_out_.TurnOf(chunk.owner)].push_back(std::move(chunk));
+  for (std::vector<Chunk>& batch : by_turn) {
+    if (batch.empty()) continue;
+    ShardConnection& connection = *connections_[batch.front().owner];
+    connection.Start(std::move(batch));
   }
 }
 
 void PsBackend::Abort() {
-  for (const std::unique_ptr<Lane>& lane : lanes_) {
-    if (lane != nullptr) lane->Close();
+  for (const std::unique_ptr<ShardConnection>& connection : connections_) {
+    if (connection != nullptr) connection->Close();
   }
 }
 
 void PsBackend::Stop() {
   Abort();
-  for (const std::unique_ptr<Lane>& lane : lanes_) {
-    if (lane != nullptr) lane->Join();
+  for (const std::unique_ptr<ShardConnection>& connection : connections_) {
+    if (connection != nullptr) connection->Join();
   }
   if (wiring_.own_shard != nullptr) wiring_.own_shard->Stop();
 }

@@ -1,35 +1,25 @@
 #ifndef GRADSYNC_PS_PS_BACKEND_H_
 #define GRADSYNC_PS_PS_BACKEND_H_
 
-#include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/backend.h"
-#include "core/scheduler.h"
 #include "gradsync/options.h"
-#include "ps/remote_lane.h"
+#include "ps/client.h"
+#include "ps/shard_connection.h"
 #include "ps/shard_server.h"
 
 namespace gradsync {
-
-// gRPC costs tens of microseconds a message, which a chunk of this size hides. The window is for
-// all shards together.
-inline constexpr Pacing kPsPacing = {1 << 20, 8 << 20};
-
-// Of one of a worker's lanes. With one chunk in each, all would push at once and then all would
-// pull, and links would stand idle for up to half of the time.
-inline Scheduler LaneScheduler(const Pacing& pacing, int64_t lanes) {
-  return Scheduler(pacing.window_bytes / std::max<int64_t>(1, lanes), /*least_chunks=*/2);
-}
 
 // How one worker reaches the shards.
 struct PsWiring {
   int rank = 0;  // As the shards know it.
   int job_rank = 0;
-  int speaks_for = 1;                // See Pusher::workers.
-  int pushers = 0;                   // Of each shard.
+  int summed_workers = 1;            // See Pusher::workers.
+  int pushers = 0;                   // How many connections each shard has.
   std::vector<ShardTarget> targets;  // One for each shard.
   Access access;
   // With colocated shards, the one inside this worker, and its number.
@@ -39,13 +29,14 @@ struct PsWiring {
   std::string shard_name = "shard";
 };
 
-// A lane to each shard.
+// The parameter server as a worker sees it: a connection to each shard.
 class PsBackend final : public Backend {
  public:
-  PsBackend(const Options& options, PsWiring wiring);
+  // Without `fan_out`, it sends to every shard.
+  PsBackend(const Options& options, PsWiring wiring, std::optional<ShardFanOut> fan_out = {});
   ~PsBackend() override { Stop(); }
 
-  ChunkPolicy policy(Memory) const override { return {pacing_.chunk_bytes, shards()}; }
+  ChunkPolicy policy(Memory) const override { return fan_out_.policy(); }
   std::string_view AlgorithmFor(int64_t, Memory) const override { return "ps"; }
   std::optional<ServerOptimizer> server_optimizer() const override { return pusher_.optimizer; }
 
@@ -57,12 +48,10 @@ class PsBackend final : public Backend {
   void Stop();
 
  private:
-  int shards() const { return static_cast<int>(wiring_.targets.size()); }
-
-  const Pacing pacing_;
+  const ShardFanOut fan_out_;
   const Pusher pusher_;
   PsWiring wiring_;
-  std::vector<std::unique_ptr<Lane>> lanes_;  // Null where there is no target.
+  std::vector<std::unique_ptr<ShardConnection>> connections_;  // Null where there is no target.
 };
 
 }  // namespace gradsync

@@ -18,11 +18,11 @@ namespace gradsync {
 // The order in which a shard adds the workers' copies.
 enum class SumOrder { kArrival, kRank };
 
-// Who is at the other end of a stream to a shard.
+// The worker at the other end of a shard's stream.
 struct Pusher {
   int rank = 0;
   SumOrder order = SumOrder::kArrival;
-  int workers = 1;  // Its copies are the sums of this many ranks', from `rank` on.
+  int workers = 1;  // Each of its pushes is the sum over this many ranks, from `rank` on.
   std::optional<ServerOptimizer> optimizer;
   int job_rank = rank;  // For messages. A shard may number its workers in another way.
 };
@@ -32,12 +32,12 @@ struct Pusher {
 // workers' windows bound.
 class Shard {
  public:
-  // The sums of only some of a job's workers are not to be divided, even for a mean.
+  // `divides` is false where it sums for only some of a job's workers: a mean is divided later.
   Shard(int workers, BufferPool pool, bool divides = true)
       : workers_(workers), divisor_(divides ? workers : 1), pool_(std::move(pool)) {}
 
-  // Adds one copy of a chunk, and gives the result if that was the last. Pushers must not overlap,
-  // `header` must be valid, and `payload` as long as it says.
+  // Adds one copy of a chunk, and returns the result if that was the last. Pushers must not
+  // overlap, `header` must be valid, and `payload` as long as it says.
   absl::StatusOr<std::optional<Buffer>> Add(const Pusher& from, const ChunkHeader& header,
                                             Fragments payload);
 
@@ -52,7 +52,7 @@ class Shard {
     std::vector<bool> has_rank;
     int added = 0;
     Buffer buffer;
-    // Copies that wait for their rank's turn, with their workers.
+    // Under SumOrder::kRank, the copies that came before their turn, each with Pusher::workers.
     std::map<int, std::pair<Buffer, int>> early;
   };
 

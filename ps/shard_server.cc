@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/mutex.h"
+#include "base/status_macros.h"
 #include "control/grpc_setup.h"
-#include "core/mutex.h"
-#include "core/status_macros.h"
 #include "ps/shard.h"
 #include "ps/weight_shard.h"
 #include "ps/wire.h"
@@ -113,13 +113,14 @@ class WorkerStream final : public grpc::ServerGenericBidiReactor {
 
 class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericService {
  public:
-  GrpcShardServer(int workers, Access access, Sink onward)
+  GrpcShardServer(int workers, Access access, Sink on_host_sum)
       : access_(std::move(access)),
-        onward_(std::move(onward)),
+        on_host_sum_(std::move(on_host_sum)),
         connected_(workers),
         sinks_(workers) {
     const BufferPool pool;
-    for (int i = 0; i < kStripes; ++i) stripes_.emplace_back(workers, pool, /*divides=*/!onward_);
+    for (int i = 0; i < kStripes; ++i)
+      stripes_.emplace_back(workers, pool, /*divides=*/!on_host_sum_);
   }
 
   ~GrpcShardServer() override { Stop(); }
@@ -166,7 +167,7 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
       ASSIGN_OR_RETURN(result, stripe.shard.Add(from, header, payload));
       Count(header.bytes, stripe.shard.queued_bytes() - queued_before);
     }
-    if (result) onward_ ? onward_(header, *result) : Distribute(header, *result);
+    if (result) on_host_sum_ ? on_host_sum_(header, *result) : Distribute(header, *result);
     return absl::OkStatus();
   }
 
@@ -223,7 +224,7 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
   }
 
   const Access access_;
-  const Sink onward_;
+  const Sink on_host_sum_;
   std::deque<Stripe> stripes_;
   Mutex load_mutex_;
   int64_t summed_bytes_ ABSL_GUARDED_BY(load_mutex_) = 0;
@@ -231,7 +232,7 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
   int64_t peak_queued_bytes_ ABSL_GUARDED_BY(load_mutex_) = 0;
   Mutex connect_mutex_;
   std::vector<bool> connected_ ABSL_GUARDED_BY(connect_mutex_);
-  std::vector<Sink> sinks_;  // Null for a rank whose copies come within another's.
+  std::vector<Sink> sinks_;  // Null for a rank whose copies another rank sums and pushes.
   Address address_;
   std::string unix_socket_;
   std::unique_ptr<grpc::Server> server_;
@@ -244,8 +245,9 @@ void ConfigureGrpcForChunks() {
 }
 
 absl::StatusOr<std::unique_ptr<ShardServer>> ShardServer::Start(int workers, Address listen,
-                                                                Access access, Sink onward) {
-  auto server = std::make_unique<GrpcShardServer>(workers, std::move(access), std::move(onward));
+                                                                Access access, Sink on_host_sum) {
+  auto server =
+      std::make_unique<GrpcShardServer>(workers, std::move(access), std::move(on_host_sum));
   RETURN_IF_ERROR(server->Listen(std::move(listen)));
   return server;
 }

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/address.h"
 #include "control/access.h"
-#include "control/address.h"
 #include "core/buffer_pool.h"
 #include "core/chunk.h"
 #include "core/kernels.h"
@@ -17,8 +17,8 @@
 namespace gradsync {
 
 // Asks gRPC to wake a reader once for each chunk instead of once for each packet, which on a slow
-// link spares three quarters of its context switches. It only counts before gRPC starts, and where
-// the user has not set GRPC_EXPERIMENTS.
+// link spares three quarters of its context switches. It has no effect once gRPC has started, or
+// if the user has set GRPC_EXPERIMENTS.
 void ConfigureGrpcForChunks();
 
 // Serves a Shard and a WeightShard over gRPC, and to a worker in the same process without it. Sums
@@ -28,33 +28,33 @@ class ShardServer {
   // Takes a worker's results, on the thread that added the last copy.
   using Sink = std::function<void(const ChunkHeader& header, const Buffer& result)>;
 
-  // Listens on `listen` and on a Unix socket. With `onward` it sums for one host: that gets each
-  // sum, undivided, and the workers get what is then given to Distribute.
+  // Listens on `listen` and on a Unix socket. With `on_host_sum` it sums for one host only: each
+  // sum goes to that sink, undivided, and the workers get what is later passed to Distribute.
   static absl::StatusOr<std::unique_ptr<ShardServer>> Start(int workers, Address listen,
                                                             Access access = {},
-                                                            Sink onward = nullptr);
+                                                            Sink on_host_sum = nullptr);
 
-  // Stops.
+  // Calls Stop.
   virtual ~ShardServer() = default;
 
   // Ends all streams, and waits for the sinks that they are running.
   virtual void Stop() = 0;
 
-  // With the port that it really has.
+  // Has the port that was actually bound.
   virtual const Address& address() const = 0;
   // As a gRPC target.
   virtual const std::string& unix_socket() const = 0;
 
-  // Once for each rank, before its first Push.
+  // Called once for each pusher, before its first Push.
   virtual absl::Status Connect(const Pusher& pusher, Sink sink) = 0;
 
   // Does not keep `payload`.
   virtual absl::Status Push(const Pusher& from, const ChunkHeader& header, Fragments payload) = 0;
 
-  // For a chunk that every worker has pushed.
+  // Sends all workers the result of a chunk that they have all pushed.
   virtual void Distribute(const ChunkHeader& header, const Buffer& result) = 0;
 
-  // Starts the queue's peak afresh.
+  // Also resets the peak of the queued bytes.
   virtual v1::ShardLoad TakeLoad() = 0;
 };
 

@@ -12,8 +12,8 @@
 
 namespace gradsync {
 
-// What a classic parameter server keeps from round to round, and whom it keeps waiting: a state
-// machine without threads or clocks. Each chunk counts the ranks' pushes for itself.
+// The weights that a classic parameter server keeps, and the requests that it has not yet answered:
+// a state machine without threads or clocks. Each chunk counts the ranks' pushes separately.
 class WeightShard {
  public:
   struct Reply {
@@ -25,33 +25,34 @@ class WeightShard {
   WeightShard(int workers, const BufferPool& pool)
       : workers_(workers), pool_(pool), means_(workers, pool) {}
 
-  // For an operation that is no combination. `from.rank` and `header` must be valid, and `payload`
-  // empty or as long as the header says. Gives the replies that are now due, to any ranks.
+  // Serves an operation for which IsCombination is false. `from.rank` and `header` must be valid,
+  // and `payload` empty or as long as the header says. Returns the replies now due, to any ranks.
   absl::StatusOr<std::vector<Reply>> Serve(const Pusher& from, const ChunkHeader& header,
                                            Fragments payload);
 
  private:
-  struct Held {
+  struct ChunkState {
     DataType type = DataType::kFloat32;
     int64_t bytes = 0;
     Weights weights;
-    std::vector<std::byte> total;        // Of kCount.
+    std::vector<std::byte> total;        // The counter of Op::kCount.
     std::vector<int64_t> pushes;         // By rank.
     std::map<int, ChunkHeader> waiting;  // By rank.
   };
 
-  static absl::Status Check(const Pusher& from, const ChunkHeader& header, const Held& held);
+  static absl::Status Check(const Pusher& from, const ChunkHeader& header, const ChunkState& state);
   std::vector<Reply> Assign(int rank, const ChunkHeader& header, Fragments payload,
-                            Held& held) const;
-  absl::Status Apply(const Pusher& from, const ChunkHeader& header, Fragments payload, Held& held);
-  std::vector<Reply> LetGo(std::optional<int> staleness, Held& held);
-  // Replies travel while the weights go on changing. What `bytes` lacks is zero.
-  Buffer Snapshot(std::span<const std::byte> bytes, const Held& held);
+                            ChunkState& state) const;
+  absl::Status Apply(const Pusher& from, const ChunkHeader& header, Fragments payload,
+                     ChunkState& state);
+  std::vector<Reply> ReleaseWaiting(std::optional<int> staleness, ChunkState& state);
+  // Copies `bytes` for a reply, which travels while the weights go on changing. Pads with zeros.
+  Buffer Snapshot(std::span<const std::byte> bytes, const ChunkState& state);
 
   const int workers_;
   BufferPool pool_;
-  Shard means_;  // At staleness 0.
-  absl::flat_hash_map<ChunkId, Held> held_;
+  Shard means_;  // Averages the gradients at staleness 0.
+  absl::flat_hash_map<ChunkId, ChunkState> states_;
 };
 
 }  // namespace gradsync

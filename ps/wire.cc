@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 #include "proto/ps.pb.h"
 
 namespace gradsync {
@@ -66,7 +66,7 @@ grpc::ByteBuffer EncodeChunk(const ChunkHeader& header, std::span<const std::byt
   proto.set_round(header.round);
   proto.set_type(static_cast<uint32_t>(header.type));
   proto.set_op(static_cast<uint32_t>(header.op));
-  proto.set_signature(header.signature);
+  proto.set_op_argument(header.op_argument);
   if (payload.empty()) proto.set_bytes(header.bytes);
 
   Prefix prefix;
@@ -116,7 +116,7 @@ absl::StatusOr<DecodedChunk> DecodeChunk(const grpc::ByteBuffer& message) {
                   .round = proto.round(),
                   .type = static_cast<DataType>(proto.type()),
                   .op = static_cast<Op>(proto.op()),
-                  .signature = proto.signature(),
+                  .op_argument = proto.op_argument(),
                   .bytes = payload_bytes};
   if (payload_bytes == 0 && !IsCombination(chunk.header.op)) chunk.header.bytes = proto.bytes();
   RETURN_IF_ERROR(Validate(chunk.header));

@@ -23,7 +23,7 @@ inline constexpr char kRankOrderMetadata[] = "gradsync-rank-order";
 
 inline constexpr char kTermsMetadata[] = "gradsync-terms-bin";
 
-// What PsTerms holds of a pusher.
+// Convert between a pusher and the PsTerms message that opens its stream.
 std::string EncodeTerms(const Pusher& pusher);
 absl::Status DecodeTerms(std::string_view bytes, Pusher& pusher);
 

@@ -12,11 +12,11 @@
 #include <utility>
 
 #include "allreduce/nccl_collective.h"
+#include "base/status_macros.h"
 #include "core/data_type.h"
 #include "core/gpu/gpu.h"
 #include "core/gpu/vendor.h"
 #include "core/stager.h"
-#include "core/status_macros.h"
 #include "transport/progress_thread.h"
 
 namespace gradsync {
@@ -36,12 +36,12 @@ bool IsSummedByNccl(const Chunk& chunk) {
 Chunk TokenFor(const Chunk& chunk, const std::shared_ptr<int64_t>& turn) {
   ChunkHeader header = chunk.header;
   header.bytes = sizeof(*turn);
-  if (header.op != Op::kBitOr && !IsSummedByNccl(chunk)) header.signature = ~header.signature;
+  if (header.op != Op::kBitOr && !IsSummedByNccl(chunk)) header.op_argument = ~header.op_argument;
   return {header, /*owner=*/0, std::as_writable_bytes(std::span(turn.get(), 1)), turn};
 }
 
-// A batch's parts as they lie: only the worker that copies them out converts and divides. A
-// broadcast takes each part from its chunk's delegate.
+// Describes a batch as one NCCL collective on the tensors' own memory. Conversion and division are
+// left to the worker that copies a sum out. A broadcast takes each part from its chunk's delegate.
 Chunk ForNccl(const std::vector<Chunk>& batch, Op op, const std::vector<int>& delegates) {
   const Chunk& first = batch.front();
   Chunk whole{.header = {.id = first.header.id, .type = first.part_type, .op = op}};
@@ -97,12 +97,12 @@ class GpuHostSum final : public Backend, private Poller {
     inner_->Attach(from_inner_);
   }
 
-  // Every rank of the job makes the same exchanges, whatever its own host can do.
+  // Every rank of the job makes the same collective calls here, whatever its own host can do.
   absl::Status PrepareFor(const std::shared_ptr<const Gpu>& gpu) override {
     RETURN_IF_ERROR(inner_->PrepareFor(gpu));
-    const bool can = host_.size() > 1 && LoadNccl().ok();
+    const bool has_nccl = host_.size() > 1 && LoadNccl().ok();
     ASSIGN_OR_RETURN(const std::vector<std::string> gpus,
-                     GatherInHost(can ? gpu->description() : ""));
+                     GatherInHost(has_nccl ? gpu->description() : ""));
     const std::set distinct(gpus.begin(), gpus.end());
     const int workers = static_cast<int>(host_.size());
     if (distinct.size() < host_.size() || distinct.contains("")) {
@@ -166,17 +166,17 @@ class GpuHostSum final : public Backend, private Poller {
   }
 
  private:
-  // Chunks with consecutive ids, which are summed in one collective and shared out in another.
+  // Chunks with consecutive ids, which are reduced in one collective and broadcast in another.
   struct Batch {
     std::vector<Chunk> chunks;
-    std::vector<Traffic> outside;  // Of each.
+    std::vector<Traffic> outside;  // Each chunk's traffic to and from its shard.
     bool summed = false;
-    int chunks_outside = 0;  // That this worker has taken to their shards, and awaits back.
+    int chunks_outside = 0;  // How many this worker has pushed to shards and not yet got back.
     std::shared_ptr<int64_t> turn = std::make_shared<int64_t>();
   };
 
   absl::StatusOr<std::vector<std::string>> GatherInHost(const std::string& own) const {
-    ASSIGN_OR_RETURN(std::vector<std::string> all, wiring_.member->Gather(own));
+    ASSIGN_OR_RETURN(std::vector<std::string> all, wiring_.member->AllGather(own));
     all.resize(wiring_.topology.workers());
     std::vector<std::string> ours;
     ours.reserve(host_.size());
@@ -184,7 +184,7 @@ class GpuHostSum final : public Backend, private Poller {
     return ours;
   }
 
-  // These two come on any thread.
+  // These two are called on any thread.
   void OnInnerDone(ChunkId id, Traffic traffic) {
     if (!has_nccl_) return listener_->OnChunkDone(id, traffic);
     thread_->Post([=, this] { OnChunkBack(id, traffic); });
@@ -204,7 +204,7 @@ class GpuHostSum final : public Backend, private Poller {
     turn_shard_->Distribute(header, answer);
   }
 
-  // Answers do not come in turn: an urgent one overtakes on its way.
+  // Answers may arrive out of turn, because an urgent one overtakes the others.
   void LaunchWhatIsDue(ChunkId answered) {
     if (stopped_) return;
     by_turn_[*batches_.at(answered).turn] = answered;
@@ -263,7 +263,7 @@ class GpuHostSum final : public Backend, private Poller {
   void Finish(ChunkId first) {
     std::vector<Traffic> traffic;
     {
-      // The chunks' owners are let go of before their tickets end.
+      // Releases the chunks' memory before their tickets end.
       Batch batch = std::move(batches_.extract(first).mapped());
       traffic = std::move(batch.outside);
       for (size_t i = 0; i < traffic.size(); ++i) {
@@ -289,10 +289,10 @@ class GpuHostSum final : public Backend, private Poller {
   const Options options_;
   const GpuHostSumWiring wiring_;
   const Topology::Host& host_;
-  const int own_;  // Our place in it.
+  const int own_;  // This worker's index in `host_`.
   Listener* listener_ = nullptr;
-  Hop from_inner_{listener_, std::bind_front(&GpuHostSum::OnInnerDone, this)};
-  Hop from_turns_{listener_, std::bind_front(&GpuHostSum::OnTurn, this)};
+  ForwardingListener from_inner_{listener_, std::bind_front(&GpuHostSum::OnInnerDone, this)};
+  ForwardingListener from_turns_{listener_, std::bind_front(&GpuHostSum::OnTurn, this)};
   std::unique_ptr<Backend> inner_;
 
   // By their first chunks, in falling order, so that lower_bound finds the one that may hold an id.

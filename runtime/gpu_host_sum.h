@@ -24,7 +24,7 @@ struct GpuHostSumWiring {
 };
 
 // Has NCCL sum a chunk over the host's GPUs, so that just one worker copies it out and the result
-// back in; NCCL then shares that out. `inner` comes from MakeHostSumBackend.
+// back in; NCCL then broadcasts the result. `inner` comes from MakeHostSumBackend.
 //
 // It leaves the host's sum to `inner` for broadcasts, 16-bit tensors and
 // LaunchOrder::kBesideOwnNccl, and altogether on a host that lacks NCCL or a GPU for each worker.

@@ -12,33 +12,33 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "allreduce/algorithms.h"
 #include "allreduce/allreduce_backend.h"
 #include "allreduce/mpi_collective.h"
 #include "allreduce/nccl_collective.h"
-#include "control/interfaces.h"
-#include "core/clock.h"
-#include "core/environment.h"
+#include "base/clock.h"
+#include "base/environment.h"
+#include "base/interfaces.h"
+#include "base/status_macros.h"
 #include "core/gpu/gpu.h"
-#include "core/status_macros.h"
+#include "ps/client.h"
 #include "ps/ps_backend.h"
 #include "runtime/gpu_host_sum.h"
-#include "runtime/grpc_peers.h"
-#include "runtime/layout_exchange.h"
 #include "runtime/option_checks.h"
-#include "runtime/placement.h"
+#include "runtime/peers.h"
+#include "runtime/rank_placement.h"
 #include "runtime/shard_address.h"
-#include "runtime/tcp_peers.h"
 #include "transport/mpi_messenger.h"
 #include "transport/mpi_world.h"
 
 namespace gradsync {
 namespace {
 
-// Where this process stands, once it is clear that it can find the others from there.
-absl::StatusOr<Placement> Place(const Options& options, const JoinExtras& extras) {
+// Returns this process's placement, or an error if it has no way to find the other ranks.
+absl::StatusOr<RankPlacement> CheckedPlacement(const Options& options, const JoinExtras& extras) {
   RETURN_IF_ERROR(CheckOptions(options));
-  ASSIGN_OR_RETURN(const Placement detected, PlacementWith(extras));
-  ASSIGN_OR_RETURN(const Placement placement, Overridden(detected, options));
+  ASSIGN_OR_RETURN(const RankPlacement detected, PlacementWith(extras));
+  ASSIGN_OR_RETURN(const RankPlacement placement, Overridden(detected, options));
   const int workers = placement.workers;
 
   const bool has_address = std::getenv(kLauncherVariable) || !options.coordinator.empty();
@@ -59,10 +59,10 @@ absl::StatusOr<Placement> Place(const Options& options, const JoinExtras& extras
 
 bool IsOnAnotherHost(const v1::ShardAddress& shard) { return shard.network() != NetworkId(); }
 
-// Brings one worker from nothing to a backend.
+// Holds the state of one JoinJob call.
 class Joiner {
  public:
-  Joiner(const Options& options, JoinExtras extras, Placement placement)
+  Joiner(const Options& options, JoinExtras extras, RankPlacement placement)
       : options_(options), extras_(std::move(extras)), placement_(placement) {}
 
   absl::StatusOr<Joined> Join() {
@@ -96,8 +96,8 @@ class Joiner {
                                           member_, GpuOpener());
     if (boundary_.messenger != nullptr) {
       boundary_.waits = store->wait_observer();
-      boundary_.on_error = std::bind_front(&Member::Suspect, member_);
-      store->Adopt(MakePolledExchange(std::move(boundary_)));
+      boundary_.on_error = std::bind_front(&Member::FailUnlessPeerDied, member_);
+      store->SetBoundaryExchange(MakeBoundaryExchange(std::move(boundary_)));
     }
     const bool warns = UsesMpi() && !mpi_settings_.warning.empty();
     return Joined{member_,
@@ -109,8 +109,8 @@ class Joiner {
   }
 
  private:
-  // Chooses the GPU. NCCL starts right afterwards, and goes on reading its settings for as long as
-  // it runs. So only a job that uses a GPU leaves anything in the environment.
+  // Returns a function that sets NCCL's variables and chooses the GPU. They cannot be unset again,
+  // since NCCL keeps reading them, so they are set only once the job uses a GPU.
   std::function<int()> GpuOpener() const {
     EnvironmentChanges nccl;
     // Ranks that no launcher placed may be threads of one process.
@@ -124,8 +124,8 @@ class Joiner {
     };
   }
 
-  // The interface that shards would listen on, if that is known yet. Left to try all of them, Open
-  // MPI hangs on addresses that every host has, such as Docker's.
+  // The interface that shards would listen on, or empty if it is not known yet. If Open MPI tries
+  // them all, it hangs on addresses that every host has, such as Docker's.
   std::string JobInterface() const {
     if (interface_) return interface_->name;
     if (placement_.single_host) return "lo";
@@ -135,8 +135,7 @@ class Joiner {
     if (!coordinator.ok()) return "";
     // A launcher gives that address only to a job that is all on its machine.
     if (launcher != nullptr && IsLoopback(coordinator->host)) return "lo";
-    const std::string interface = InterfaceWith(LocalAddressToward(*coordinator).value_or(""));
-    return interface == "lo" ? "" : interface;
+    return ExternalInterfaceToward(*coordinator);
   }
 
   absl::Status FindCoordinator(MemberOptions& member) {
@@ -155,7 +154,7 @@ class Joiner {
     if (given) {
       ASSIGN_OR_RETURN(address, ParseAddress(options_.coordinator));
     }
-    // What brings the other ranks the address brings them this too.
+    // Rank 0 sends the token to the other ranks together with the address.
     if (!given) access_.token = NewToken();
     if (placement_.rank == 0) {
       const Address listen = IsHostName(address.host) ? Address{"::", address.port} : address;
@@ -202,14 +201,14 @@ class Joiner {
     return absl::OkStatus();
   }
 
-  // Allreduce uses MPI only if every rank can. One that cannot may have loaded another MPI, or be
-  // srun's task on a node that has none.
+  // Allreduce uses MPI only if every rank can. A rank that cannot may have loaded another MPI, or
+  // be srun's task on a node that has none.
   absl::Status ChooseAllreduceLibrary() {
     connections_.library = Connections::Library::kMpi;
     if (communicator_ != nullptr) return absl::OkStatus();
     const std::string obstacle(placement_.has_mpi ? LoadMpiWithSettings().message()
                                                   : "it has found no Open MPI");
-    ASSIGN_OR_RETURN(const std::vector<std::string> obstacles, member_->Gather(obstacle));
+    ASSIGN_OR_RETURN(const std::vector<std::string> obstacles, member_->AllGather(obstacle));
     const auto first = std::ranges::find_if_not(obstacles, &std::string::empty);
     if (first == obstacles.end()) return absl::OkStatus();
     const std::string cause =
@@ -247,15 +246,9 @@ class Joiner {
     return options_.mode == Mode::kPs ? ConnectPs() : ConnectAllreduce();
   }
 
-  bool Swaps() const { return extras_.swaps && placement_.workers > 1; }
+  bool ExchangesBoundary() const { return extras_.exchanges_boundary && placement_.workers > 1; }
 
-  // Within one host there is no link to spare, and a stale worker must not wait for its neighbours.
-  bool SumsWithinHosts(const Topology& topology) const {
-    return !options_.server_optimizer && topology.hosts() < topology.workers() &&
-           (topology.hosts() > 1 || std::ranges::any_of(roster_.shards(), IsOnAnotherHost));
-  }
-
-  void NoteWorkers(const Topology& topology) {
+  void RecordTopology(const Topology& topology) {
     connections_.host_workers = static_cast<int>(topology.HostOf(placement_.rank).size());
     connections_.between_hosts = topology.hosts() > 1;
     connections_.within_host = connections_.host_workers > 1;
@@ -285,17 +278,23 @@ class Joiner {
       wiring.targets.push_back(TargetOf(shard, options_.transport));
     }
     ASSIGN_OR_RETURN(const Topology topology, LearnTopology(*member_, extras_.site));
-    NoteWorkers(topology);
+    RecordTopology(topology);
     connections_.tls = access_.tls.has_value();
     if (options_.servers > 0) {
       connections_.between_hosts = std::ranges::any_of(roster_.shards(), IsOnAnotherHost);
       connections_.within_host |= !std::ranges::all_of(roster_.shards(), IsOnAnotherHost);
     }
-    if (Swaps()) {
+    if (ExchangesBoundary()) {
       ASSIGN_OR_RETURN(boundary_, ConnectByGrpc(*member_, {coordinator_, options_.interface},
                                                 access_, options_.transport));
     }
-    if (!SumsWithinHosts(topology)) return std::make_unique<PsBackend>(options_, std::move(wiring));
+    if (!SumsWithinHosts(
+            {.workers = topology.workers(),
+             .worker_hosts = topology.hosts(),
+             .shard_on_another_host = std::ranges::any_of(roster_.shards(), IsOnAnotherHost),
+             .shards_update_weights = options_.server_optimizer.has_value()})) {
+      return std::make_unique<PsBackend>(options_, std::move(wiring));
+    }
     const HostShardStarter start =
         std::bind_front(StartHostShard, std::ref(*member_), access_, options_.transport);
     std::vector<int> delegates = DelegatesOf(wiring, topology);
@@ -334,9 +333,9 @@ class Joiner {
     RETURN_IF_ERROR(ChooseAllreduceLibrary());
     RETURN_IF_ERROR(CheckRoutes());
     ASSIGN_OR_RETURN(Topology topology, LearnTopology(*member_, extras_.site));
-    NoteWorkers(topology);
+    RecordTopology(topology);
     const auto share = [member = member_](const std::string& bytes) -> absl::StatusOr<std::string> {
-      ASSIGN_OR_RETURN(const std::vector<std::string> all, member->Gather(bytes));
+      ASSIGN_OR_RETURN(const std::vector<std::string> all, member->AllGather(bytes));
       return all.empty() ? "" : all.front();
     };
     const auto health = std::bind_front(&Member::health, member_);
@@ -357,7 +356,7 @@ class Joiner {
                        ConnectByTcp(*member_, PeersOf(wiring.topology, placement_.rank),
                                     {coordinator_, options_.interface}));
     }
-    if (Swaps()) {
+    if (ExchangesBoundary()) {
       boundary_.thread = wiring.thread;
       ASSIGN_OR_RETURN(boundary_.messenger, ConnectToAll(health));
     }
@@ -365,7 +364,7 @@ class Joiner {
     return MakeAllreduceBackend(options_, std::move(wiring));
   }
 
-  // In the way that allreduce's own messages travel, but apart from them.
+  // Makes a second messenger of the kind that allreduce uses, which reaches every other worker.
   absl::StatusOr<std::unique_ptr<Messenger>> ConnectToAll(const Communicator::Interrupt& health) {
     if (UsesMpi()) {
       ASSIGN_OR_RETURN(auto communicator, Communicator::Create(health));
@@ -379,7 +378,7 @@ class Joiner {
 
   const Options& options_;
   const JoinExtras extras_;
-  const Placement placement_;
+  const RankPlacement placement_;
   Access access_;
   std::optional<Interface> interface_;  // If the options choose one.
   Address coordinator_;
@@ -388,20 +387,20 @@ class Joiner {
   std::shared_ptr<Communicator> communicator_;
   std::shared_ptr<Member> member_;
   v1::Roster roster_;
-  ExchangeWiring boundary_;  // Without a messenger unless the job swaps.
+  BoundaryWiring boundary_;  // Has a messenger only if the job exchanges a boundary.
   ShardServer* own_shard_ = nullptr;
 };
 
 }  // namespace
 
-absl::StatusOr<Placement> PlacementWith(const JoinExtras& extras) {
+absl::StatusOr<RankPlacement> PlacementWith(const JoinExtras& extras) {
   if (extras.placement) return *extras.placement;
-  ASSIGN_OR_RETURN(const std::optional<Placement> detected, DetectPlacement());
-  return detected.value_or(Placement{.single_host = true});
+  ASSIGN_OR_RETURN(const std::optional<RankPlacement> detected, DetectRankPlacement());
+  return detected.value_or(RankPlacement{.single_host = true});
 }
 
 absl::StatusOr<Joined> JoinJob(const Options& options, JoinExtras extras) {
-  ASSIGN_OR_RETURN(const Placement placement, Place(options, extras));
+  ASSIGN_OR_RETURN(const RankPlacement placement, CheckedPlacement(options, extras));
   return Joiner(options, std::move(extras), placement).Join();
 }
 

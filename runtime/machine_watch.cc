@@ -3,21 +3,24 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "control/interfaces.h"
-#include "core/clock.h"
+#include "base/clock.h"
+#include "base/interfaces.h"
 
 namespace gradsync {
 namespace {
 
-// Of each of `cpus`. The kernel measures idle time exactly, but only samples busy time.
+// The idle time of each of `cpus`. The kernel measures idle time exactly, but only samples busy
+// time.
 std::vector<double> IdleSeconds(const std::vector<int>& cpus) {
   std::vector<double> seconds;
   std::ifstream table("/proc/stat");
@@ -32,7 +35,7 @@ std::vector<double> IdleSeconds(const std::vector<int>& cpus) {
   return seconds;
 }
 
-// Loopback aside.
+// Adds up all interfaces but loopback.
 int64_t InterfaceBytesSent() {
   constexpr size_t kSentColumn = 9;
   int64_t total = 0;
@@ -51,33 +54,64 @@ int64_t InterfaceBytesSent() {
 
 }  // namespace
 
-MachineWatch::MachineWatch(const v1::Job& job, int rank, std::vector<int> cpus)
+v1::ThreadTimes ThreadTimer::PerStep(int64_t steps) const {
+  std::error_code ignored;
+  // /proc may be that of another PID namespace than getpid's.
+  const std::string main_thread = std::filesystem::read_symlink("/proc/self", ignored).string();
+  const double scale = 1e-9 / static_cast<double>(steps);
+  v1::ThreadTimes times;
+  for (const auto& [thread, now] : ReadTotals()) {
+    const Totals start = at_start_.contains(thread) ? at_start_.at(thread) : Totals{};
+    const double running = scale * static_cast<double>(now.running_ns - start.running_ns);
+    const double queued = scale * static_cast<double>(now.queued_ns - start.queued_ns);
+    if (thread == main_thread) {
+      times.set_main_queued_seconds(queued);
+    } else {
+      times.set_others_queued_seconds(times.others_queued_seconds() + queued);
+      times.set_others_running_seconds(times.others_running_seconds() + running);
+    }
+  }
+  return times;
+}
+
+std::map<std::string, ThreadTimer::Totals> ThreadTimer::ReadTotals() {
+  std::map<std::string, Totals> threads;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc/self/task", error), end; entry != end;
+       entry.increment(error)) {
+    Totals totals;
+    if (std::ifstream(entry->path() / "schedstat") >> totals.running_ns >> totals.queued_ns)
+      threads[entry->path().filename().string()] = totals;
+  }
+  return threads;
+}
+
+MachineWatch::MachineWatch(const Settings& settings, int rank, std::vector<int> cpus)
     : cpus_(std::move(cpus)),
-      pinned_(std::ssize(cpus_) >= job.workers()),
-      wire_bytes_at_start_(job.link().empty() ? std::nullopt : std::optional(InterfaceBytesSent())),
+      pinned_(std::ssize(cpus_) >= settings.workers),
+      wire_bytes_at_start_(settings.in_lab ? std::optional(InterfaceBytesSent()) : std::nullopt),
       sampled_at_(Now()),
       idle_seconds_(IdleSeconds(cpus_)) {
-  if (rank == 0 && !(job.link().empty() && job.profile().empty())) {
-    ticker_.emplace([this](absl::Duration) { Sample(); });
-  }
+  if (rank == 0 && settings.samples_cpu) ticker_.emplace([this](absl::Duration) { Sample(); });
 }
 
 int64_t MachineWatch::WireBytes() const {
   return wire_bytes_at_start_ ? InterfaceBytesSent() - *wire_bytes_at_start_ : 0;
 }
 
-std::vector<v1::LinkUse> MachineWatch::Links() const {
+void MachineWatch::AddLinks(v1::RankResult& result) const {
   std::vector<v1::LinkUse> links;
-  for (const auto& [fd, sending] : SendingSoFar()) {
+  for (const auto& [fd, sending] : ReadTcpSendStats()) {
     const auto earlier = sending_at_start_.find(fd);
-    const Sending start = earlier != sending_at_start_.end() ? earlier->second : Sending{};
+    const TcpSendStats start =
+        earlier != sending_at_start_.end() ? earlier->second : TcpSendStats{};
     auto link = std::ranges::find(links, sending.address, &v1::LinkUse::address);
     if (link == links.end()) link = links.emplace(link);
     link->set_address(sending.address);
     link->set_bytes(link->bytes() + sending.bytes - start.bytes);
     link->set_busy_seconds(link->busy_seconds() + absl::ToDoubleSeconds(sending.busy - start.busy));
   }
-  return links;
+  result.mutable_links()->Add(links.begin(), links.end());
 }
 
 v1::CpuLoad MachineWatch::Cpu() {
@@ -94,7 +128,7 @@ void MachineWatch::AddTo(v1::RankResult& result, int64_t steps) {
   result.set_wire_bytes_per_step(WireBytes() / steps);
   *result.mutable_cpu() = Cpu();
   *result.mutable_thread_times() = thread_timer_.PerStep(steps);
-  for (const v1::LinkUse& link : Links()) *result.add_links() = link;
+  AddLinks(result);
   for (const std::string& address : HostAddresses()) result.add_addresses(address);
 }
 

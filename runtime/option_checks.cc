@@ -4,13 +4,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "control/address.h"
-#include "control/interfaces.h"
+#include "base/address.h"
+#include "base/interfaces.h"
+#include "base/status_macros.h"
+#include "base/version.h"
 #include "core/chunk.h"
 #include "core/gpu/gpu.h"
 #include "core/gpu/vendor.h"
-#include "core/status_macros.h"
-#include "core/version.h"
 #include "runtime/option_names.h"
 
 namespace gradsync {
@@ -45,9 +45,9 @@ absl::Status Validate(const ServerOptimizer& optimizer, const Options& options) 
   return absl::OkStatus();
 }
 
-template <typename Enum, size_t kCount>
-absl::Status CheckKnown(std::string_view option, const Names<Enum, kCount>& names, Enum value) {
-  if (ValueIn(names, NameIn(names, value))) return absl::OkStatus();
+template <typename Enum>
+absl::Status CheckKnown(std::string_view option, Enum value) {
+  if (EnumNamed<Enum>(NameOf(value))) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("there is no ", option, " numbered ", static_cast<int>(value)));
 }
@@ -55,9 +55,9 @@ absl::Status CheckKnown(std::string_view option, const Names<Enum, kCount>& name
 }  // namespace
 
 absl::Status CheckOptions(const Options& options) {
-  RETURN_IF_ERROR(CheckKnown("mode", kModeNames, options.mode));
-  RETURN_IF_ERROR(CheckKnown("algorithm", kAlgorithmNames, options.algorithm));
-  RETURN_IF_ERROR(CheckKnown("transport", kTransportNames, options.transport));
+  RETURN_IF_ERROR(CheckKnown("mode", options.mode));
+  RETURN_IF_ERROR(CheckKnown("algorithm", options.algorithm));
+  RETURN_IF_ERROR(CheckKnown("transport", options.transport));
   if (options.server_optimizer) RETURN_IF_ERROR(Validate(*options.server_optimizer, options));
   if (options.servers < 0 || (options.mode != Mode::kPs && options.servers > 0)) {
     return absl::InvalidArgumentError("servers must be 0, or a count in PS mode");
@@ -81,17 +81,18 @@ absl::Status CheckOptions(const Options& options) {
                                      : ParseAddress(options.coordinator).status();
 }
 
-absl::StatusOr<Placement> Overridden(const Placement& detected, const Options& options) {
+absl::StatusOr<RankPlacement> Overridden(const RankPlacement& detected, const Options& options) {
   const int rank = options.rank.value_or(detected.rank);
   const int workers = options.workers.value_or(detected.workers);
   if (rank < 0 || rank >= workers) {
     return absl::InvalidArgumentError(
         absl::StrFormat("there is no rank %d in a job of %d workers", rank, workers));
   }
-  return rank == detected.rank && workers == detected.workers ? detected : Placement{rank, workers};
+  return rank == detected.rank && workers == detected.workers ? detected
+                                                              : RankPlacement{rank, workers};
 }
 
-std::function<int()> GpuChoiceOf(const Options& options, const Placement& placement) {
+std::function<int()> GpuChoiceOf(const Options& options, const RankPlacement& placement) {
   return [given = options.gpu, local_rank = placement.gpu_rank()] {
     return given ? *given : GpuOfLocalRank(local_rank);
   };
@@ -101,9 +102,9 @@ std::vector<std::string> ClaimsOf(const Options& options, int workers) {
   return {
       absl::StrCat("gradsync ", Version()),
       absl::StrCat(workers, " workers"),
-      absl::StrCat("mode ", NameIn(kModeNames, options.mode)),
-      absl::StrCat("algorithm ", NameIn(kAlgorithmNames, options.algorithm)),
-      absl::StrCat("transport ", NameIn(kTransportNames, options.transport)),
+      absl::StrCat("mode ", NameOf(options.mode)),
+      absl::StrCat("algorithm ", NameOf(options.algorithm)),
+      absl::StrCat("transport ", NameOf(options.transport)),
       absl::StrCat(options.servers, " dedicated servers"),
       options.deterministic ? "deterministic sums" : "sums in any order",
       Describe(options.server_optimizer),

@@ -7,22 +7,23 @@
 
 #include "absl/status/statusor.h"
 #include "gradsync/options.h"
-#include "runtime/placement.h"
+#include "runtime/rank_placement.h"
 
 namespace gradsync {
 
-// What any way of joining a job asks of the options.
+// What joining through a coordinator and joining through a tracker have in common.
 
 absl::Status CheckOptions(const Options& options);
 
-// The launcher's word, unless the options give another rank or size.
-absl::StatusOr<Placement> Overridden(const Placement& detected, const Options& options);
+// Returns the detected placement, unless the options give another rank or number of workers.
+absl::StatusOr<RankPlacement> Overridden(const RankPlacement& detected, const Options& options);
 
-// What every rank must have alike, in words for JobLink::Agree.
+// The settings that must be equal on every rank, as text for ControlPlane::Agree.
 std::vector<std::string> ClaimsOf(const Options& options, int workers);
 
-// Asked only once a key is in CUDA memory, since it loads the driver.
-std::function<int()> GpuChoiceOf(const Options& options, const Placement& placement);
+// Returns a function that chooses the GPU. It loads the driver, so call it only once a key is in
+// CUDA memory.
+std::function<int()> GpuChoiceOf(const Options& options, const RankPlacement& placement);
 
 }  // namespace gradsync
 

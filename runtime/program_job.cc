@@ -3,51 +3,69 @@
 #include <cstdlib>
 #include <iostream>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/status_macros.h"
-#include "runtime/job_options.h"
-#include "runtime/placement.h"
+#include "allreduce/nccl_collective.h"
+#include "base/environment.h"
+#include "base/interfaces.h"
+#include "base/status_macros.h"
+#include "proto/program.pb.h"
+#include "runtime/argument.h"
+#include "runtime/option_checks.h"
+#include "runtime/option_names.h"
+#include "runtime/rank_placement.h"
 #include "runtime/tracker_join.h"
-#include "runtime/word.h"
 
 namespace gradsync {
 namespace {
 
-// The command says how the ranks meet and sum, or it could not compare. The rest is the program's.
-Options Directed(const Options& own, const v1::Job& job) {
-  Options options = OptionsOf(job);
-  options.gpu = own.gpu;
-  options.deterministic |= own.deterministic;
-  options.chunk_bytes = own.chunk_bytes;
-  options.window_bytes = own.window_bytes;
-  options.server_optimizer = own.server_optimizer;
-  return options;
+// The command decides how the ranks meet and sum, since that is what it compares. The program keeps
+// its other options. Returns nothing if the assignment names a choice that does not exist.
+std::optional<Options> AssignedOptions(const v1::ProgramAssignment& assignment,
+                                       const Options& own) {
+  const std::optional mode = EnumNamed<Mode>(assignment.mode());
+  const std::optional algorithm = EnumNamed<Algorithm>(assignment.algorithm());
+  const std::optional transport = EnumNamed<Transport>(assignment.transport());
+  if (!mode || !algorithm || !transport) return std::nullopt;
+  return Options{.mode = *mode,
+                 .algorithm = *algorithm,
+                 .servers = assignment.servers(),
+                 .transport = *transport,
+                 .gpu = own.gpu,
+                 .interface = assignment.interface(),
+                 .timeout = absl::Nanoseconds(assignment.timeout_ns()),
+                 .deterministic = assignment.deterministic() || own.deterministic,
+                 .chunk_bytes = own.chunk_bytes,
+                 .window_bytes = own.window_bytes,
+                 .server_optimizer = own.server_optimizer};
 }
 
-absl::StatusOr<ProgramJob> JoinLauncher(const Options& options, JoinExtras extras,
-                                        std::string_view word) {
-  v1::Assignment assignment;
-  if (!FromWord(word, assignment)) {
+absl::StatusOr<ProgramJob> JoinLauncher(const Options& own, JoinExtras extras,
+                                        std::string_view encoded) {
+  v1::ProgramAssignment assignment;
+  const std::optional<Options> options =
+      DecodeArgument(encoded, assignment) ? AssignedOptions(assignment, own) : std::nullopt;
+  if (!options) {
     return absl::InvalidArgumentError(
         absl::StrCat(kAssignmentVariable, " is for gradsync's own use; unset it"));
   }
-  ASSIGN_OR_RETURN(const Placement placement, PlacementWith(extras));
-  if (placement.workers != assignment.job().workers()) {
+  ASSIGN_OR_RETURN(const RankPlacement placement, PlacementWith(extras));
+  if (placement.workers != assignment.workers()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "this process is one of %d ranks, but the gradsync command started %d. The command starts "
         "every rank itself, so give it the script without torchrun or a spawn of its own",
-        placement.workers, assignment.job().workers()));
+        placement.workers, assignment.workers()));
   }
-  extras.may_spin = MaySpin(assignment.job());
-  if (!extras.choose_gpu && !options.gpu) {
-    extras.choose_gpu = [job = assignment.job(), rank = placement.rank] {
-      return GpuOf(job, rank).value_or(0);
+  extras.may_spin = assignment.may_spin();
+  if (!extras.choose_gpu && !own.gpu) {
+    extras.choose_gpu = [rank = placement.rank, in_lab = assignment.in_lab()] {
+      return GpuOf(rank, in_lab).value_or(0);
     };
   }
-  ASSIGN_OR_RETURN(Joined joined, JoinJob(Directed(options, assignment.job()), std::move(extras)));
+  ASSIGN_OR_RETURN(Joined joined, JoinJob(*options, std::move(extras)));
   auto reporter = std::make_unique<StepReporter>(std::move(assignment), joined);
   ProgramJob job{std::move(joined.store), joined.member.get(), reporter.get()};
   job.store->Observe(std::move(reporter));
@@ -56,14 +74,33 @@ absl::StatusOr<ProgramJob> JoinLauncher(const Options& options, JoinExtras extra
 
 }  // namespace
 
+absl::Status SteerNccl(const Options& options, bool has_started) {
+  RETURN_IF_ERROR(CheckOptions(options));
+  Interface chosen;
+  if (!options.interface.empty()) {
+    ASSIGN_OR_RETURN(chosen, FindInterface(options.interface));
+  }
+  const EnvironmentChanges undo = ChangeEnvironment(
+      NcclSettings(options.transport == Transport::kTcp, chosen.name, /*is_chosen=*/true));
+  if (!has_started || undo.empty()) return absl::OkStatus();
+  ChangeEnvironment(undo);
+  const bool uses_nccl =
+      options.mode == Mode::kAllreduce &&
+      (options.algorithm == Algorithm::kAuto || options.algorithm == Algorithm::kNccl);
+  if (!uses_nccl) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the interface and the transport can no longer steer NCCL, which torch.distributed has "
+      "started; call gradsync.init() before the process group is first used");
+}
+
 absl::StatusOr<ProgramJob> JoinAsProgram(const Options& options, JoinExtras extras) {
-  if (const char* word = std::getenv(kAssignmentVariable))
-    return JoinLauncher(options, std::move(extras), word);
+  if (const char* encoded = std::getenv(kAssignmentVariable))
+    return JoinLauncher(options, std::move(extras), encoded);
   if (!options.tracker.empty()) {
     ASSIGN_OR_RETURN(auto store, JoinThroughTracker(options, std::move(extras.choose_gpu)));
     return ProgramJob{std::move(store)};
   }
-  ASSIGN_OR_RETURN(const Placement placement, PlacementWith(extras));
+  ASSIGN_OR_RETURN(const RankPlacement placement, PlacementWith(extras));
   ASSIGN_OR_RETURN(Joined joined, JoinJob(options, std::move(extras)));
   if (!joined.warning.empty() && placement.local_rank.value_or(0) == 0) {
     std::cerr << absl::StrCat("gradsync: warning: ", joined.warning, "\n");

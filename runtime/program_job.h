@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/engine.h"
 #include "gradsync/options.h"
@@ -11,14 +12,23 @@
 
 namespace gradsync {
 
-// Through this variable the gradsync command gives the user's program its Assignment, as a word.
+// Sets NCCL's variables from the options' interface and transport now, without waiting for a key on
+// a GPU. NCCL reads them once for the whole process, and PyTorch's process group may start NCCL
+// before gradsync does.
+//
+// If NCCL `has_started` already with other settings, this changes nothing. It is then
+// FailedPrecondition if the job's gradients would travel by NCCL.
+absl::Status SteerNccl(const Options& options, bool has_started);
+
+// Through this variable the gradsync command gives the user's program its v1::ProgramAssignment,
+// encoded by EncodeAsArgument.
 inline constexpr char kAssignmentVariable[] = "GRADSYNC_ASSIGNMENT";
 
-// The user's program as a worker.
+// What the user's program holds once it has joined its job. `store` owns the other two.
 struct ProgramJob {
   std::unique_ptr<Engine> store;
-  Member* member = nullptr;  // Unless a tracker brought the ranks together. It is the store's.
-  StepReporter* reporter = nullptr;  // If the gradsync command started it. It is the store's.
+  Member* member = nullptr;          // Null if a tracker brought the ranks together.
+  StepReporter* reporter = nullptr;  // Null unless the gradsync command started the program.
 };
 
 // KVStore::Create, with what the Python package needs beyond the public interface.

@@ -5,9 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/gpu/gpu.h"
-#include "runtime/job_options.h"
 
 namespace gradsync {
 namespace {
@@ -15,7 +14,7 @@ namespace {
 constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
 constexpr int kStepsInProgressRate = 10;
 
-// Of this program alone; getrusage would count the one that it replaced.
+// getrusage would also count the program that this process ran before exec.
 int64_t PeakRssBytes() {
   std::ifstream status("/proc/self/status");
   std::string word;
@@ -36,18 +35,38 @@ v1::RankResult IdentityOf(const Joined& joined) {
 
 }  // namespace
 
+void HeartbeatLog::Note(absl::FunctionRef<void(v1::RankResult& recent)> amend) {
+  MutexLock lock(mutex_);
+  amend(recent_);
+}
+
+v1::Heartbeat HeartbeatLog::Take() {
+  v1::Heartbeat heartbeat;
+  heartbeat.set_index(store_.rank());
+  const Traffic traffic = store_.traffic();
+  heartbeat.set_bytes_sent(traffic.bytes_sent);
+  heartbeat.set_bytes_received(traffic.bytes_received);
+  if (own_shard_ != nullptr) *heartbeat.mutable_shard() = own_shard_->TakeLoad();
+  MutexLock lock(mutex_);
+  *heartbeat.mutable_recent() = recent_;
+  recent_.clear_step_seconds();
+  recent_.clear_exposed_comm_seconds();
+  recent_.clear_baseline_step_seconds();
+  return heartbeat;
+}
+
 RankReporter::RankReporter(const Joined& joined,
-                           const std::function<void(const v1::Pulse&)>& on_pulse)
+                           const std::function<void(const v1::Heartbeat&)>& on_heartbeat)
     : member_(joined.member),
       store_(*joined.store),
       warning_(joined.warning),
       connections_(joined.connections),
       identity_(IdentityOf(joined)),
-      pulse_(identity_, store_, joined.own_shard) {
-  member_->SetPulse([this, on_pulse] {
-    v1::Pulse pulse = pulse_.Take();
-    if (on_pulse) on_pulse(pulse);
-    return pulse;
+      heartbeat_(identity_, store_, joined.own_shard) {
+  member_->SetHeartbeatSource([this, on_heartbeat] {
+    v1::Heartbeat heartbeat = heartbeat_.Take();
+    if (on_heartbeat) on_heartbeat(heartbeat);
+    return heartbeat;
   });
 }
 
@@ -61,7 +80,7 @@ void RankReporter::SendProgress(const v1::Progress& progress) {
 }
 
 void RankReporter::SendResult(v1::RankResult result) {
-  member_->SetPulse(nullptr);
+  member_->SetHeartbeatSource(nullptr);
   result.MergeFrom(identity_);
   if (const auto gpu = store_.gpu()) result.set_gpu(gpu->description());
   result.set_peak_rss_bytes(PeakRssBytes());
@@ -76,10 +95,10 @@ void RankReporter::SendResult(v1::RankResult result) {
   member_->Send(message);
 }
 
-double RecentSamplesPerSecond(const v1::Job& job, const v1::RankResult& so_far) {
+double RecentSamplesPerSecond(int64_t global_batch, const v1::RankResult& so_far) {
   const auto end = so_far.step_seconds().end();
   const int64_t recent = std::min(so_far.step_seconds_size(), kStepsInProgressRate);
-  return recent * GlobalBatchOf(job) / std::accumulate(end - recent, end, 0.0);
+  return recent * global_batch / std::accumulate(end - recent, end, 0.0);
 }
 
 }  // namespace gradsync

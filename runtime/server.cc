@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/status_macros.h"
 #include "control/member.h"
-#include "core/status_macros.h"
 #include "runtime/shard_address.h"
 
 namespace gradsync {
@@ -33,17 +33,17 @@ absl::Status RunServer(const ServerOptions& options) {
     member->Fail(shard.status());
     return member->WaitForEnd();
   }
-  member->SetPulse([&, welcome = member->welcome()] {
-    v1::Pulse pulse;
-    pulse.set_server(true);
-    pulse.set_index(welcome.index());
-    pulse.mutable_news()->set_host(HostName());
-    pulse.mutable_news()->set_machine(MachineId());
-    *pulse.mutable_shard() = (*shard)->TakeLoad();
-    if (options.on_pulse) options.on_pulse(pulse, welcome.workers());
-    return pulse;
+  member->SetHeartbeatSource([&, welcome = member->welcome()] {
+    v1::Heartbeat heartbeat;
+    heartbeat.set_server(true);
+    heartbeat.set_index(welcome.index());
+    heartbeat.mutable_recent()->set_host(HostName());
+    heartbeat.mutable_recent()->set_machine(MachineId());
+    *heartbeat.mutable_shard() = (*shard)->TakeLoad();
+    if (options.on_heartbeat) options.on_heartbeat(heartbeat, welcome.workers());
+    return heartbeat;
   });
-  const absl::Cleanup last_pulse = [&] { member->SetPulse(nullptr); };
+  const absl::Cleanup last_heartbeat = [&] { member->SetHeartbeatSource(nullptr); };
   RETURN_IF_ERROR(member->Ready(ready).status());
   return member->WaitForEnd();
 }

@@ -20,8 +20,8 @@ struct ServerOptions {
   std::optional<int> index;  // Which shard this is; by default, the first that is free.
   absl::Duration timeout = absl::Seconds(60);  // For reaching the coordinator.
   std::function<void()> on_join;  // Runs once the coordinator has admitted it. May be null.
-  // Gets each pulse that the coordinator gets, with the job's worker count. May be null.
-  std::function<void(const v1::Pulse&, int workers)> on_pulse;
+  // Gets each heartbeat that the coordinator gets, with the job's worker count. May be null.
+  std::function<void(const v1::Heartbeat&, int workers)> on_heartbeat;
 };
 
 // Runs one dedicated shard until its job ends.

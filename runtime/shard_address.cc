@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "control/interfaces.h"
-#include "core/status_macros.h"
+#include "base/interfaces.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -13,6 +13,7 @@ absl::StatusOr<std::string> OwnAddress(const ShardPlace& place) {
   ASSIGN_OR_RETURN(const Interface interface, FindInterface(place.interface));
   return interface.address;
 }
+
 bool IsWildcard(const std::string& ip) { return ip == "0.0.0.0" || ip == "::"; }
 
 }  // namespace
@@ -32,6 +33,11 @@ absl::StatusOr<OwnHost> FindOwnHost(const ShardPlace& place) {
   const bool by_name =
       place.interface.empty() && IsLoopback(route) && IsHostName(place.coordinator.host);
   return OwnHost{by_name ? place.coordinator.host : route, by_name};
+}
+
+std::string ExternalInterfaceToward(const Address& peer) {
+  const std::string name = InterfaceWith(LocalAddressToward(peer).value_or(""));
+  return name == "lo" ? "" : name;
 }
 
 absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const ShardPlace& place,

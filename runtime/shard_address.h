@@ -6,10 +6,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "control/address.h"
+#include "base/address.h"
 #include "gradsync/options.h"
 #include "proto/control.pb.h"
-#include "ps/remote_lane.h"
+#include "ps/shard_connection.h"
 #include "ps/shard_server.h"
 
 namespace gradsync {
@@ -22,20 +22,24 @@ struct ShardPlace {
   std::optional<Address> listen;
 };
 
-// What the others call this process's host.
+// The name or address by which other processes reach this host.
 struct OwnHost {
   std::string name;
-  // The coordinator's name resolves to loopback here alone, so no address of ours is known to work.
-  // The others use that name as they do for the coordinator, and we listen on every address.
+  // True where the coordinator's name resolves to loopback on this host, so that no address of ours
+  // is known to work. Others then reach us by that name, and we listen on every address.
   bool by_name = false;
 
   Address Listen() const { return {by_name ? "::" : name}; }
 
-  // How others reach a gRPC server that listens on both of these.
+  // Returns what others need to reach a gRPC server that listens on both of these.
   v1::ShardAddress Publish(Address address, const std::string& unix_socket) const;
 };
 
 absl::StatusOr<OwnHost> FindOwnHost(const ShardPlace& place);
+
+// The interface that leads to `peer`. Empty if there is none or it is loopback: a host's own name
+// may resolve to loopback, which reaches no other host.
+std::string ExternalInterfaceToward(const Address& peer);
 
 // Starts a shard, and says in `published` how workers reach it. For `onward`, see ShardServer.
 absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const ShardPlace& place,

@@ -5,13 +5,13 @@
 #include <iostream>
 #include <utility>
 
-#include "core/clock.h"
-#include "core/status_macros.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
 #include "transport/mpi_world.h"
 
 namespace gradsync {
 
-StepReporter::StepReporter(v1::Assignment assignment, const Joined& joined)
+StepReporter::StepReporter(v1::ProgramAssignment assignment, const Joined& joined)
     : assignment_(std::move(assignment)),
       store_(*joined.store),
       machine_cpus_(joined.machine_cpus),
@@ -51,7 +51,7 @@ absl::Status StepReporter::OnStepEnd() {
   const int64_t steps = RecordStep();
   if (IsLast(steps)) return EndProgram();
   if (steps > 1) return absl::OkStatus();
-  // So that the bytes from here on are those of whole steps.
+  // With nothing in flight, the bytes that are counted from here on belong to whole steps.
   RETURN_IF_ERROR(store_.Drain());
   BeginCounting();
   return absl::OkStatus();
@@ -76,7 +76,7 @@ int64_t StepReporter::RecordStep() {
   const int64_t summed = store_.summed_bytes();
   const double seconds = absl::ToDoubleSeconds(now - std::exchange(stepped_at_, now));
   const double exposed_seconds = absl::ToDoubleSeconds(blocked - std::exchange(blocked_, blocked));
-  // The least of any step, so that no bound is too high.
+  // The result keeps the smallest step's bytes, so that no lower bound on the time is too high.
   const int64_t bytes = summed - std::exchange(summed_bytes_, summed);
   const int64_t summed_wire = store_.summed_wire_bytes();
   const int64_t wire_bytes = summed_wire - std::exchange(summed_wire_bytes_, summed_wire);
@@ -90,11 +90,11 @@ int64_t StepReporter::RecordStep() {
   v1::Progress progress;
   progress.set_phase(v1::Progress::PHASE_TRAINING);
   progress.set_done(steps_);
-  progress.set_total(assignment_.job().steps());
+  progress.set_total(assignment_.steps());
   if (watch_) {
     progress.set_done_before(1);
     progress.set_seconds(SecondsSince(counted_since_));
-    progress.set_samples_per_second(RecentSamplesPerSecond(assignment_.job(), result_));
+    progress.set_samples_per_second(RecentSamplesPerSecond(assignment_.global_batch(), result_));
   }
   reporter_.SendProgress(progress);
   return steps_;
@@ -104,12 +104,12 @@ void StepReporter::RecordTimes(double seconds, double exposed_seconds) {
   exposed_seconds = std::min(seconds, exposed_seconds);
   result_.add_step_seconds(seconds);
   result_.add_exposed_comm_seconds(exposed_seconds);
-  reporter_.pulse().Note([&](v1::RankResult& news) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    news.add_step_seconds(seconds);
-    news.add_exposed_comm_seconds(exposed_seconds);
-    news.set_gradient_bytes(result_.gradient_bytes());
-    news.set_compressed_gradient_bytes(result_.compressed_gradient_bytes());
-    if (watch_) *news.mutable_cpu() = watch_->Cpu();
+  reporter_.heartbeat().Note([&](v1::RankResult& recent) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    recent.add_step_seconds(seconds);
+    recent.add_exposed_comm_seconds(exposed_seconds);
+    recent.set_gradient_bytes(result_.gradient_bytes());
+    recent.set_compressed_gradient_bytes(result_.compressed_gradient_bytes());
+    if (watch_) *recent.mutable_cpu() = watch_->Cpu();
   });
 }
 
@@ -117,10 +117,14 @@ void StepReporter::BeginCounting() {
   MutexLock lock(mutex_);
   counted_since_ = Now();
   first_sent_bytes_ = store_.traffic().bytes_sent;
-  watch_.emplace(assignment_.job(), store_.rank(), machine_cpus_);
+  watch_.emplace(MachineWatch::Settings{.workers = assignment_.workers(),
+                                        .in_lab = assignment_.in_lab(),
+                                        .samples_cpu = !assignment_.may_spin()},
+                 store_.rank(), machine_cpus_);
 }
 
-// Nothing more of the program runs, so it cannot save a model of a few steps over a real one.
+// Exits without returning to the program, which might otherwise save a barely trained model over
+// a real one.
 absl::Status StepReporter::EndProgram() {
   RETURN_IF_ERROR(store_.Drain());
   // A colocated shard sends until the last rank has its means.

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/mutex.h"
 #include "core/engine.h"
-#include "core/mutex.h"
-#include "proto/job.pb.h"
+#include "proto/program.pb.h"
 #include "proto/report.pb.h"
 #include "runtime/machine_watch.h"
 #include "runtime/rank_reporter.h"
@@ -21,18 +21,20 @@ namespace gradsync {
 class StepReporter final : public StepListener {
  public:
   // `joined.store` must outlive it.
-  StepReporter(v1::Assignment assignment, const Joined& joined);
+  StepReporter(v1::ProgramAssignment assignment, const Joined& joined);
 
-  const v1::Assignment& assignment() const { return assignment_; }
+  const v1::ProgramAssignment& assignment() const { return assignment_; }
 
   // Whether the end of the step under way waits for the other ranks.
   bool StepEndWaits() const;
 
-  // The step under way becomes the first, and the reporter times steps again.
+  // Discards the steps so far, so that the current one counts as the first. Also undoes
+  // LeaveTimingToProgram.
   void ForgetSteps();
 
-  // For a program that runs ahead of its GPU. From the step under way on, it gives each step's
-  // times itself, in order. They may come late, but all before the last step ends or it leaves.
+  // For a program whose CPU runs ahead of its GPU. From the current step on, the program reports
+  // each step's times with AddStepTimes, in order. It may report them late, but must do so before
+  // its last step ends or it leaves the job.
   void LeaveTimingToProgram();
   void AddStepTimes(double seconds, double exposed_seconds);
 
@@ -43,14 +45,14 @@ class StepReporter final : public StepListener {
   void OnLeave() override;
 
  private:
-  bool IsLast(int64_t step) const { return step == assignment_.job().steps(); }
-  // Gives the number of steps so far.
+  bool IsLast(int64_t step) const { return step == assignment_.steps(); }
+  // Returns the number of steps so far.
   int64_t RecordStep();
   void RecordTimes(double seconds, double exposed_seconds) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BeginCounting();
   absl::Status EndProgram();
 
-  const v1::Assignment assignment_;
+  const v1::ProgramAssignment assignment_;
   Engine& store_;
   const std::vector<int> machine_cpus_;
 

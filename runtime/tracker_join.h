@@ -10,8 +10,9 @@
 
 namespace gradsync {
 
-// KVStore::Create for options that name a tracker: allreduce over plain TCP along the tracker's
-// tree, with neither MPI nor a coordinator.
+// KVStore::Create for options that name a tracker. The tracker only arranges the ranks in a tree.
+// The root then runs an ordinary coordinator, and passes its address and token down the tree. The
+// ranks allreduce along the same connections, over plain TCP.
 absl::StatusOr<std::unique_ptr<Engine>> JoinThroughTracker(
     const Options& options, std::function<int()> choose_gpu = nullptr);
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <system_error>
 
-#include "control/address.h"
-#include "control/interfaces.h"
+#include "base/address.h"
+#include "base/interfaces.h"
 #include "control/link_watch.h"
 #include "runtime/option_names.h"
 
@@ -34,7 +34,8 @@ bool HasRdmaDeviceOpen() {
   return false;
 }
 
-// Whether `tcp_bytes` are gradients, on a path that would carry at least one in `parts` of them.
+// Whether `tcp_bytes` are enough to be gradients, on a path that would carry at least 1/`parts` of
+// this worker's payload.
 bool CarriedGradients(int64_t tcp_bytes, const WireEvidence& evidence, int parts) {
   return tcp_bytes >= std::max(kControlTrafficBytes, evidence.payload_bytes / parts);
 }
@@ -54,7 +55,8 @@ v1::Wire WireBetweenHosts(const Connections& connections, const WireEvidence& ev
   if (connections.library == Connections::Library::kSockets && !evidence.nccl) {
     return MakeWire(v1::Wire::KIND_TCP, "gradsync");
   }
-  // Libraries also open devices that they then pass over. A host's workers may share its traffic.
+  // An open device proves little, as libraries open devices that they never use. A host's traffic
+  // may be spread over its workers.
   const bool by_tcp =
       connections.tcp_only || !evidence.rdma_device_open ||
       CarriedGradients(evidence.tcp_bytes_between_hosts, evidence, 4 * connections.host_workers);
@@ -81,11 +83,11 @@ v1::Wire WireWithinHost(const Connections& connections, const WireEvidence& evid
 }  // namespace
 
 WireEvidence ObserveWires(const Connections& connections, const Engine& store) {
-  WireEvidence evidence{.nccl = *connections.sums_on_gpus ||
-                                store.MainAlgorithm() == NameIn(kAlgorithmNames, Algorithm::kNccl),
-                        .rdma_device_open = HasRdmaDeviceOpen(),
-                        .payload_bytes = store.traffic().bytes_sent};
-  for (const auto& [fd, sending] : SendingSoFar()) {
+  WireEvidence evidence{
+      .nccl = *connections.sums_on_gpus || store.MainAlgorithm() == NameOf(Algorithm::kNccl),
+      .rdma_device_open = HasRdmaDeviceOpen(),
+      .payload_bytes = store.traffic().bytes_sent};
+  for (const auto& [fd, sending] : ReadTcpSendStats()) {
     const bool is_here = IsLoopback(sending.address) || !InterfaceWith(sending.address).empty();
     (is_here ? evidence.tcp_bytes_within_host : evidence.tcp_bytes_between_hosts) += sending.bytes;
   }

@@ -16,7 +16,7 @@ struct Connections {
 
   Library library = Library::kGrpc;  // What carries tensors in host memory.
   bool between_hosts = false;        // Whether it exchanges tensors with another host.
-  bool within_host = false;          // Whether it does with another process on this host.
+  bool within_host = false;          // Whether it exchanges them with a process on this host.
   bool tcp_only = false;             // Whether the library is restricted to TCP.
   bool tls = false;                  // Whether gRPC encrypts.
   int host_workers = 1;
@@ -29,12 +29,12 @@ struct Connections {
 struct WireEvidence {
   bool nccl = false;  // Whether NCCL carried the gradients; in PS mode, those within the host.
   bool rdma_device_open = false;
-  int64_t payload_bytes = 0;  // That this worker has sent to other processes.
+  int64_t payload_bytes = 0;  // What this worker has sent to other processes.
   int64_t tcp_bytes_between_hosts = 0;
   int64_t tcp_bytes_within_host = 0;
 };
 
-// Looks at this process. Call it before `store` closes its connections.
+// Inspects this process's open devices and sockets. Call it before `store` closes its connections.
 WireEvidence ObserveWires(const Connections& connections, const Engine& store);
 
 // Sets the result's `wire_between_hosts` and `wire_within_host`.

@@ -15,6 +15,9 @@ elseif(GRADSYNC_SANITIZER)
   list(APPEND folders contract gpu)
 else()
   list(APPEND folders contract gpu end_to_end fuzz)
+  add_test(NAME Folders.DependOneWay
+    COMMAND python ${CMAKE_CURRENT_SOURCE_DIR}/folders.py ${all_folders})
+  set_tests_properties(Folders.DependOneWay PROPERTIES LABELS default)
 endif()
 
 foreach(folder IN LISTS folders)

@@ -1,3 +1,3 @@
 gradsync_library(transport SOURCES *.cc EXCEPT grpc_messenger.cc
-  DEPS gradsync_core gradsync_socket ${CMAKE_DL_LIBS})
+  DEPS gradsync_core ${CMAKE_DL_LIBS})
 gradsync_library(grpc_messenger SOURCES grpc_messenger.cc DEPS gradsync_control gradsync_transport)

@@ -10,8 +10,8 @@
 
 namespace gradsync {
 
-// Like bind, but takes the address of every interface to mean loopback. Open MPI binds its TCP
-// listeners to that address, in mpirun and in the ranks, and has no setting that says otherwise.
+// Like bind, but replaces the wildcard address with loopback. Open MPI binds its TCP listeners to
+// the wildcard, in mpirun and in the ranks, and has no setting to change that.
 inline int BindOnLoopback(int fd, const sockaddr* address, socklen_t length) {
   sockaddr_in ipv4{};
   sockaddr_in6 ipv6{};

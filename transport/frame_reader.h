@@ -12,7 +12,7 @@
 
 namespace gradsync {
 
-// In a stream of bytes a message is this, as it lies in memory, and then its payload.
+// In a byte stream, a message is the raw bytes of this struct followed by the payload.
 struct StreamFrame {
   Envelope envelope;
   uint64_t payload_bytes = 0;
@@ -20,7 +20,8 @@ struct StreamFrame {
 static_assert(std::has_unique_object_representations_v<StreamFrame>, "no padding goes on the wire");
 static_assert(std::endian::native == std::endian::little);
 
-// Cuts one peer's stream into messages, and has each payload read straight into its place.
+// Splits one peer's byte stream into messages, so that each payload is read directly into its
+// destination.
 class FrameReader {
  public:
   explicit FrameReader(int peer) : peer_(peer) {}
@@ -28,8 +29,8 @@ class FrameReader {
   // Where the stream's next bytes belong. Never empty.
   std::span<std::byte> Space();
 
-  // So many bytes have been put at the start of Space(). Says whether they ended a payload. No
-  // method is called after an error.
+  // Records that `bytes` bytes were written at the start of Space(), and returns whether they
+  // completed a payload. Do not use the reader after an error.
   absl::StatusOr<bool> Advance(size_t bytes, Receiver& receiver);
 
   bool in_message() const { return filled_ > 0 || !payload_.empty(); }
@@ -40,7 +41,7 @@ class FrameReader {
   const int peer_;
   StreamFrame frame_;
   std::span<std::byte> payload_;  // Empty while the frame is read.
-  size_t filled_ = 0;             // Of the one that is being read.
+  size_t filled_ = 0;             // Bytes read so far of the frame or the payload.
 };
 
 }  // namespace gradsync

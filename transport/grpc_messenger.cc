@@ -10,10 +10,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/interfaces.h"
+#include "base/mutex.h"
+#include "base/status_macros.h"
 #include "control/grpc_setup.h"
-#include "control/interfaces.h"
-#include "core/mutex.h"
-#include "core/status_macros.h"
 #include "transport/frame_reader.h"
 
 namespace gradsync {
@@ -21,20 +21,20 @@ namespace {
 
 constexpr char kMethod[] = "/gradsync.v1.Peer/Send";
 
-// What gRPC's threads leave for the one that polls.
+// Passes messages and errors from gRPC's threads to the polling thread.
 class Inbox {
  public:
-  struct Letter {
+  struct Message {
     int peer = 0;
     std::vector<grpc::Slice> slices;
   };
 
   explicit Inbox(std::function<void()> wake) : wake_(std::move(wake)) {}
 
-  void Add(Letter letter) {
+  void Add(Message message) {
     {
       MutexLock lock(mutex_);
-      letters_.push_back(std::move(letter));
+      messages_.push_back(std::move(message));
     }
     wake_();
   }
@@ -47,17 +47,17 @@ class Inbox {
     wake_();
   }
 
-  // An error waits its turn: a peer may have sent all that we need before it went.
-  absl::StatusOr<std::vector<Letter>> Take() {
+  // Returns an error only after all messages, since a peer may have sent everything before it left.
+  absl::StatusOr<std::vector<Message>> Take() {
     MutexLock lock(mutex_);
-    if (letters_.empty()) RETURN_IF_ERROR(error_);
-    return std::exchange(letters_, {});
+    if (messages_.empty()) RETURN_IF_ERROR(error_);
+    return std::exchange(messages_, {});
   }
 
  private:
   const std::function<void()> wake_;
   Mutex mutex_;
-  std::vector<Letter> letters_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Message> messages_ ABSL_GUARDED_BY(mutex_);
   absl::Status error_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -71,10 +71,10 @@ class IncomingStream final : public grpc::ServerGenericBidiReactor {
 
  private:
   void OnReadDone(bool ok) override {
-    Inbox::Letter letter{peer_};
-    if (!ok || !message_.Dump(&letter.slices).ok()) return Finish(grpc::Status::OK);
+    Inbox::Message message{peer_};
+    if (!ok || !message_.Dump(&message.slices).ok()) return Finish(grpc::Status::OK);
     message_.Clear();
-    inbox_.Add(std::move(letter));
+    inbox_.Add(std::move(message));
     StartRead(&message_);
   }
 
@@ -92,11 +92,11 @@ class OutgoingStream final : private grpc::ClientBidiReactor<grpc::ByteBuffer, g
         inbox_(inbox),
         channel_(DialForChunks(target, access)),
         stub_(channel_) {
-    ShowToken(access, context_);
+    AttachToken(access, context_);
     context_.AddMetadata(kRankMetadata, absl::StrCat(rank));
     stub_.PrepareBidiStreamingCall(&context_, kMethod, {}, this);
     AddHold();  // For writes, which start outside reactions.
-    // Nothing comes back, so this ends only with the stream.
+    // The peer never writes, so this read ends only when the stream does.
     StartRead(&nothing_);
     StartCall();
   }
@@ -156,9 +156,9 @@ class OutgoingStream final : private grpc::ClientBidiReactor<grpc::ByteBuffer, g
   bool done_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-absl::Status Deliver(const Inbox::Letter& letter, Receiver& receiver) {
-  FrameReader reader(letter.peer);
-  for (const grpc::Slice& slice : letter.slices) {
+absl::Status Deliver(const Inbox::Message& message, Receiver& receiver) {
+  FrameReader reader(message.peer);
+  for (const grpc::Slice& slice : message.slices) {
     for (auto rest = std::as_bytes(std::span(slice.begin(), slice.end())); !rest.empty();) {
       const size_t bytes = std::min(rest.size(), reader.Space().size());
       std::ranges::copy(rest.first(bytes), reader.Space().begin());
@@ -167,7 +167,7 @@ absl::Status Deliver(const Inbox::Letter& letter, Receiver& receiver) {
     }
   }
   if (!reader.in_message()) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat("rank ", letter.peer, " sent part of a message"));
+  return absl::InternalError(absl::StrCat("rank ", message.peer, " sent part of a message"));
 }
 
 class StreamingMessenger final : public GrpcMessenger, private grpc::CallbackGenericService {
@@ -203,19 +203,19 @@ class StreamingMessenger final : public GrpcMessenger, private grpc::CallbackGen
     const StreamFrame frame{envelope, payload.size()};
     std::vector<grpc::Slice>& slices = unsent_[peer];
     slices.emplace_back(&frame, sizeof(frame));
-    // gRPC's cost is by the message, so a credit travels with the next chunk. But a message is
-    // heard only when it is whole, and one of several chunks would leave the link idle for their
-    // credits.
+    // gRPC's cost is per message, so a credit waits to travel with the next chunk. Chunks are not
+    // batched: a gRPC message is delivered only when it is complete, so the link would idle while
+    // their credits are held up.
     if (payload.empty()) return;
     slices.emplace_back(payload.data(), payload.size());
     Flush(peer);
   }
 
   absl::StatusOr<bool> Poll(Receiver& receiver) override {
-    ASSIGN_OR_RETURN(const std::vector<Inbox::Letter> letters, inbox_.Take());
-    for (const Inbox::Letter& letter : letters) RETURN_IF_ERROR(Deliver(letter, receiver));
+    ASSIGN_OR_RETURN(const std::vector<Inbox::Message> messages, inbox_.Take());
+    for (const Inbox::Message& message : messages) RETURN_IF_ERROR(Deliver(message, receiver));
     while (!unsent_.empty()) Flush(unsent_.begin()->first);
-    return !letters.empty();
+    return !messages.empty();
   }
 
   bool busy() const override { return !unsent_.empty(); }

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/address.h"
 #include "control/access.h"
-#include "control/address.h"
 #include "transport/messenger.h"
 
 namespace gradsync {
@@ -25,7 +25,7 @@ class GrpcMessenger : public Messenger {
   virtual const Address& address() const = 0;
   virtual const std::string& unix_socket() const = 0;
 
-  // Before the first Send: how to reach each rank.
+  // Sets each rank's gRPC target. Call it before the first Send.
   virtual void SetPeers(std::vector<std::string> targets) = 0;
 };
 

@@ -18,7 +18,7 @@ struct Envelope {
   uint32_t kind = 0;     // What it means to that protocol.
 };
 
-// Where a protocol puts its messages.
+// The interface through which a protocol sends messages.
 class Sender {
  public:
   // Never blocks; errors surface when the messenger is next polled. `payload` is empty or has
@@ -29,10 +29,11 @@ class Sender {
   ~Sender() = default;
 };
 
-// What a protocol does with its messages. Both methods may send.
+// The interface through which a protocol receives messages. Both methods may send.
 class Receiver {
  public:
-  // Says where the payload of an arriving message goes. Not called for one without a payload.
+  // Returns the destination for an arriving message's payload. Not called for a message without
+  // one.
   virtual absl::StatusOr<std::span<std::byte>> Place(int peer, const Envelope& envelope) = 0;
 
   // The whole message has arrived. One peer's messages without a payload arrive in order.
@@ -47,7 +48,7 @@ class Messenger : public Sender {
  public:
   virtual ~Messenger() = default;
 
-  // Moves what it can without blocking, and says whether any message advanced.
+  // Sends and receives what it can without blocking, and returns whether any message advanced.
   virtual absl::StatusOr<bool> Poll(Receiver& receiver) = 0;
 
   // Whether a message is partly sent or received, and needs polling to go on.

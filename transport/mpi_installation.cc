@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/string_view.h"
 
 namespace gradsync {
 namespace {
@@ -44,7 +45,7 @@ fs::path RealProgram(const fs::path& path) {
                                                                                : fs::path();
 }
 
-// The libmpi under the prefix that has `program` in its bin; empty if there is none.
+// Returns the libmpi under the prefix whose bin/ holds `program`, or an empty path.
 fs::path LibraryOfProgram(const fs::path& program) {
   if (program.empty()) return {};
   utsname system{};
@@ -74,8 +75,9 @@ MpiInstallation InstallationOfLibrary(const fs::path& library) {
   return installation;
 }
 
-// Open MPI 5's mpirun names its library folder. Open MPI 4's does not, but it or its daemon is an
-// ancestor of every rank. In a container, the files of either may be out of sight.
+// Returns the libmpi of the mpirun that started this process. Open MPI 5's mpirun sets a variable
+// to its library folder. Open MPI 4's does not, but it or its daemon is an ancestor of every rank.
+// Inside a container, their files may not be visible.
 fs::path LibraryOfStarter() {
   if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return {};
   if (const char* folder = std::getenv("OMPI_LIBDIR_LOC")) {
@@ -119,45 +121,45 @@ std::vector<fs::path> OwnLibraryFolders() {
 
 }  // namespace
 
-MpiClues MpiCluesOfThisProcess() {
+MpiSearchHints MpiSearchHintsOfThisProcess() {
   const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : "";
+    return std::string(absl::NullSafeStringView(std::getenv(name)));
   };
   return {LibraryOfStarter(), variable(kMpirunVariable), OwnLibraryFolders(), variable("PATH")};
 }
 
-absl::StatusOr<std::vector<MpiInstallation>> FindMpiInstallations(const MpiClues& clues) {
-  if (clues.chosen == kNoMpirun) {
+absl::StatusOr<std::vector<MpiInstallation>> FindMpiInstallations(const MpiSearchHints& hints) {
+  if (hints.chosen == kNoMpirun) {
     return absl::NotFoundError(absl::StrCat(kMpirunVariable, " is ", kNoMpirun, "; unset it"));
   }
-  if (!clues.starter_library.empty()) {
-    return std::vector{InstallationOfLibrary(clues.starter_library)};
+  if (!hints.starter_library.empty()) {
+    return std::vector{InstallationOfLibrary(hints.starter_library)};
   }
-  if (!clues.chosen.empty()) {
-    if (const auto chosen = InstallationOfMpirun(clues.chosen)) return std::vector{*chosen};
+  if (!hints.chosen.empty()) {
+    if (const auto chosen = InstallationOfMpirun(hints.chosen)) return std::vector{*chosen};
     return absl::InvalidArgumentError(
-        absl::StrCat(kMpirunVariable, " is ", clues.chosen, ", which is not an mpirun with ",
+        absl::StrCat(kMpirunVariable, " is ", hints.chosen, ", which is not an mpirun with ",
                      kLibmpi, " under its prefix; give the path of Open MPI's, or ", kNoMpirun));
   }
   std::vector<MpiInstallation> found;
-  for (const fs::path& folder : clues.library_folders) {
+  for (const fs::path& folder : hints.library_folders) {
     if (!folder.is_absolute() || RealPath(folder / kLibmpi).empty()) continue;
     MpiInstallation own = InstallationOfLibrary(folder / kLibmpi);
     if (!own.mpirun.empty()) found.push_back(std::move(own));
   }
-  fs::path stranger;
-  for (const std::string_view folder : absl::StrSplit(clues.path, ':')) {
+  fs::path other_mpirun;
+  for (const std::string_view folder : absl::StrSplit(hints.path, ':')) {
     if (!folder.starts_with('/')) continue;
     for (const char* name : kMpirunNames) {
       const fs::path mpirun = fs::path(folder) / name;
       if (const auto installation = InstallationOfMpirun(mpirun)) found.push_back(*installation);
-      if (stranger.empty() && !RealProgram(mpirun).empty()) stranger = mpirun;
+      if (other_mpirun.empty() && !RealProgram(mpirun).empty()) other_mpirun = mpirun;
     }
   }
   if (!found.empty()) return found;
-  return NoOpenMpi(stranger.empty() ? "there is no mpirun on PATH"
-                                    : absl::StrCat(stranger.string(), " is not Open MPI's"));
+  return NoOpenMpi(other_mpirun.empty()
+                       ? "there is no mpirun on PATH"
+                       : absl::StrCat(other_mpirun.string(), " is not Open MPI's"));
 }
 
 absl::Status NoOpenMpi(std::string_view cause) {
@@ -190,7 +192,7 @@ std::vector<std::string> VariablesOfAnotherMpi(const fs::path& prefix) {
       std::string name = absl::StrCat(project, folder);
       const char* value = std::getenv(name.c_str());
       if (value == nullptr) continue;
-      // An installation that was moved needs the variables that say where to.
+      // A relocated installation needs the variables that point to its new place.
       std::error_code ignored;
       const bool is_ours = name.ends_with("PREFIX") ? fs::equivalent(value, prefix, ignored)
                                                     : IsWithin(value, prefix);

@@ -17,30 +17,30 @@ namespace gradsync {
 inline constexpr char kMpirunVariable[] = "GRADSYNC_MPIRUN";
 inline constexpr std::string_view kNoMpirun = "none";
 
-// An mpirun and the libmpi under the same prefix. Where several MPIs share a prefix, as in /usr,
-// that mpirun may yet be another's.
+// An mpirun and the libmpi under the same prefix. If several MPIs share the prefix, as in /usr,
+// that mpirun may still belong to another MPI.
 struct MpiInstallation {
   std::filesystem::path prefix;
   std::filesystem::path mpirun;  // Empty if the prefix has none.
   std::filesystem::path library;
 };
 
-// What leads to an installation, the strongest evidence first.
-struct MpiClues {
-  std::filesystem::path starter_library;  // Of the mpirun that started this process.
+// Where to look for Open MPI, in order of precedence.
+struct MpiSearchHints {
+  std::filesystem::path starter_library;  // The libmpi of the mpirun that started us.
   std::string chosen;                     // The value of kMpirunVariable.
-  // Where this build looks for its libraries, and so the environment that it belongs to.
+  // This build's RPATH, which leads to the environment that it was installed in.
   std::vector<std::filesystem::path> library_folders;
   std::string path;  // The value of PATH.
 };
 
-MpiClues MpiCluesOfThisProcess();
+MpiSearchHints MpiSearchHintsOfThisProcess();
 
 // The installations to try, in order; at least one. Fails with InvalidArgument if the user's choice
 // is unusable, and otherwise with NoOpenMpi.
-absl::StatusOr<std::vector<MpiInstallation>> FindMpiInstallations(const MpiClues& clues);
+absl::StatusOr<std::vector<MpiInstallation>> FindMpiInstallations(const MpiSearchHints& hints);
 
-// NotFound, with `cause` and what to install.
+// Returns NotFound with `cause` and advice on what to install.
 absl::Status NoOpenMpi(std::string_view cause);
 
 // 4 or 5 for a `version` such as "Open MPI v4.1.4", and 0 for one that gradsync cannot use.
@@ -49,8 +49,8 @@ int MajorVersionOfOpenMpi(std::string_view version);
 // The prefix of the installation that has this libmpi.
 std::filesystem::path PrefixOfMpiLibrary(const std::filesystem::path& library);
 
-// The names of the set variables, such as OPAL_PREFIX, that lead to files outside `prefix`.
-// Containers and modules set them for their own Open MPI, and this one would obey them too.
+// Returns the environment variables, such as OPAL_PREFIX, that point outside `prefix`. Containers
+// and modules set them for their own Open MPI, and the one at `prefix` would obey them too.
 std::vector<std::string> VariablesOfAnotherMpi(const std::filesystem::path& prefix);
 
 }  // namespace gradsync

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 #include "transport/mpi_installation.h"
 
 namespace gradsync {
@@ -38,11 +38,11 @@ std::string LoadedMpiLibrary() {
 }
 
 absl::StatusOr<std::string> ChooseMpiLibrary() {
-  const MpiClues clues = MpiCluesOfThisProcess();
-  if (std::string loaded = LoadedMpiLibrary(); !loaded.empty() && clues.chosen != kNoMpirun) {
+  const MpiSearchHints hints = MpiSearchHintsOfThisProcess();
+  if (std::string loaded = LoadedMpiLibrary(); !loaded.empty() && hints.chosen != kNoMpirun) {
     return loaded;
   }
-  ASSIGN_OR_RETURN(const std::vector<MpiInstallation> installations, FindMpiInstallations(clues));
+  ASSIGN_OR_RETURN(const std::vector<MpiInstallation> installations, FindMpiInstallations(hints));
   return installations.front().library.string();
 }
 
@@ -53,8 +53,8 @@ int MajorVersionOfStarter() {
   return std::getenv("OMPI_MCA_orte_launch") != nullptr ? 4 : 0;
 }
 
-// Not by the library's handle: a program that links libmpi has its own copies of the predefined
-// objects, and the library uses those.
+// Searches the global scope, not the library's handle. A program that links libmpi has its own
+// copies of the predefined objects, and the library uses those.
 template <typename Pointer>
 absl::Status FindMpiSymbol(const std::string& file, const char* name, Pointer& pointer) {
   pointer = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
@@ -85,8 +85,8 @@ absl::StatusOr<MpiLibrary> OpenMpiLibrary() {
   int running = 0;
   mpi.MPI_Get_library_version(text.data(), &length);
   mpi.MPI_Initialized(&running);
-  const std::string_view words = text.data();
-  const std::string_view version = words.substr(0, words.find(','));
+  const std::string_view full_version = text.data();
+  const std::string_view version = full_version.substr(0, full_version.find(','));
   mpi.major_version = MajorVersionOfOpenMpi(version);
   if (mpi.major_version == 0) return NoOpenMpi(absl::StrCat(file, " is ", version));
   const int starter = MajorVersionOfStarter();
@@ -106,7 +106,7 @@ const absl::StatusOr<MpiLibrary>& OpenedMpiLibrary() {
 
 absl::Status LoadMpi() { return OpenedMpiLibrary().status(); }
 
-bool IsMpiAtHand() { return ChooseMpiLibrary().ok(); }
+bool IsMpiAvailable() { return ChooseMpiLibrary().ok(); }
 
 const MpiLibrary& Mpi() { return *OpenedMpiLibrary(); }
 

@@ -15,15 +15,15 @@ struct MpiLibrary : MpiSymbols {
   int major_version = 0;  // 4 or 5.
 };
 
-// Takes the libmpi that the process already has, or else that of the first of FindMpiInstallations.
-// Fails unless it is Open MPI 4 or 5, and suits the mpirun that started the process. Only the first
-// call does anything.
+// Uses the libmpi that the process has already loaded, or else loads the first that
+// FindMpiInstallations returns. Fails unless it is Open MPI 4 or 5, and matches the mpirun that
+// started the process. Later calls return the first call's result.
 absl::Status LoadMpi();
 
 // Whether LoadMpi would find a library to try.
-bool IsMpiAtHand();
+bool IsMpiAvailable();
 
-// Only after LoadMpi has succeeded.
+// Requires that LoadMpi has succeeded.
 const MpiLibrary& Mpi();
 
 }  // namespace gradsync

@@ -25,7 +25,7 @@ T* AtAddress(uintptr_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Where the dynamic linker keeps the address that `library` calls for the function `name`.
+// Returns the GOT entries through which `library` calls the function `name`.
 std::vector<uintptr_t> ImportSlots(const dl_phdr_info& library, std::string_view name) {
   std::map<int64_t, uintptr_t> tags;
   for (const ElfW(Phdr) & segment : std::span(library.dlpi_phdr, library.dlpi_phnum)) {

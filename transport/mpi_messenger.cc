@@ -1,12 +1,12 @@
 #include "transport/mpi_messenger.h"
 
 #include <deque>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
+#include "transport/frame_reader.h"
 #include "transport/mpi_world.h"
 
 namespace gradsync {
@@ -17,16 +17,10 @@ namespace {
 constexpr int kFrameTag = 0;
 constexpr int kPayloadTag = 1;
 
-// Every poll looks at all requests, and Open MPI retries all that wait for one of its 512 buffers.
-// A backward pass over thousands of keys would make that quadratic: each chunk is more urgent than
-// the last, so no window holds it back.
+// Limits the sends in progress. Every poll looks at all requests, and Open MPI retries every send
+// that waits for one of its 512 buffers. A backward pass over thousands of keys would make that
+// quadratic: each chunk is more urgent than the last, so no window holds it back.
 constexpr int kMostSends = 128;
-
-struct Frame {
-  Envelope envelope;
-  uint64_t has_payload = 0;
-};
-static_assert(std::has_unique_object_representations_v<Frame>, "no padding goes on the wire");
 
 class MpiMessenger final : public Messenger {
  public:
@@ -52,7 +46,7 @@ class MpiMessenger final : public Messenger {
     RETURN_IF_ERROR(Communicator::CheckMpiUsable());
     if (!std::exchange(listening_, true)) {
       Transfer& transfer = Track({Transfer::kReceiveFrame});
-      Note(Mpi().MPI_Irecv(&transfer.frame, sizeof(Frame), Mpi().ompi_mpi_byte, kMpiAnySource,
+      Note(Mpi().MPI_Irecv(&transfer.frame, sizeof(StreamFrame), Mpi().ompi_mpi_byte, kMpiAnySource,
                            kFrameTag, communicator_->get(), &requests_.back()),
            kMpiAnySource);
     }
@@ -73,7 +67,7 @@ class MpiMessenger final : public Messenger {
   struct Transfer {
     enum Kind { kSend, kReceiveFrame, kReceivePayload } kind;
     int peer = 0;
-    Frame frame;
+    StreamFrame frame;
   };
 
   struct Message {
@@ -88,8 +82,8 @@ class MpiMessenger final : public Messenger {
 
   void Start(const Message& message) {
     const auto& [peer, envelope, payload] = message;
-    Transfer& transfer = Track({Transfer::kSend, peer, {envelope, payload.empty() ? 0U : 1U}});
-    Note(Mpi().MPI_Isend(&transfer.frame, sizeof(Frame), Mpi().ompi_mpi_byte, peer, kFrameTag,
+    Transfer& transfer = Track({Transfer::kSend, peer, {envelope, payload.size()}});
+    Note(Mpi().MPI_Isend(&transfer.frame, sizeof(StreamFrame), Mpi().ompi_mpi_byte, peer, kFrameTag,
                          communicator_->get(), &requests_.back()),
          peer);
     if (payload.empty()) return;
@@ -143,7 +137,7 @@ class MpiMessenger final : public Messenger {
     if (transfer.kind == Transfer::kReceiveFrame) {
       listening_ = false;
       RETURN_IF_ERROR(Validate(envelope.chunk));
-      if (transfer.frame.has_payload) {
+      if (transfer.frame.payload_bytes > 0) {
         ASSIGN_OR_RETURN(const auto place, receiver.Place(transfer.peer, envelope));
         Track({Transfer::kReceivePayload, transfer.peer, transfer.frame});
         Note(Mpi().MPI_Irecv(place.data(), static_cast<int>(place.size()), Mpi().ompi_mpi_byte,
@@ -156,13 +150,13 @@ class MpiMessenger final : public Messenger {
   }
 
   const std::shared_ptr<Communicator> communicator_;
-  // In step with each other.
+  // These two are parallel arrays.
   std::vector<MpiRequest> requests_;
   std::vector<std::unique_ptr<Transfer>> transfers_;
   // Testsome's output, kept to spare each poll two allocations.
   std::vector<int> indices_;
   std::vector<MpiRequestStatus> statuses_;
-  int sends_ = 0;  // Of the requests.
+  int sends_ = 0;  // How many of the requests are sends.
   std::deque<Message> backlog_;
   bool listening_ = false;
   absl::Status error_;

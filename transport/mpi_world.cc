@@ -16,7 +16,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 #include "transport/mpi_installation.h"
 #include "transport/mpi_loopback.h"
 
@@ -31,7 +31,7 @@ void FinalizeAtExit() {
   if (!abandoned && open_communicators == 0) MpiThread()->Call([] { Mpi().MPI_Finalize(); });
 }
 
-// On the MPI thread. Blocks until every rank has come.
+// Runs on the MPI thread, and blocks until every rank has started MPI.
 absl::Status StartOrAdoptMpi(const MpiSettings& settings) {
   int finalized = 0;
   int running = 0;
@@ -133,7 +133,8 @@ bool MayReadOtherProcesses() {
   return process_vm_readv(getpid(), &bytes, 1, &bytes, 1, 0) > 0;
 }
 
-// Open MPI would try for every large message, and silently send it again the slow way.
+// Turns off single-copy transfers (CMA) where they are forbidden. Open MPI would try one for every
+// large message, and then silently resend it the slow way.
 std::optional<std::string> AvoidForbiddenCopies(McaParameters& mca) {
   const auto [name, without_cma] = Mpi().major_version == 4
                                        ? std::pair("btl_vader_single_copy_mechanism", "none")
@@ -144,7 +145,8 @@ std::optional<std::string> AvoidForbiddenCopies(McaParameters& mca) {
          "SYS_PTRACE)";
 }
 
-// For the libraries that Open MPI brings in: version 5 as it is loaded, and 4 as it starts.
+// Variables for the libraries that Open MPI loads. Version 5 loads them with libmpi, and version 4
+// in MPI_Init.
 EnvironmentChanges VariablesForLibraries(bool may_use_rdma) {
   // MPI_Init would add these by setenv, which may free the list that another thread is reading.
   EnvironmentChanges variables = {{"HFI_NO_BACKTRACE", "1"}, {"IPATH_NO_BACKTRACE", "1"}};
@@ -185,7 +187,8 @@ absl::StatusOr<MpiSettings> PrepareMpi(bool tcp_only, bool single_host,
   // In place, MPI_Iallreduce would otherwise use a binomial tree at every size.
   mca.SetDefault("coll_libnbc_iallreduce_algorithm", "rabenseifner");
   // Above this size, 64 KiB by default, a message over TCP waits for its receiver's go-ahead, which
-  // queues behind the receiver's own data and leaves the link idle. Ours have their credit already.
+  // queues behind the receiver's own data and leaves the link idle. We have our own flow control,
+  // so raise the limit to a whole chunk.
   for (const char* limit : {"btl_tcp_eager_limit", "btl_tcp_max_send_size"}) {
     mca.SetDefault(limit, "1052672");
   }

@@ -5,15 +5,15 @@
 #include <utility>
 #include <vector>
 
-#include "transport/swaps.h"
+#include "transport/swap_protocol.h"
 
 namespace gradsync {
 namespace {
 
-// The thread around the protocol. Below the public methods, everything runs on that thread.
+// Runs the protocol on a progress thread. The private methods run only on that thread.
 class PolledExchange final : public BoundaryExchange, private Poller {
  public:
-  explicit PolledExchange(ExchangeWiring wiring)
+  explicit PolledExchange(BoundaryWiring wiring)
       : wiring_(std::move(wiring)), swaps_(*wiring_.messenger, [this](Traffic traffic) {
           bytes_sent_ += traffic.bytes_sent;
           bytes_received_ += traffic.bytes_received;
@@ -29,14 +29,14 @@ class PolledExchange final : public BoundaryExchange, private Poller {
     });
   }
 
-  Ticket Swap(std::vector<Parcel> parcels, std::shared_ptr<void> keep_alive) override {
+  Ticket Swap(std::vector<PeerBuffers> buffers, std::shared_ptr<void> keep_alive) override {
     const auto completion = std::make_shared<Completion>(wiring_.waits);
     wiring_.thread->Post(
-        [this, completion, parcels = std::move(parcels), keep_alive = std::move(keep_alive)] {
+        [this, completion, buffers = std::move(buffers), keep_alive = std::move(keep_alive)] {
           if (!failure_.ok()) return completion->End(failure_);
           unfinished_[completion] = keep_alive;
           if (stopped_) return;
-          StopOnError(swaps_.Start(parcels, [this, completion] {
+          StopOnError(swaps_.Start(buffers, [this, completion] {
             unfinished_.erase(completion);
             completion->End(absl::OkStatus());
           }));
@@ -78,18 +78,19 @@ class PolledExchange final : public BoundaryExchange, private Poller {
       completion->End(failure_);
   }
 
-  ExchangeWiring wiring_;
+  BoundaryWiring wiring_;
   std::atomic<int64_t> bytes_sent_ = 0;
   std::atomic<int64_t> bytes_received_ = 0;
-  Swaps swaps_;
-  std::map<std::shared_ptr<Completion>, std::shared_ptr<void>> unfinished_;  // With their owners.
+  SwapProtocol swaps_;
+  // Each with its `keep_alive`.
+  std::map<std::shared_ptr<Completion>, std::shared_ptr<void>> unfinished_;
   bool stopped_ = false;
   absl::Status failure_;
 };
 
 }  // namespace
 
-std::unique_ptr<BoundaryExchange> MakePolledExchange(ExchangeWiring wiring) {
+std::unique_ptr<BoundaryExchange> MakeBoundaryExchange(BoundaryWiring wiring) {
   return std::make_unique<PolledExchange>(std::move(wiring));
 }
 

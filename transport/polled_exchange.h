@@ -12,17 +12,18 @@
 
 namespace gradsync {
 
-struct ExchangeWiring {
-  std::shared_ptr<ProgressThread> thread;  // It alone uses the messenger.
-  std::unique_ptr<Messenger> messenger;    // The exchange's own. It reaches every rank.
-  bool wakes_thread = false;               // The messenger does, so it needs no other polling.
-  std::shared_ptr<WaitObserver> waits;     // May be null.
-  // The exchange has stopped. Its tickets end with the Abort that should follow.
+struct BoundaryWiring {
+  std::shared_ptr<ProgressThread> thread;  // The only thread that uses the messenger.
+  std::unique_ptr<Messenger> messenger;    // Not shared. It must reach every rank.
+  // The messenger wakes the thread when a message arrives, so it needs no periodic polling.
+  bool wakes_thread = false;
+  std::shared_ptr<WaitObserver> waits;  // May be null.
+  // Called when an error stops the exchange. Its tickets end only when Abort is called.
   std::function<void(const absl::Status&)> on_error;
 };
 
-// The boundary exchange, over any messenger.
-std::unique_ptr<BoundaryExchange> MakePolledExchange(ExchangeWiring wiring);
+// Returns a BoundaryExchange that runs SwapProtocol over any messenger.
+std::unique_ptr<BoundaryExchange> MakeBoundaryExchange(BoundaryWiring wiring);
 
 }  // namespace gradsync
 

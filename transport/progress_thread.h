@@ -7,13 +7,13 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
+#include "base/mutex.h"
 #include "core/completion.h"
-#include "core/mutex.h"
 
 namespace gradsync {
 
-// Naps double from the shortest to the longest while nothing advances. Each one ends by
-// interrupting compute, so they are long unless the caller has nothing to compute.
+// While nothing advances, the sleep between polls doubles from the shortest to the longest. Every
+// wake-up interrupts compute, so the sleeps are long unless the caller is blocked.
 inline constexpr absl::Duration kShortestNap = absl::Microseconds(50);
 inline constexpr absl::Duration kLongestNapWhileBlocked = absl::Microseconds(200);
 inline constexpr absl::Duration kLongestNapWhileComputing = absl::Milliseconds(2);
@@ -21,7 +21,7 @@ inline constexpr absl::Duration kLongestNapWhileComputing = absl::Milliseconds(2
 // Something that advances only when polled.
 class Poller {
  public:
-  // In rising order of haste. While a GPU computes, polling takes nothing from it.
+  // Later values ask for faster polling. While a GPU computes, polling on the CPU costs it nothing.
   enum class Activity { kIdle, kWaiting, kWaitingBesideGpu, kAdvanced };
 
   virtual Activity Poll() = 0;
@@ -30,8 +30,9 @@ class Poller {
   ~Poller() = default;
 };
 
-// Runs tasks in order and polls between them, without taking the CPU from compute: it naps
-// between fruitless polls, and spins only while a caller is blocked and has a core to spare.
+// Runs tasks in order and polls between them, without taking the CPU from compute. It sleeps after
+// a poll that finds nothing, and spins only while a caller is blocked and the process has a core to
+// itself.
 class ProgressThread final : public WaitObserver {
  public:
   ProgressThread();
@@ -40,10 +41,10 @@ class ProgressThread final : public WaitObserver {
 
   void Post(absl::AnyInvocable<void()> task);
 
-  // Posts `task` and waits for it. Not for use on this thread.
+  // Posts `task` and waits for it. Do not call this from a task.
   void Call(absl::FunctionRef<void()> task);
 
-  // For use in a task.
+  // Call these only from a task.
   void Add(Poller& poller) { pollers_.push_back(&poller); }
   void Remove(Poller& poller) { std::erase(pollers_, &poller); }
 

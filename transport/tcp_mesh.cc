@@ -1,43 +1,30 @@
 #include "transport/tcp_mesh.h"
 
-#include <list>
 #include <optional>
+#include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
+#include "base/clock.h"
+#include "base/greeting_listener.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
 
-// Beyond the peers and these, the caller that has been silent for longest makes room.
-constexpr size_t kMostStrangers = 64;
-
-// Of the same length for every rank.
+// Every rank's greeting has the same length.
 std::string Greeting(const MeshPlan& plan) {
   return absl::StrFormat("%s%010d", plan.secret, plan.rank);
 }
 
-struct Caller {
-  Socket socket;
-  std::string greeting;
-};
-
-// Whether the caller has been dealt with.
-bool Hear(const MeshPlan& plan, Caller& caller, std::map<int, Socket>& connected) {
-  const size_t bytes = Greeting(plan).size();
-  if (!caller.socket.Append(caller.greeting, bytes - caller.greeting.size()).ok()) return true;
-  if (caller.greeting.size() < bytes) return false;
-  std::string_view words = caller.greeting;
-  if (int rank = 0; absl::ConsumePrefix(&words, plan.secret) && absl::SimpleAtoi(words, &rank) &&
-                    plan.peers.contains(rank)) {
-    connected.try_emplace(rank, std::move(caller.socket));
-  }
-  return true;
+// Returns the peer that sent `greeting`, if it has the secret.
+std::optional<int> PeerThatSent(std::string_view greeting, const MeshPlan& plan) {
+  int rank = 0;
+  const bool is_peer = absl::ConsumePrefix(&greeting, plan.secret) &&
+                       absl::SimpleAtoi(greeting, &rank) && plan.peers.contains(rank);
+  return is_peer ? std::optional(rank) : std::nullopt;
 }
 
 }  // namespace
@@ -58,7 +45,7 @@ absl::StatusOr<std::map<int, Socket>> ConnectMesh(const MeshPlan& plan, const So
     connected[peer] = *std::move(socket);
   }
 
-  std::list<Caller> callers;
+  GreetingListener greetings(listener, Greeting(plan).size(), plan.peers.size());
   for (const auto& [peer, address] : plan.peers) {
     while (!connected.contains(peer)) {
       RETURN_IF_ERROR(plan.interrupt());
@@ -67,13 +54,12 @@ absl::StatusOr<std::map<int, Socket>> ConnectMesh(const MeshPlan& plan, const So
             absl::StrFormat("rank %d did not connect to port %d of rank %d", peer,
                             listener.local_port(), plan.rank));
       }
-      std::vector<pollfd> polled = {{listener.fd(), POLLIN}};
-      for (const Caller& caller : callers) polled.push_back({caller.socket.fd(), POLLIN});
-      AwaitAny(polled, absl::Milliseconds(50));
-      ASSIGN_OR_RETURN(std::optional<Socket> accepted, listener.Accept());
-      if (accepted) callers.push_back({*std::move(accepted)});
-      callers.remove_if([&](Caller& caller) { return Hear(plan, caller, connected); });
-      if (callers.size() > plan.peers.size() + kMostStrangers) callers.pop_front();
+      ASSIGN_OR_RETURN(auto callers, greetings.Poll(absl::Milliseconds(50)));
+      for (auto& [socket, greeting] : callers) {
+        if (const std::optional<int> rank = PeerThatSent(greeting, plan)) {
+          connected.try_emplace(*rank, std::move(socket));
+        }
+      }
     }
   }
   return connected;

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 #include "transport/frame_reader.h"
 
 namespace gradsync {
 namespace {
 
-// In one turn of a connection, so that none keeps the others waiting.
+// Limits one connection's work in a poll, so that it cannot starve the others.
 constexpr int kMostMessagesAtOnce = 64;
 
 class Connection {
@@ -81,7 +81,7 @@ class Connection {
   const Socket socket_;
   FrameReader reader_;
   std::deque<Message> queue_;
-  size_t sent_ = 0;            // Of the queue's first.
+  size_t sent_ = 0;            // Bytes of the first message already sent.
   std::vector<iovec> pieces_;  // Kept to spare each write an allocation.
 };
 

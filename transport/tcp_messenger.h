@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "control/socket.h"
+#include "base/socket.h"
 #include "transport/messenger.h"
 
 namespace gradsync {

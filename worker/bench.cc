@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
-#include "runtime/job_options.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "job/job.h"
 #include "runtime/machine_watch.h"
 #include "worker/host_copy.h"
 #include "worker/tasks.h"
@@ -21,7 +21,7 @@ namespace {
 constexpr char kTensorKey[] = "tensor";
 constexpr char kPaceKey[] = "(pace)";
 constexpr int kWarmUpRounds = 2;
-constexpr int kTimedForEachCpuRound = 5;
+constexpr int kTimedRoundsPerCpuRound = 5;
 
 enum class Meter { kClock, kCpu };
 
@@ -33,7 +33,8 @@ absl::StatusOr<int64_t> AgreeOnRounds(double seconds_each, KVStore& store) {
   return static_cast<int64_t>(std::clamp(0.5 / *pace, 5.0, 200.0));
 }
 
-// A waiting caller may make the polling thread spin, and one that sleeps for a callback does not.
+// Ticket::Wait may make the polling thread spin, which would count as CPU time. Sleeping until a
+// callback does not.
 absl::Status SleepUntilDone(const Ticket& ticket) {
   const auto done = std::make_shared<absl::Notification>();
   ticket.OnDone([done](const absl::Status&) { done->Notify(); });
@@ -44,9 +45,9 @@ absl::Status SleepUntilDone(const Ticket& ticket) {
 double CpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
 absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& context) {
-  const v1::Job& job = context.assignment.job();
+  const Job& job = context.job;
   Engine& store = context.store;
-  const int64_t bytes = Shrunk(full_bytes / sizeof(float), job) * sizeof(float);
+  const int64_t bytes = Shrunk(full_bytes / sizeof(float), job.placement) * sizeof(float);
   const std::shared_ptr<void> memory(std::aligned_alloc(64, (bytes + 63) / 64 * 64), std::free);
   if (memory == nullptr) {
     return absl::ResourceExhaustedError(absl::StrCat("no memory for ", bytes, " bytes"));
@@ -56,7 +57,7 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& 
       {.name = kTensorKey, .shape = {std::ssize(tensor)}, .compression = CompressionOf(job)},
       ViewOf(tensor, memory)};
   const NamedTensor on_host = sent;
-  if (job.device() == "cuda") sent.spec.memory = sent.values.memory = Memory::kCuda;
+  if (job.device == Device::kCuda) sent.spec.memory = sent.values.memory = Memory::kCuda;
   RETURN_IF_ERROR(store.Init({sent.spec}));
   const std::shared_ptr<const Gpu> gpu = store.gpu();
   if (gpu != nullptr) {
@@ -67,7 +68,7 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& 
 
   v1::SizeResult result;
   const TestPattern pattern(store.rank(), store.workers(), CompressionOf(job));
-  MachineWatch watch(job, store.rank(), context.machine_cpus);
+  MachineWatch watch = WatchMachine(context);
   int64_t round = 0;
   // The barriers keep one rank's filling and checking out of another's time.
   const auto push_pull = [&](Meter meter) -> absl::StatusOr<double> {
@@ -90,7 +91,7 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& 
   for (int i = 0; i < kWarmUpRounds; ++i) {
     ASSIGN_OR_RETURN(seconds, push_pull(Meter::kClock));
   }
-  int64_t timed_rounds = job.steps();
+  int64_t timed_rounds = job.steps.value_or(0);
   if (timed_rounds == 0) {
     ASSIGN_OR_RETURN(timed_rounds, AgreeOnRounds(seconds, store));
   }
@@ -98,8 +99,8 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& 
     ASSIGN_OR_RETURN(seconds, push_pull(Meter::kClock));
     result.add_seconds(seconds);
   }
-  std::vector<double> cpu_seconds((timed_rounds + kTimedForEachCpuRound - 1) /
-                                  kTimedForEachCpuRound);
+  std::vector<double> cpu_seconds((timed_rounds + kTimedRoundsPerCpuRound - 1) /
+                                  kTimedRoundsPerCpuRound);
   for (double& each : cpu_seconds) {
     ASSIGN_OR_RETURN(each, push_pull(Meter::kCpu));
   }
@@ -116,15 +117,14 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& 
 
 }  // namespace
 
-absl::StatusOr<v1::RankResult> Bench(const TaskContext& context) {
-  const v1::Job& job = context.assignment.job();
+absl::StatusOr<v1::RankResult> RunBench(const TaskContext& context, const Bench& bench) {
   RETURN_IF_ERROR(context.store.Init({{.name = kPaceKey, .type = DataType::kFloat64}}));
   const absl::Time start = Now();
   v1::RankResult result;
-  for (const int64_t bytes : job.sizes()) {
+  for (const int64_t bytes : bench.sizes) {
     ASSIGN_OR_RETURN(*result.add_sizes(), BenchSize(bytes, context));
     context.progress(
-        ProgressOf(v1::Progress::PHASE_BENCH, result.sizes_size(), job.sizes_size(), start));
+        ProgressOf(v1::Progress::PHASE_BENCH, result.sizes_size(), std::ssize(bench.sizes), start));
   }
   return result;
 }

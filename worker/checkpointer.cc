@@ -7,29 +7,82 @@
 #include <memory>
 #include <span>
 #include <utility>
+#include <variant>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
-#include "runtime/job_options.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "core/boundary_exchange.h"
+#include "job/stored_job.h"
 #include "worker/collectives.h"
 #include "worker/host_copy.h"
-#include "worker/stale_collector.h"
 
 namespace gradsync {
 namespace {
 
-// A gradient that is not finite leaves weights that are not, and may never show in the loss.
-absl::Status CheckFinite(const Workload& workload, int64_t steps) {
-  for (const Stage& stage : workload.stages()) {
-    ASSIGN_OR_RETURN(const auto parameters, OnHost(workload.gpu().get(), stage.parameters));
+using Tensors = std::vector<NamedTensor>;
+
+std::span<float> FloatsOf(const NamedTensor& tensor) {
+  return {static_cast<float*>(tensor.values.data), static_cast<size_t>(tensor.values.elements)};
+}
+
+Tensors OwnStaleValues(const Trainer& trainer) {
+  const TensorView own = trainer.stale_values().own;
+  return {{{.name = "stale", .shape = {own.elements}, .memory = own.memory}, own}};
+}
+
+// Moves the ranks' stale values to rank 0, which alone writes checkpoints, or back. Every rank must
+// call it, but only rank 0 has `all`.
+absl::Status MoveStaleValues(const Tensors& all, const Tensors& own, bool to_rank_0, int rank,
+                             BoundaryExchange& exchange) {
+  std::vector<PeerBuffers> buffers;
+  const auto add = [&](int peer, const NamedTensor& tensor, bool sends) {
+    buffers.push_back(sends ? PeerBuffers{.peer = peer, .out = FloatsOf(tensor)}
+                            : PeerBuffers{.peer = peer, .in = FloatsOf(tensor)});
+  };
+  if (rank == 0) {
+    std::ranges::copy(FloatsOf((to_rank_0 ? own : all)[0]),
+                      FloatsOf((to_rank_0 ? all : own)[0]).begin());
+    for (int peer = 1; peer < std::ssize(all); ++peer) add(peer, all[peer], !to_rank_0);
+  } else {
+    add(/*peer=*/0, own[0], to_rank_0);
+  }
+  return exchange.Swap(buffers, std::make_shared<std::pair<Tensors, Tensors>>(all, own)).Wait();
+}
+
+// Returns a tensor in host memory for each rank.
+Tensors AllocateStaleValues(const Trainer& trainer) {
+  Tensors all;
+  for (const int64_t elements : trainer.stale_values().elements) {
+    const auto values = std::make_shared<std::vector<float>>(elements);
+    all.push_back({{absl::StrCat("rank.", all.size()), {elements}}, ViewOf(*values, values)});
+  }
+  return all;
+}
+
+absl::StatusOr<Tensors> GatherStaleValues(const Trainer& trainer, int rank,
+                                          BoundaryExchange& exchange) {
+  ASSIGN_OR_RETURN(const Tensors own, OnHost(trainer.gpu().get(), OwnStaleValues(trainer)));
+  Tensors all = rank == 0 ? AllocateStaleValues(trainer) : Tensors();
+  RETURN_IF_ERROR(MoveStaleValues(all, own, /*to_rank_0=*/true, rank, exchange));
+  return all;
+}
+
+absl::Status ScatterStaleValues(const Tensors& all, const Trainer& trainer, int rank,
+                                BoundaryExchange& exchange) {
+  ASSIGN_OR_RETURN(const Tensors own, OnHost(trainer.gpu().get(), OwnStaleValues(trainer)));
+  RETURN_IF_ERROR(MoveStaleValues(all, own, /*to_rank_0=*/false, rank, exchange));
+  return CopyBack(trainer.gpu().get(), own, OwnStaleValues(trainer));
+}
+
+// A gradient that is not finite makes the weights so too, and may never show in the loss.
+absl::Status CheckFinite(const Trainer& trainer, int64_t steps) {
+  for (const Stage& stage : trainer.stages()) {
+    ASSIGN_OR_RETURN(const auto parameters, OnHost(trainer.gpu().get(), stage.parameters));
     for (const NamedTensor& tensor : parameters) {
       if (tensor.values.type != DataType::kFloat32) continue;
-      const std::span weights(static_cast<const float*>(tensor.values.data),
-                              tensor.values.elements);
-      if (std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); }))
+      if (std::ranges::all_of(FloatsOf(tensor), [](float weight) { return std::isfinite(weight); }))
         continue;
       return Diverged(
           absl::StrCat("the weights of ", tensor.spec.name, " are not finite after step ", steps));
@@ -38,39 +91,39 @@ absl::Status CheckFinite(const Workload& workload, int64_t steps) {
   return absl::OkStatus();
 }
 
-// Only rank 0 of a job with a folder needs them, and a fingerprint may read all the data.
-v1::Inputs InputsOfWorkload(const v1::Job& job, const Workload& workload, int rank) {
+// Only rank 0 of a job with an output folder needs the fingerprint, which may read all the data.
+v1::Inputs InputsOfTrainer(const Job& job, const Trainer& trainer, int rank) {
   v1::Inputs inputs;
-  if (rank == 0 && !job.out().empty()) inputs.set_data(workload.data_fingerprint());
+  if (rank == 0 && !job.output.out.empty()) inputs.set_data(trainer.data_fingerprint());
   return inputs;
 }
 
 }  // namespace
 
-Checkpointer::Checkpointer(const v1::Assignment& assignment, Workload& workload, KVStore& store,
+Checkpointer::Checkpointer(Task task, const Job& job, Trainer& trainer, KVStore& store,
                            v1::RankResult& result, BoundaryExchange* exchange)
-    : job_(assignment.job()),
-      workload_(workload),
+    : job_(job),
+      trainer_(trainer),
       store_(store),
       exchange_(exchange),
       result_(result),
-      folder_(job_, InputsOfWorkload(job_, workload, store.rank())),
-      enabled_(assignment.task() == v1::Assignment::TASK_TRAIN && job_.profile().empty() &&
-               !job_.out().empty()) {
-  if (!enabled_ || absl::SimpleAtoi(job_.checkpoint_every(), &every_steps_)) return;
-  every_steps_ = 0;
-  if (absl::Duration period; absl::ParseDuration(job_.checkpoint_every(), &period))
-    period_ = period;
+      folder_(job_, InputsOfTrainer(job_, trainer, store.rank())),
+      enabled_(task == Task::kTrain && TraitsOf(job.workload).has_weights &&
+               !job.output.out.empty()) {
+  if (!enabled_ || !job.output.checkpoint_every) return;
+  const CheckpointInterval& interval = *job.output.checkpoint_every;
+  if (const auto* steps = std::get_if<int64_t>(&interval)) every_steps_ = *steps;
+  if (const auto* period = std::get_if<absl::Duration>(&interval)) period_ = *period;
 }
 
 absl::Status Checkpointer::Load() {
-  if (!enabled_ || store_.rank() != 0) return absl::OkStatus();
+  if (!writes_here()) return absl::OkStatus();
   // This also finds a folder that cannot be written before any step is taken.
   RETURN_IF_ERROR(folder_.Claim());
   const std::vector<int64_t> steps = folder_.Steps();
   if (steps.empty()) return absl::OkStatus();
-  // The launcher may not see this host's folder.
-  if (!job_.resume()) {
+  // The launcher checks this too, but it may not see this host's folder.
+  if (!job_.output.resume) {
     return absl::InvalidArgumentError(absl::StrCat(
         folder_.PathOf(steps[0]).string(), " is of another run; give --resume, or another --out"));
   }
@@ -83,27 +136,28 @@ absl::Status Checkpointer::Load() {
 }
 
 absl::StatusOr<std::vector<double>> Checkpointer::Share() {
-  // First, so that their chunks have the same owners, and sums the same order, after a resume.
-  RETURN_IF_ERROR(store_.Init(SpecsOf(workload_.buffers())));
+  // The buffers get their keys first, so that a resumed job gives their chunks the same owners and
+  // sums them in the same order.
+  RETURN_IF_ERROR(store_.Init(SpecsOf(trainer_.buffers())));
   saved_at_ = Now();
-  using Terms = std::array<int64_t, 4>;
-  const auto terms = std::make_shared<Terms>(
-      Terms{std::ssize(loaded_losses_), every_steps_, enabled_, std::ssize(loaded_stale_)});
-  RETURN_IF_ERROR(CombineOnce({{{"(steps)", {4}, DataType::kInt64}, ViewOf(*terms, terms)}},
+  using Counts = std::array<int64_t, 4>;
+  const auto of_rank_0 = std::make_shared<Counts>(
+      Counts{std::ssize(loaded_losses_), every_steps_, enabled_, std::ssize(loaded_stale_)});
+  RETURN_IF_ERROR(CombineOnce({{{"(steps)", {4}, DataType::kInt64}, ViewOf(*of_rank_0, of_rank_0)}},
                               Combine::kFromRank0, store_));
-  const auto [steps, every_steps, enabled, stale_tensors] = *terms;
+  const auto [steps, every_steps, enabled, stale_tensors] = *of_rank_0;
   saved_steps_ = steps;
   every_steps_ = every_steps;
-  saves_stale_ = enabled != 0 && !workload_.stale_values().partition.empty();
+  saves_stale_ = enabled != 0 && !trainer_.stale_values().partition.empty();
   if (saved_steps_ == 0) return std::vector<double>();
   loaded_losses_.resize(saved_steps_);
-  RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kFromRank0, store_));
+  RETURN_IF_ERROR(CombineAll(trainer_.buffers(), Combine::kFromRank0, store_));
   RETURN_IF_ERROR(CombineOnce(TensorsWith(loaded_losses_).training, Combine::kFromRank0, store_));
   if (stale_tensors > 0) {
     RETURN_IF_ERROR(
-        ScatterStaleValues(std::exchange(loaded_stale_, {}), workload_, store_.rank(), *exchange_));
+        ScatterStaleValues(std::exchange(loaded_stale_, {}), trainer_, store_.rank(), *exchange_));
   }
-  RETURN_IF_ERROR(workload_.Resume(saved_steps_));
+  RETURN_IF_ERROR(trainer_.Resume(saved_steps_));
   saved_at_ = Now();
   return loaded_losses_;
 }
@@ -115,24 +169,26 @@ bool Checkpointer::IsDueByTheClock() const {
 absl::Status Checkpointer::Save(const std::vector<double>& losses) {
   if (std::exchange(saved_steps_, std::ssize(losses)) == std::ssize(losses))
     return absl::OkStatus();
-  RETURN_IF_ERROR(CombineAll(workload_.buffers(), Combine::kMean, store_));
+  RETURN_IF_ERROR(CombineAll(trainer_.buffers(), Combine::kMean, store_));
   std::vector<NamedTensor> stale;
   if (saves_stale_) {
-    ASSIGN_OR_RETURN(stale, GatherStaleValues(workload_, store_.rank(), *exchange_));
+    ASSIGN_OR_RETURN(stale, GatherStaleValues(trainer_, store_.rank(), *exchange_));
   }
-  if (store_.rank() == 0) {
-    RETURN_IF_ERROR(CheckFinite(workload_, saved_steps_));
-    if (enabled_) RETURN_IF_ERROR(Write(losses, std::move(stale)));
+  if (store_.rank() == 0) RETURN_IF_ERROR(CheckFinite(trainer_, saved_steps_));
+  if (writes_here()) {
+    ASSIGN_OR_RETURN(CheckpointTensors tensors, OnHost(TensorsWith(losses)));
+    tensors.stale = std::move(stale);
+    tensors.partition = trainer_.stale_values().partition;
+    RETURN_IF_ERROR(folder_.Save(saved_steps_, tensors));
   }
   saved_at_ = Now();
-  // Keeps the writing out of the other ranks' next step.
+  // The barrier keeps the time of writing out of the other ranks' next step.
   return store_.Barrier().Wait();
 }
 
 CheckpointTensors Checkpointer::TensorsWith(const std::vector<double>& losses) const {
-  CheckpointTensors tensors = {workload_.buffers(), workload_.TrainingState()};
-  for (const NamedTensor& tensor : ParametersIn(workload_.stages()))
-    tensors.model.push_back(tensor);
+  CheckpointTensors tensors = {trainer_.buffers(), trainer_.TrainingState()};
+  for (const NamedTensor& tensor : ParametersIn(trainer_.stages())) tensors.model.push_back(tensor);
   const std::span values(const_cast<double*>(losses.data()), losses.size());
   tensors.training.push_back(
       {{"losses", {std::ssize(losses)}, DataType::kFloat64}, ViewOf(values)});
@@ -141,8 +197,8 @@ CheckpointTensors Checkpointer::TensorsWith(const std::vector<double>& losses) c
 
 absl::StatusOr<CheckpointTensors> Checkpointer::OnHost(const CheckpointTensors& tensors) const {
   CheckpointTensors copy;
-  ASSIGN_OR_RETURN(copy.model, gradsync::OnHost(workload_.gpu().get(), tensors.model));
-  ASSIGN_OR_RETURN(copy.training, gradsync::OnHost(workload_.gpu().get(), tensors.training));
+  ASSIGN_OR_RETURN(copy.model, gradsync::OnHost(trainer_.gpu().get(), tensors.model));
+  ASSIGN_OR_RETURN(copy.training, gradsync::OnHost(trainer_.gpu().get(), tensors.training));
   return copy;
 }
 
@@ -151,8 +207,8 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   loaded_losses_.resize(step);
   const CheckpointTensors tensors = TensorsWith(loaded_losses_);
   ASSIGN_OR_RETURN(CheckpointTensors loaded, OnHost(tensors));
-  const std::string partition = workload_.stale_values().partition;
-  if (saved.partition() == partition) loaded.stale = RoomForStaleValues(workload_);
+  const std::string partition = trainer_.stale_values().partition;
+  if (saved.partition() == partition) loaded.stale = AllocateStaleValues(trainer_);
   RETURN_IF_ERROR(folder_.Load(step, loaded));
   loaded_stale_ = loaded.stale;
   if (!partition.empty() && loaded_stale_.empty()) {
@@ -160,28 +216,24 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
          absl::StrFormat("step %d has no stale values for this partition, so they start from zeros",
                          step));
   }
-  RETURN_IF_ERROR(CopyBack(workload_.gpu().get(), loaded.model, tensors.model));
-  RETURN_IF_ERROR(CopyBack(workload_.gpu().get(), loaded.training, tensors.training));
+  RETURN_IF_ERROR(CopyBack(trainer_.gpu().get(), loaded.model, tensors.model));
+  RETURN_IF_ERROR(CopyBack(trainer_.gpu().get(), loaded.training, tensors.training));
   std::cerr << absl::StrCat("gradsync: resuming from ", folder_.PathOf(step).string(), "\n");
-  if (saved.inputs().data().empty() && saved.job().data() != job_.data() && !IsGraph(job_)) {
+  ASSIGN_OR_RETURN(const Job earlier, FromProto(saved.job()));
+  // Describe has checked that both jobs train the same model.
+  const std::string& earlier_data = TrainingOf(earlier.workload)->data;
+  const std::string& data = TrainingOf(job_.workload)->data;
+  if (saved.inputs().data().empty() && earlier_data != data && trainer_.has_data_position()) {
     Warn("data_unchecked",
-         absl::StrCat("the checkpoint has no fingerprint of its data, ", saved.job().data(),
-                      ", so make sure that ", job_.data(), " holds the same"));
+         absl::StrCat("the checkpoint has no fingerprint of its data, ", earlier_data,
+                      ", so make sure that ", data, " holds the same"));
   }
-  if (GlobalBatchOf(saved.job()) != GlobalBatchOf(job_)) {
+  if (GlobalBatchOf(earlier) != GlobalBatchOf(job_)) {
     Warn("global_batch_changed",
          absl::StrFormat("a step had %d samples up to step %d, and now has %d, with --lr as given",
-                         GlobalBatchOf(saved.job()), step, GlobalBatchOf(job_)));
+                         GlobalBatchOf(earlier), step, GlobalBatchOf(job_)));
   }
   return absl::OkStatus();
-}
-
-absl::Status Checkpointer::Write(const std::vector<double>& losses,
-                                 std::vector<NamedTensor> stale) {
-  ASSIGN_OR_RETURN(CheckpointTensors tensors, OnHost(TensorsWith(losses)));
-  tensors.stale = std::move(stale);
-  tensors.partition = workload_.stale_values().partition;
-  return folder_.Save(std::ssize(losses), tensors);
 }
 
 void Checkpointer::Warn(std::string_view code, std::string_view message) {

@@ -2,36 +2,36 @@
 #define GRADSYNC_WORKER_CHECKPOINTER_H_
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "gradsync/kv_store.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "proto/report.pb.h"
 #include "worker/checkpoint/checkpoint_folder.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// One rank's part in saving and resuming a job. Rank 0 alone touches the disk, and only its flags
-// count. Every rank must make the same calls in the same order.
+// Does one rank's part in saving and resuming a job. Only rank 0 touches the disk, and only its
+// checkpoint flags count. Every rank must make the same calls in the same order.
 class Checkpointer {
  public:
   // Warnings go to `result`. The arguments must outlive this.
-  Checkpointer(const v1::Assignment& assignment, Workload& workload, KVStore& store,
-               v1::RankResult& result, BoundaryExchange* exchange);
+  Checkpointer(Task task, const Job& job, Trainer& trainer, KVStore& store, v1::RankResult& result,
+               BoundaryExchange* exchange);
 
-  // Before the weights are shared: gives rank 0 those of the latest sound checkpoint, if the job
-  // resumes and there is one.
+  // Call this before the weights are broadcast. If the job resumes and has a checkpoint, it loads
+  // the latest intact one on rank 0.
   absl::Status Load();
 
-  // After that: gives every rank the rest, and the losses of the steps that it has thereby taken.
+  // Call this after the weights are broadcast. It sends every rank the rest of the checkpoint, and
+  // returns the losses of the steps that the checkpoint has taken.
   absl::StatusOr<std::vector<double>> Share();
 
-  // The steps from one checkpoint to the next; 0 if they do not go by steps.
+  // The steps between two checkpoints, or 0 if the interval is not given in steps.
   int64_t every_steps() const { return every_steps_; }
 
   bool writes_here() const { return enabled_ && store_.rank() == 0; }
@@ -39,8 +39,9 @@ class Checkpointer {
   // Ranks' clocks differ, so they must agree before they act on this.
   bool IsDueByTheClock() const;
 
-  // With no update pending, and a loss for each step. Makes the buffers the same on all ranks, and
-  // fails for weights that are not finite. Then writes a checkpoint, if the job has any.
+  // Averages the buffers over all ranks, checks that the weights are finite, and writes a
+  // checkpoint if the job keeps any. No update may be pending, and `losses` must have one for each
+  // step.
   absl::Status Save(const std::vector<double>& losses);
 
  private:
@@ -48,13 +49,12 @@ class Checkpointer {
   CheckpointTensors TensorsWith(const std::vector<double>& losses) const;
   absl::StatusOr<CheckpointTensors> OnHost(const CheckpointTensors& tensors) const;
   absl::Status LoadStep(int64_t step);
-  absl::Status Write(const std::vector<double>& losses, std::vector<NamedTensor> stale);
   void Warn(std::string_view code, std::string_view message);
 
-  const v1::Job& job_;
-  Workload& workload_;
+  const Job& job_;
+  Trainer& trainer_;
   KVStore& store_;
-  BoundaryExchange* const exchange_;  // May be null unless the workload has stale values.
+  BoundaryExchange* const exchange_;  // May be null unless the trainer has stale values.
   v1::RankResult& result_;
   CheckpointFolder folder_;
   const bool enabled_;

@@ -4,21 +4,21 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "data/named_tensor.h"
 #include "gradsync/kv_store.h"
-#include "worker/workload.h"
 
 namespace gradsync {
 
-// Operations on whole lists of tensors, which return when they have ended.
+// Blocking collectives on lists of tensors.
 
 enum class Combine { kSum, kMean, kFromRank0 };
 
 std::vector<TensorSpec> SpecsOf(const std::vector<NamedTensor>& tensors);
 
-// For tensors whose keys exist.
+// The tensors' keys must exist.
 absl::Status CombineAll(const std::vector<NamedTensor>& tensors, Combine how, KVStore& store);
 
-// For tensors that are needed once: adds their keys, and releases them again.
+// Adds the tensors' keys, combines the tensors, and releases the keys again.
 absl::Status CombineOnce(const std::vector<NamedTensor>& tensors, Combine how, KVStore& store);
 
 }  // namespace gradsync

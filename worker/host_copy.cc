@@ -2,10 +2,9 @@
 
 #include <memory>
 #include <span>
-#include <utility>
 
+#include "base/status_macros.h"
 #include "core/data_type.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {

@@ -5,17 +5,17 @@
 
 #include "absl/status/statusor.h"
 #include "core/gpu/gpu.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// For what must read or write tensors with the CPU. These wait for the GPU's default stream. `gpu`
-// may be null if no tensor is on one.
+// These let the CPU read and write tensors that may be on a GPU. They wait for the GPU's default
+// stream. `gpu` may be null if no tensor is on one.
 
-// The same tensors, with a copy in place of each that is on the GPU.
+// Returns the same tensors, with a copy in host memory in place of each that is on the GPU.
 absl::StatusOr<std::vector<NamedTensor>> OnHost(const Gpu* gpu, std::vector<NamedTensor> tensors);
 
-// Gives `tensors` the values of what OnHost made of them.
+// Copies `on_host`, which OnHost made from `tensors`, back into them.
 absl::Status CopyBack(const Gpu* gpu, const std::vector<NamedTensor>& on_host,
                       const std::vector<NamedTensor>& tensors);
 

@@ -3,16 +3,14 @@
 
 #include <cstdint>
 
+#include "job/workload.h"
+
 namespace gradsync {
 
-namespace v1 {
-class Job;
-}
-
-// The learning rate of a resolved job's step, counted from 0. It rises linearly over the warm-up.
-// Over the remaining steps it stays constant; or falls tenfold at a half and at three quarters of
-// them ("step"); or follows half a cosine toward zero.
-double LearningRate(const v1::Job& job, int64_t step);
+// The learning rate of `step`, counted from 0, in a run of `steps` steps. It rises linearly over
+// the warm-up. Over the remaining steps it stays constant; or falls tenfold at a half and at three
+// quarters of them ("step"); or follows half a cosine toward zero.
+double LearningRate(const Training& training, int64_t step, int64_t steps);
 
 }  // namespace gradsync
 

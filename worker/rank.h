@@ -4,38 +4,36 @@
 #include <functional>
 
 #include "absl/status/status.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "proto/report.pb.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// Those that get news are called on threads of the control plane.
+// The control plane's threads call the first three.
 struct RankHooks {
-  // Gets every process's reports as the coordinator does, if this process is that: rank 0 of a job
-  // that the gradsync command did not start.
+  // Receives every process's reports if this process is the coordinator, which is so for rank 0 of
+  // a job that the gradsync command did not start.
   std::function<void(const v1::Report&)> on_report;
 
-  // Gets this rank's own pulses. May be null.
-  std::function<void(const v1::Pulse&)> on_pulse;
-  // Gets the job's first failure at once, even while this rank is deep in compute. It may end the
+  // Receives this rank's own heartbeats. May be null.
+  std::function<void(const v1::Heartbeat&)> on_heartbeat;
+  // Receives the job's first failure at once, even while this rank is computing. It may end the
   // process.
   std::function<void(const absl::Status&)> on_failure;
 
-  // Asked just before the steps, and at each. If it says so on any rank, all end their training at
-  // one step. May be null.
+  // Called just before the first step, and in every step. If it returns true on any rank, all ranks
+  // stop at the same step. May be null.
   std::function<bool()> wants_to_stop;
 };
 
 enum class Ending { kFinished, kStopped };
 
-// Whether RunRank will use its `make_workload`. Benches and replay do not.
-bool NeedsModels(const v1::Assignment& assignment);
-
-// Does one worker's part of `assignment`, as the rank that the environment says this process is.
-// When it succeeds on the coordinator, every rank's result has been reported.
-absl::StatusOr<Ending> RunRank(const v1::Assignment& assignment,
-                               const WorkloadFactory& make_workload, const RankHooks& hooks);
+// Does one worker's part of `assignment`, as the rank that the environment says this process is. It
+// calls `make_trainer` only for a workload with weights. When it succeeds on the coordinator, every
+// rank's result has been reported.
+absl::StatusOr<Ending> RunRank(const Assignment& assignment, const TrainerFactory& make_trainer,
+                               const RankHooks& hooks);
 
 }  // namespace gradsync
 

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "absl/time/clock.h"
-#include "core/clock.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
 #include "core/gpu/gpu.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 
@@ -26,7 +26,7 @@ void Slowdown::Begin() {
 
 absl::Status Slowdown::Pause() {
   if (extra_ <= 0) return absl::OkStatus();
-  if (const std::shared_ptr<const Gpu> gpu = workload_.gpu()) {
+  if (const std::shared_ptr<const Gpu> gpu = trainer_.gpu()) {
     ASSIGN_OR_RETURN(const Gpu::Event computed, gpu->Record(/*stream=*/nullptr));
     RETURN_IF_ERROR(computed->Wait());
   }
@@ -35,7 +35,7 @@ absl::Status Slowdown::Pause() {
   absl::SleepFor(due - now);
   begun_ = Now();
   overslept_ = begun_ - due;
-  workload_.OnWaited();
+  trainer_.OnWaited();
   return absl::OkStatus();
 }
 

@@ -6,16 +6,16 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// How many times as long each of one rank's steps computes.
+// Gives the factor by which each of one rank's steps computes longer, for --straggler and --jitter.
 class Pace {
  public:
   struct Settings {
     double factor = 1;
-    double jitter = 0;  // The mean of each step's further delay, which is exponential, as a share.
+    double jitter = 0;  // The mean of an exponential delay in each step, as a share of its compute.
     uint64_t seed = 0;
     int rank = 0;
   };
@@ -34,20 +34,20 @@ class Slowdown {
  public:
   using Settings = Pace::Settings;
 
-  Slowdown(const Settings& settings, Workload& workload) : pace_(settings), workload_(workload) {}
+  Slowdown(const Settings& settings, Trainer& trainer) : pace_(settings), trainer_(trainer) {}
 
   void BeginStep() { extra_ = pace_.Next() - 1; }
 
-  // Compute begins.
+  // Call this when a piece of compute begins.
   void Begin();
 
-  // Sleeps in proportion to the compute since that, or since the last call.
+  // Sleeps in proportion to the compute since Begin or the last Pause.
   absl::Status Pause();
 
  private:
   Pace pace_;
-  Workload& workload_;
-  double extra_ = 0;  // For each second of this step's compute.
+  Trainer& trainer_;
+  double extra_ = 0;  // The seconds to sleep for each second of this step's compute.
   absl::Time begun_;
   absl::Duration overslept_;
 };

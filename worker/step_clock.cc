@@ -1,7 +1,7 @@
 #include "worker/step_clock.h"
 
-#include "core/clock.h"
-#include "core/status_macros.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 

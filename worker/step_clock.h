@@ -11,18 +11,18 @@
 
 namespace gradsync {
 
-// Tells when compute reached each point of a step. A GPU does so long after the CPU has queued the
-// work, so there the points are events on its default stream.
+// Measures when compute reaches each point of a step. A GPU does so long after the CPU has queued
+// the work, so on a GPU the points are events on its default stream.
 class StepClock {
  public:
   // `gpu` may be null.
   explicit StepClock(std::shared_ptr<const Gpu> gpu) : gpu_(std::move(gpu)) {}
 
-  // Gives the mark's place in what Take will give.
+  // Marks a point, and returns its index in the result of the next Take.
   int Mark();
 
-  // Makes a last mark, waits for compute to reach it, and gives the times of all since the last
-  // call.
+  // Makes a last mark, waits for compute to reach it, and returns the times of all marks since the
+  // last call.
   absl::StatusOr<std::vector<absl::Time>> Take();
 
  private:

@@ -1,94 +1,75 @@
 #include "worker/step_loop.h"
 
-#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/status_macros.h"
-#include "proto/job.pb.h"
-#include "runtime/job_options.h"
+#include "base/status_macros.h"
+#include "worker/collectives.h"
+#include "worker/trace_recorder.h"
 
 namespace gradsync {
 namespace {
 
-// There is one for each loss that may be pending.
+// Each loss that may be pending has a key of its own.
 std::string LossKey(int64_t index) {
   return index == 0 ? "(loss)" : absl::StrCat("(loss ", index, ")");
 }
 
 }  // namespace
 
-StepOptions StepOptionsOf(const v1::Job& job, int rank) {
-  StepOptions options{Overlap::kFull, CompressionOf(job), PassesOf(job), NeedsAllMeans(job)};
-  if (job.overlap() == "backward" || options.needs_all_means) options.overlap = Overlap::kBackward;
-  if (job.overlap() == "none") options.overlap = Overlap::kNone;
-  options.staleness = ServerOptimizerOf(job).value_or(ServerOptimizer{}).staleness;
-  const Straggler straggler = ParseStraggler(job.straggler()).value_or(Straggler{});
-  options.slowdown = {straggler.rank == rank ? straggler.factor : 1, job.jitter(), job.seed(),
-                      rank};
+StepOptions StepOptionsOf(const Job& job, int rank) {
+  const bool straggles = job.straggler && job.straggler->rank == rank;
+  StepOptions options{
+      .overlap = job.communication.overlap.value_or(Overlap::kFull),
+      .compression = CompressionOf(job),
+      .passes = PassesOf(job.workload),
+      .needs_all_means = NeedsAllMeans(job.workload),
+      .staleness = ServerOptimizerOf(job).value_or(ServerOptimizer{}).staleness,
+      .slowdown = {straggles ? job.straggler->factor : 1, job.jitter.value_or(0), job.seed, rank}};
+  if (options.needs_all_means && options.overlap == Overlap::kFull)
+    options.overlap = Overlap::kBackward;
   return options;
 }
 
-absl::StatusOr<std::unique_ptr<StepLoop>> StepLoop::Create(Workload& workload, KVStore& store,
+absl::StatusOr<std::unique_ptr<StepLoop>> StepLoop::Create(Trainer& trainer, KVStore& store,
                                                            const StepOptions& options,
-                                                           StepObserver* observer,
+                                                           TraceRecorder* recorder,
                                                            BoundaryExchange* exchange) {
   for (int i = 0; i <= options.staleness.value_or(-1); ++i) {
     RETURN_IF_ERROR(store.Init({{.name = LossKey(i), .shape = {3}, .type = DataType::kFloat64}}));
   }
   // In forward order, which is the order in which the next step needs them.
-  const std::vector<NamedTensor> parameters = ParametersIn(workload.stages());
-  std::vector<TensorSpec> specs;
-  for (const NamedTensor& parameter : parameters) {
-    specs.emplace_back(parameter.spec).compression = options.compression;
-  }
+  std::vector<NamedTensor> parameters = ParametersIn(trainer.stages());
+  std::vector<TensorSpec> specs = SpecsOf(parameters);
+  for (TensorSpec& spec : specs) spec.compression = options.compression;
   RETURN_IF_ERROR(store.Init(specs));
-
-  std::vector<Ticket> tickets;
-  for (const NamedTensor& parameter : parameters) {
-    if (parameter.values.elements == 0) continue;
-    tickets.push_back(store.Broadcast(parameter.spec.name, parameter.values, /*root=*/0));
-  }
-  for (const Ticket& ticket : tickets) RETURN_IF_ERROR(ticket.Wait());
+  std::erase_if(parameters, [](const NamedTensor& each) { return each.values.elements == 0; });
+  RETURN_IF_ERROR(CombineAll(parameters, Combine::kFromRank0, store));
   RETURN_IF_ERROR(store.Barrier().Wait());
-  std::unique_ptr<StepLoop> loop(new StepLoop(workload, store, options, observer));
-  workload.Connect({exchange, std::bind_front(&StepLoop::AwaitNeighbours, loop.get())});
+  std::unique_ptr<StepLoop> loop(new StepLoop(trainer, store, options, recorder));
+  trainer.Connect({exchange, std::bind_front(&StepLoop::AwaitBoundary, loop.get())});
   return loop;
 }
 
-StepLoop::StepLoop(Workload& workload, KVStore& store, const StepOptions& options,
-                   StepObserver* observer)
-    : workload_(workload),
+StepLoop::StepLoop(Trainer& trainer, KVStore& store, const StepOptions& options,
+                   TraceRecorder* recorder)
+    : trainer_(trainer),
       store_(store),
       options_(options),
-      observer_(observer),
-      updater_(MakeUpdater(workload, store, /*stale=*/options.staleness != 0)),
-      slowdown_(options.slowdown, workload),
-      pending_(workload.stages().size()),
-      clock_(workload.gpu()) {}
+      schedule_(ScheduleOfStep(std::ssize(trainer.stages()), options.overlap, options.passes,
+                               options.needs_all_means)),
+      recorder_(recorder),
+      updater_(MakeUpdater(trainer, store, /*stale=*/options.staleness != 0)),
+      slowdown_(options.slowdown, trainer),
+      pending_(trainer.stages().size()),
+      clock_(trainer.gpu()) {}
 
 absl::StatusOr<StepLoop::Timing> StepLoop::Step(double learning_rate) {
   clock_.Mark();
   slowdown_.BeginStep();
-  for (int pass = 1; pass < options_.passes; ++pass) {
-    RETURN_IF_ERROR(Forward());
-    slowdown_.Begin();
-    RETURN_IF_ERROR(workload_.Backward(nullptr).status());
-    RETURN_IF_ERROR(slowdown_.Pause());
-  }
-  RETURN_IF_ERROR(Forward());
-  pending_learning_rate_ = learning_rate;
-  ASSIGN_OR_RETURN(const double loss, Backward());
-  RETURN_IF_ERROR(ShareLoss(loss));
-  if (options_.needs_all_means) {
-    for (int stage = 0; stage < std::ssize(pending_); ++stage) {
-      for (const Ticket& ticket : pending_[stage]) RETURN_IF_ERROR(Await(ticket, stage));
-    }
-    RETURN_IF_ERROR(workload_.ReviewMeans());
-  }
-  if (options_.overlap != Overlap::kFull) RETURN_IF_ERROR(UpdateAll());
+  for (const StepAction action : schedule_) RETURN_IF_ERROR(Perform(action, learning_rate));
   absl::StatusOr<Timing> timing = TakeTiming();
   ++step_;
   return timing;
@@ -96,71 +77,90 @@ absl::StatusOr<StepLoop::Timing> StepLoop::Step(double learning_rate) {
 
 absl::StatusOr<StepLoop::Timing> StepLoop::Drain() {
   clock_.Mark();
-  RETURN_IF_ERROR(UpdateAll());
+  for (int stage = 0; stage < std::ssize(pending_); ++stage)
+    RETURN_IF_ERROR(UpdateIfPending(stage));
   RETURN_IF_ERROR(CollectLosses(/*left=*/0));
   slowdown_.Begin();
-  RETURN_IF_ERROR(workload_.Drain());
+  RETURN_IF_ERROR(trainer_.Drain());
   return TakeTiming();
 }
 
-absl::Status StepLoop::Forward() {
-  for (int stage = 0; stage < std::ssize(pending_); ++stage) {
-    RETURN_IF_ERROR(UpdateIfPending(stage));
-    RETURN_IF_ERROR(Compute(Activity::kForward, stage, [&] { return workload_.Forward(stage); }));
+absl::Status StepLoop::Perform(StepAction action, double learning_rate) {
+  using enum StepAction::Kind;
+  switch (action.kind) {
+    case kUpdate:
+      return UpdateIfPending(action.stage);
+    case kForward:
+      return Compute(v1::Trace::KIND_FORWARD, action.stage,
+                     [&] { return trainer_.Forward(action.stage); });
+    case kAccumulate:
+      slowdown_.Begin();
+      RETURN_IF_ERROR(trainer_.Backward(nullptr).status());
+      return slowdown_.Pause();
+    case kBackwardAndPush:
+    case kBackwardAndHold:
+      pending_learning_rate_ = learning_rate;
+      return Backward(/*holds_gradients=*/action.kind == kBackwardAndHold);
+    case kPushHeld:
+      for (; !held_.empty(); held_.pop_back())
+        std::apply(std::bind_front(&StepLoop::Push, this), std::move(held_.back()));
+      break;
+    case kShareLoss:
+      return ShareLoss();
+    case kReviewMeans:
+      for (int stage = 0; stage < std::ssize(pending_); ++stage) RETURN_IF_ERROR(AwaitMeans(stage));
+      return trainer_.ReviewMeans();
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<double> StepLoop::Backward() {
-  const auto send = [&](int stage, int parameter, TensorView gradient) {
-    const std::string& key = workload_.stages()[stage].parameters[parameter].spec.name;
-    pending_[stage].push_back(updater_->Send(key, std::move(gradient), pending_learning_rate_));
-  };
-  std::vector<std::tuple<int, int, TensorView>> held;
+absl::Status StepLoop::Backward(bool holds_gradients) {
   std::vector<size_t> delivered(pending_.size());
   int stage_start = clock_.Mark();
   absl::Status paused;
   slowdown_.Begin();
   const auto take = [&](int stage, int parameter, TensorView gradient) {
     paused.Update(slowdown_.Pause());
-    if (observer_ != nullptr && ++delivered[stage] == workload_.stages()[stage].parameters.size()) {
-      spans_.push_back({Activity::kBackward, stage, stage_start, clock_.Mark()});
+    if (recorder_ != nullptr && ++delivered[stage] == trainer_.stages()[stage].parameters.size()) {
+      spans_.push_back({v1::Trace::KIND_BACKWARD, stage, stage_start, clock_.Mark()});
       stage_start = spans_.back().end;
     }
-    if (options_.overlap != Overlap::kNone) return send(stage, parameter, std::move(gradient));
-    held.emplace_back(stage, parameter, std::move(gradient));
+    if (!holds_gradients) return Push(stage, parameter, std::move(gradient));
+    held_.emplace_back(stage, parameter, std::move(gradient));
   };
-  ASSIGN_OR_RETURN(const double loss, workload_.Backward(take));
+  ASSIGN_OR_RETURN(own_loss_, trainer_.Backward(take));
   RETURN_IF_ERROR(paused);
-  RETURN_IF_ERROR(slowdown_.Pause());
-  for (; !held.empty(); held.pop_back()) std::apply(send, std::move(held.back()));
-  return loss;
+  return slowdown_.Pause();
+}
+
+void StepLoop::Push(int stage, int parameter, TensorView gradient) {
+  const std::string& key = trainer_.stages()[stage].parameters[parameter].spec.name;
+  pending_[stage].push_back(updater_->Send(key, std::move(gradient), pending_learning_rate_));
+}
+
+absl::Status StepLoop::AwaitMeans(int stage) {
+  for (const Ticket& ticket : pending_[stage]) RETURN_IF_ERROR(Await(ticket, stage));
+  return absl::OkStatus();
 }
 
 absl::Status StepLoop::UpdateIfPending(int stage) {
   if (pending_[stage].empty()) return absl::OkStatus();
-  for (const Ticket& ticket : pending_[stage]) RETURN_IF_ERROR(Await(ticket, stage));
+  RETURN_IF_ERROR(AwaitMeans(stage));
   pending_[stage].clear();
-  return Compute(Activity::kUpdate, stage,
+  return Compute(v1::Trace::KIND_UPDATE, stage,
                  [&] { return updater_->Apply(stage, pending_learning_rate_); });
 }
 
-absl::Status StepLoop::UpdateAll() {
-  for (int stage = 0; stage < std::ssize(pending_); ++stage)
-    RETURN_IF_ERROR(UpdateIfPending(stage));
-  return absl::OkStatus();
-}
-
-absl::Status StepLoop::ShareLoss(double loss) {
+absl::Status StepLoop::ShareLoss() {
   if (!options_.staleness) {
-    losses_.push_back(loss);
+    losses_.push_back(own_loss_);
     return absl::OkStatus();
   }
   const int lag = *options_.staleness;
   RETURN_IF_ERROR(CollectLosses(lag));
-  const Wishes wishes = own_wishes_();
+  const ControlRequests requests = own_requests_();
   const auto shared =
-      std::make_shared<Loss>(Loss{loss, 1.0 * wishes.stop, 1.0 * wishes.checkpoint});
+      std::make_shared<Loss>(Loss{own_loss_, 1.0 * requests.stop, 1.0 * requests.checkpoint});
   pending_losses_.emplace_back(
       shared, store_.PushPull(LossKey(step_ % (lag + 1)), ViewOf(*shared, shared), Reduce::kMean));
   return absl::OkStatus();
@@ -180,12 +180,12 @@ absl::Status StepLoop::CollectLosses(size_t left) {
 
 absl::Status StepLoop::Await(const Ticket& ticket, int stage) {
   if (std::optional<absl::Status> ended = ticket.WaitFor(absl::ZeroDuration())) return *ended;
-  absl::Status status = Timed(Activity::kWait, stage, [&] { return ticket.Wait(); });
-  workload_.OnWaited();
+  absl::Status status = Timed(v1::Trace::KIND_WAIT, stage, [&] { return ticket.Wait(); });
+  trainer_.OnWaited();
   return status;
 }
 
-absl::Status StepLoop::AwaitNeighbours(const Ticket& ticket, int stage) {
+absl::Status StepLoop::AwaitBoundary(const Ticket& ticket, int stage) {
   RETURN_IF_ERROR(slowdown_.Pause());
   RETURN_IF_ERROR(Await(ticket, stage));
   slowdown_.Begin();
@@ -193,7 +193,7 @@ absl::Status StepLoop::AwaitNeighbours(const Ticket& ticket, int stage) {
 }
 
 absl::Status StepLoop::Timed(Activity activity, int stage, absl::FunctionRef<absl::Status()> body) {
-  if (activity != Activity::kWait && observer_ == nullptr) return body();
+  if (activity != v1::Trace::KIND_WAIT && recorder_ == nullptr) return body();
   const int start = clock_.Mark();
   absl::Status status = body();
   spans_.push_back({activity, stage, start, clock_.Mark()});
@@ -213,12 +213,12 @@ absl::StatusOr<StepLoop::Timing> StepLoop::TakeTiming() {
   ASSIGN_OR_RETURN(const std::vector<absl::Time> times, clock_.Take());
   Timing timing{.seconds = absl::ToDoubleSeconds(times.back() - times.front())};
   for (const auto& [activity, stage, start, end] : std::exchange(spans_, {})) {
-    // A GPU that still has work while the CPU waits is not held up, and its two marks coincide.
-    if (activity == Activity::kWait) {
+    // If the GPU still has work while the CPU waits, the two marks coincide and nothing counts.
+    if (activity == v1::Trace::KIND_WAIT) {
       timing.exposed_comm_seconds += absl::ToDoubleSeconds(times[end] - times[start]);
     }
-    if (observer_ != nullptr)
-      observer_->OnActivity(activity, stage, step_, times[start], times[end]);
+    if (recorder_ != nullptr)
+      recorder_->OnActivity(activity, stage, step_, times[start], times[end]);
   }
   return timing;
 }

@@ -5,16 +5,17 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/engine.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "proto/report.pb.h"
-#include "runtime/pulse.h"
-#include "worker/workload.h"
+#include "runtime/machine_watch.h"
+#include "runtime/rank_reporter.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// What one rank does for each kind of assignment, given a resolved job.
+// The tasks that one rank can run. Each takes a resolved job.
 
 using ProgressSink = std::function<void(const v1::Progress&)>;
 
@@ -30,19 +31,36 @@ inline v1::Progress ProgressOf(v1::Progress::Phase phase, int64_t done, int64_t 
 
 // What a task works with.
 struct TaskContext {
-  const v1::Assignment& assignment;
+  Task task;
+  const Job& job;
   Engine& store;
   std::vector<int> machine_cpus;
   ProgressSink progress;
-  PulseLog& pulse;
-  std::function<bool()> wants_to_stop;  // This rank does; the others may not know yet.
+  HeartbeatLog& heartbeat;
+  std::function<bool()> wants_to_stop;  // Whether this rank does. The others may not know yet.
 };
 
-// Takes the job's steps, and does what the assignment's task adds to that.
-absl::StatusOr<v1::RankResult> Train(const TaskContext& context, Workload& workload);
+inline MachineWatch WatchMachine(const TaskContext& context) {
+  return MachineWatch({.workers = context.job.workers,
+                       .in_lab = InLab(context.job.placement),
+                       .samples_cpu = !MaySpin(context.job)},
+                      context.store.rank(), context.machine_cpus);
+}
 
-// Times push-pulls of each of the job's sizes, and checks every element of each.
-absl::StatusOr<v1::RankResult> Bench(const TaskContext& context);
+// Takes the job's steps. For Task::kTrain, it then saves, evaluates and takes the weights' digest.
+absl::StatusOr<v1::RankResult> Train(const TaskContext& context, Trainer& trainer);
+
+// Times push-pulls of each of the bench's sizes, and checks every element of each sum.
+absl::StatusOr<v1::RankResult> RunBench(const TaskContext& context, const Bench& bench);
+
+// Whether rank 0 must first be timed alone, because the job serves metrics and has no baseline to
+// compute their scaling efficiency from.
+bool WantsBaseline(const TaskContext& context);
+
+// Times a few steps, after warm-up, of one worker of this job without any communication. It trains
+// a model of its own, which is destroyed before this returns.
+absl::StatusOr<std::vector<double>> TimeStepsAlone(Job job, const TrainerFactory& make_trainer,
+                                                   const ProgressSink& report);
 
 }  // namespace gradsync
 

@@ -16,7 +16,8 @@ TestPattern::TestPattern(int rank, int workers, Compression compression)
   const auto value = [&](size_t position, size_t of_rank) {
     const size_t number = (position + 37 * of_rank) % kPeriod;
     if (compression == Compression::kNone) return static_cast<float>(1 + number);
-    // bfloat16 holds whole numbers up to 256, times any power of two. Beyond 256 ranks take turns.
+    // bfloat16 holds whole numbers up to 256, times any power of two. More than 256 ranks take
+    // turns to contribute to an element.
     const size_t turns = (workers + 255) / 256;
     if ((position % kPeriod + of_rank) % turns != 0) return 0.0F;
     const size_t most = std::max(1, 256 / workers);

@@ -14,12 +14,12 @@ namespace gradsync {
 // checking run at the speed of memory.
 class TestPattern {
  public:
-  // For compression the numbers are so few that every partial sum is exact in 16 bits too.
+  // With compression, the numbers are small enough for every partial sum to be exact in 16 bits.
   TestPattern(int rank, int workers, Compression compression = Compression::kNone);
 
   void Fill(int64_t round, std::span<float> tensor) const;
 
-  // How many elements are not the sum over all ranks, divided by `divisor`, of that round's.
+  // Counts the elements that differ from that round's sum over all ranks, divided by `divisor`.
   int64_t CountWrong(int64_t round, std::span<const float> tensor, int divisor = 1) const;
 
  private:

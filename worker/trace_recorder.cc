@@ -2,27 +2,13 @@
 
 #include <utility>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/plan.h"
 
 namespace gradsync {
 namespace {
 
 constexpr int kMostSpans = 100'000;
-
-v1::Trace::Kind KindOf(StepObserver::Activity activity) {
-  switch (activity) {
-    case StepObserver::Activity::kForward:
-      return v1::Trace::KIND_FORWARD;
-    case StepObserver::Activity::kBackward:
-      return v1::Trace::KIND_BACKWARD;
-    case StepObserver::Activity::kUpdate:
-      return v1::Trace::KIND_UPDATE;
-    case StepObserver::Activity::kWait:
-      return v1::Trace::KIND_WAIT;
-  }
-  return v1::Trace::KIND_UNSPECIFIED;
-}
 
 }  // namespace
 
@@ -42,11 +28,11 @@ void TraceRecorder::Begin() {
   trace_.set_origin_ns(absl::ToUnixNanos(Now()));
 }
 
-void TraceRecorder::OnActivity(Activity activity, int stage, int64_t step, absl::Time start,
+void TraceRecorder::OnActivity(v1::Trace::Kind kind, int stage, int64_t step, absl::Time start,
                                absl::Time end) {
   MutexLock lock(mutex_);
   if (v1::Trace::Span* span = AddSpan(start, end)) {
-    span->set_kind(KindOf(activity));
+    span->set_kind(kind);
     span->set_stage(stage);
     span->set_step(step);
   }

@@ -2,36 +2,38 @@
 #define GRADSYNC_WORKER_TRACE_RECORDER_H_
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
+#include "base/mutex.h"
 #include "core/engine.h"
-#include "core/mutex.h"
 #include "proto/report.pb.h"
-#include "worker/step_loop.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
-// Writes down one rank's layers, waits and chunks, up to a limit that keeps a long run's memory
-// bounded. Thread-safe.
-class TraceRecorder final : public StepObserver, public ChunkObserver {
+// Records the spans of one rank's layers, waits and chunks, up to a limit that keeps a long run's
+// memory bounded. Thread-safe.
+class TraceRecorder final : public ChunkObserver {
  public:
   explicit TraceRecorder(const std::vector<Stage>& stages);
 
   // Starts recording. All ranks call it at about the same moment.
   void Begin();
 
-  void OnActivity(Activity activity, int stage, int64_t step, absl::Time start,
-                  absl::Time end) override;
+  // `stage` is -1 for the wait for the loss. A stage's backward pass ends with its last gradient.
+  void OnActivity(v1::Trace::Kind kind, int stage, int64_t step, absl::Time start, absl::Time end);
+
   void OnChunkMoving(ChunkId id) override;
   void OnChunkDone(ChunkId id, std::string_view key, int64_t bytes) override;
 
   v1::Trace Take();
 
  private:
-  // Null when there is no room.
+  // Returns null before Begin, and once the limit is reached.
   v1::Trace::Span* AddSpan(absl::Time start, absl::Time end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/status_macros.h"
 #include "core/plan.h"
-#include "core/status_macros.h"
 #include "worker/host_copy.h"
 
 namespace gradsync {
@@ -16,30 +16,30 @@ using Slot = ParameterServer::Slot;
 
 class WorkerUpdater final : public Updater {
  public:
-  WorkerUpdater(Workload& workload, KVStore& store) : workload_(workload), store_(store) {}
+  WorkerUpdater(Trainer& trainer, KVStore& store) : trainer_(trainer), store_(store) {}
 
   Ticket Send(const std::string& key, TensorView gradient, double /*learning_rate*/) override {
     return store_.PushPull(key, std::move(gradient), Reduce::kMean);
   }
 
   absl::Status Apply(int stage, double learning_rate) override {
-    return workload_.Update(stage, learning_rate);
+    return trainer_.Update(stage, learning_rate);
   }
 
  private:
-  Workload& workload_;
+  Trainer& trainer_;
   KVStore& store_;
 };
 
-// For a checkpoint, the servers' state passes through the workload's own optimizer. So any mode
-// can resume from it.
+// Checkpoints pass the servers' state through the trainer's own optimizer, so that a job in any
+// mode can resume from them.
 class ServerUpdater final : public Updater {
  public:
-  ServerUpdater(Workload& workload, KVStore& store, bool stale)
-      : workload_(workload),
+  ServerUpdater(Trainer& trainer, KVStore& store, bool stale)
+      : trainer_(trainer),
         store_(store),
         servers_(*store.parameter_server()),
-        parameters_(ParametersIn(workload.stages())),
+        parameters_(ParametersIn(trainer.stages())),
         updates_per_step_(stale ? store.workers() : 1) {}
 
   absl::Status Begin(int64_t steps_taken) override {
@@ -47,7 +47,7 @@ class ServerUpdater final : public Updater {
     if (const std::vector<NamedTensor> counts =
             steps_taken > 0 ? StateNamed(".step") : std::vector<NamedTensor>();
         !counts.empty()) {
-      ASSIGN_OR_RETURN(const auto count, OnHost(workload_.gpu().get(), {counts.front()}));
+      ASSIGN_OR_RETURN(const auto count, OnHost(trainer_.gpu().get(), {counts.front()}));
       first_update_ = static_cast<int64_t>(*static_cast<const float*>(count[0].values.data));
     }
     return ForEachSlot(/*with_state=*/steps_taken > 0,
@@ -61,28 +61,28 @@ class ServerUpdater final : public Updater {
   }
 
   absl::Status Apply(int stage, double /*learning_rate*/) override {
-    return workload_.AdoptWeights(stage);
+    return trainer_.AdoptWeights(stage);
   }
 
-  absl::Status Settle(int64_t steps_taken, bool with_state) override {
+  absl::Status Synchronize(int64_t steps_taken, bool with_state) override {
     RETURN_IF_ERROR(store_.Barrier().Wait());
     RETURN_IF_ERROR(ForEachSlot(with_state, std::bind_front(&ParameterServer::Pull, &servers_)));
     if (!with_state) return absl::OkStatus();
     const std::vector<NamedTensor> counts = StateNamed(".step");
-    ASSIGN_OR_RETURN(const auto on_host, OnHost(workload_.gpu().get(), counts));
+    ASSIGN_OR_RETURN(const auto on_host, OnHost(trainer_.gpu().get(), counts));
     for (const NamedTensor& count : on_host) {
       *static_cast<float*>(count.values.data) =
           static_cast<float>(first_update_ + (steps_taken - first_step_) * updates_per_step_);
     }
-    return CopyBack(workload_.gpu().get(), on_host, counts);
+    return CopyBack(trainer_.gpu().get(), on_host, counts);
   }
 
  private:
   using Transfer = absl::FunctionRef<Ticket(const std::string& key, TensorView, Slot)>;
 
-  // Nothing, or one tensor for each parameter.
+  // Returns the optimizer's tensors with this suffix: one for each parameter, or none.
   std::vector<NamedTensor> StateNamed(std::string_view suffix) const {
-    std::vector<NamedTensor> state = workload_.TrainingState();
+    std::vector<NamedTensor> state = trainer_.TrainingState();
     std::erase_if(state, [&](const NamedTensor& tensor) {
       return !tensor.spec.name.starts_with("optimizer.") || !tensor.spec.name.ends_with(suffix);
     });
@@ -115,7 +115,7 @@ class ServerUpdater final : public Updater {
     return absl::OkStatus();
   }
 
-  Workload& workload_;
+  Trainer& trainer_;
   KVStore& store_;
   ParameterServer& servers_;
   const std::vector<NamedTensor> parameters_;
@@ -126,9 +126,9 @@ class ServerUpdater final : public Updater {
 
 }  // namespace
 
-std::unique_ptr<Updater> MakeUpdater(Workload& workload, KVStore& store, bool stale) {
-  if (store.parameter_server() == nullptr) return std::make_unique<WorkerUpdater>(workload, store);
-  return std::make_unique<ServerUpdater>(workload, store, stale);
+std::unique_ptr<Updater> MakeUpdater(Trainer& trainer, KVStore& store, bool stale) {
+  if (store.parameter_server() == nullptr) return std::make_unique<WorkerUpdater>(trainer, store);
+  return std::make_unique<ServerUpdater>(trainer, store, stale);
 }
 
 }  // namespace gradsync

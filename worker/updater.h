@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "gradsync/kv_store.h"
-#include "worker/workload.h"
+#include "worker/trainer.h"
 
 namespace gradsync {
 
@@ -16,24 +16,26 @@ class Updater {
  public:
   virtual ~Updater() = default;
 
-  // Before the first step of a launch, once all ranks hold the same weights and training state.
+  // Called before the first step of a launch, once all ranks hold the same weights and training
+  // state.
   virtual absl::Status Begin(int64_t /*steps_taken*/) { return absl::OkStatus(); }
 
   virtual Ticket Send(const std::string& key, TensorView gradient, double learning_rate) = 0;
 
-  // Once the tickets of all the stage's gradients have ended.
+  // Called once the tickets of all the stage's gradients have ended.
   virtual absl::Status Apply(int stage, double learning_rate) = 0;
 
-  // On every rank, with nothing pending: gives all the same weights, and those that ask for it the
-  // optimizer's state. The ranks must meet again before any takes another step.
-  virtual absl::Status Settle(int64_t /*steps_taken*/, bool /*with_state*/) {
+  // Gives all ranks the same weights, and the optimizer's state to those that pass `with_state`.
+  // Every rank must call it with no update pending, and pass a barrier before its next step.
+  virtual absl::Status Synchronize(int64_t /*steps_taken*/, bool /*with_state*/) {
     return absl::OkStatus();
   }
 };
 
-// The servers', if the store has any that hold weights. The parameters' keys must exist, and the
-// arguments outlive the result. `stale` is whether each gradient is an update of its own.
-std::unique_ptr<Updater> MakeUpdater(Workload& workload, KVStore& store, bool stale);
+// Uses the servers' optimizer if the store has servers that hold weights. The parameters' keys must
+// exist, and the arguments must outlive the result. `stale` says whether each worker's gradient is
+// an update of its own.
+std::unique_ptr<Updater> MakeUpdater(Trainer& trainer, KVStore& store, bool stale);
 
 }  // namespace gradsync
 

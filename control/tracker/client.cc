@@ -7,24 +7,24 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
 
 constexpr absl::Duration kRedialPeriod = absl::Milliseconds(200);
 
-class Conversation {
+class TrackerSession {
  public:
-  Conversation(Address tracker, const NodeClaim& claim, absl::Duration timeout)
+  TrackerSession(Address tracker, const NodeClaim& claim, absl::Duration timeout)
       : tracker_(std::move(tracker)),
         name_(absl::StrCat("the tracker at ", tracker_.ToString())),
         claim_(claim),
         timeout_(timeout),
         deadline_(Now() + timeout) {}
 
-  absl::StatusOr<TreePlace> Hold(uint32_t own_ip) {
+  absl::StatusOr<TreePlace> Run(uint32_t own_ip) {
     RETURN_IF_ERROR(Connect(own_ip));
     RETURN_IF_ERROR(MakeClaim());
     TreePlace place;
@@ -32,11 +32,11 @@ class Conversation {
     if (place.children > 0) {
       ASSIGN_OR_RETURN(place.listener, Listen());
     }
-    // The last rank may have come just in time.
+    // Start a new deadline, since the last rank may have registered just before the old one.
     deadline_ = Now() + timeout_;
     const absl::StatusOr<std::string> parent =
         Ask(EncodePort(place.children > 0 ? place.listener.local().port : 0), kEndpointBytes);
-    if (!parent.ok()) return NotWhole(parent.status());
+    if (!parent.ok()) return Incomplete(parent.status());
     if (const Endpoint endpoint = DecodeEndpoint(*parent); endpoint.ip != kNoParent) {
       place.parent = endpoint;
     }
@@ -66,8 +66,8 @@ class Conversation {
       return absl::UnavailableError(
           absl::StrCat(name_, " is full, or is no tracker: ", answer.status().message()));
     }
-    if (*answer == Spell<uint32_t>(1)) return absl::OkStatus();
-    if (*answer != Spell<uint32_t>(0)) return NoTracker();
+    if (*answer == EncodeNumber<uint32_t>(1)) return absl::OkStatus();
+    if (*answer != EncodeNumber<uint32_t>(0)) return NoTracker();
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s refused rank %d of %d in job %d: another process has that rank, or the job has another "
         "size; give each job a job_id of its own",
@@ -76,14 +76,15 @@ class Conversation {
 
   absl::StatusOr<int> AwaitChildren() const {
     const absl::StatusOr<std::string> answer = socket_.ReadAll(sizeof(uint16_t), deadline_);
-    if (!answer.ok()) return NotWhole(answer.status());
+    if (!answer.ok()) return Incomplete(answer.status());
     std::string_view bytes = *answer;
-    const int children = Take<uint16_t>(bytes);
+    const int children = TakeNumber<uint16_t>(bytes);
     if (children > 2) return NoTracker();
     return children;
   }
 
-  // On the tracker's own host its name may lead over loopback, while children come from elsewhere.
+  // On the tracker's own host its name may resolve to loopback, while the children are on other
+  // hosts. Then listen on every address.
   absl::StatusOr<Socket> Listen() const {
     const Endpoint own = socket_.local();
     const bool everywhere = own.is_loopback() && IsHostName(tracker_.host);
@@ -103,7 +104,7 @@ class Conversation {
         absl::StrCat("what listens at ", tracker_.ToString(), " is no tracker"));
   }
 
-  absl::Status NotWhole(const absl::Status& cause) const {
+  absl::Status Incomplete(const absl::Status& cause) const {
     if (absl::IsDeadlineExceeded(cause)) {
       return absl::DeadlineExceededError(
           absl::StrFormat("not all %d ranks of job %d joined within %s; %s logs which are missing",
@@ -126,7 +127,7 @@ class Conversation {
 
 absl::StatusOr<TreePlace> AskTracker(const Address& tracker, const NodeClaim& claim,
                                      uint32_t own_ip, absl::Duration timeout) {
-  return Conversation(tracker, claim, timeout).Hold(own_ip);
+  return TrackerSession(tracker, claim, timeout).Run(own_ip);
 }
 
 }  // namespace gradsync

@@ -6,21 +6,23 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "control/address.h"
-#include "control/socket.h"
+#include "base/address.h"
+#include "base/socket.h"
 #include "control/tracker/protocol.h"
 
 namespace gradsync {
 
-// What a tracker tells a client of the tree. It names no neighbour's node.
+// What a tracker tells a client about its place in the tree. The neighbours' ranks are not
+// included.
 struct TreePlace {
   std::optional<Endpoint> parent;
   int children = 0;
   Socket listener;  // Open if there are children, who will connect to it.
 };
 
-// Claims a place, and waits up to `timeout` for the tracker to be there and the job to be whole.
-// The neighbours will reach us at `own_ip`, or if that is 0 at our address toward the tracker.
+// Registers with the tracker, and waits up to `timeout` for the tracker to start and for all ranks
+// to register. The children will connect to `own_ip`, or if that is 0 to our address on the route
+// to the tracker.
 absl::StatusOr<TreePlace> AskTracker(const Address& tracker, const NodeClaim& claim,
                                      uint32_t own_ip, absl::Duration timeout);
 

@@ -8,9 +8,9 @@
 
 namespace gradsync {
 
-// Gives the parent of each node, from the host of each. The tree is binary, its root is node 0, and
-// a host's nodes are connected among themselves, so a sum leaves each host once. It depends only on
-// which nodes share a host, so a job that is run again adds in the same order.
+// Returns each node's parent, given each node's host. The tree is binary, with node 0 as its root.
+// A host's nodes form a subtree, so a sum leaves each host once. The tree depends only on which
+// nodes share a host, so a job that is run again adds in the same order.
 std::vector<std::optional<int>> SpanningTree(std::span<const uint32_t> hosts);
 
 }  // namespace gradsync

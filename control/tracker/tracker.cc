@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "core/clock.h"
+#include "base/clock.h"
 
 namespace gradsync {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
-// So that a flood of callers cannot keep those who are here from being heard.
+// Keeps a flood of new connections from starving the existing ones.
 constexpr int kMostAcceptsAtOnce = 64;
 
 }  // namespace
@@ -36,7 +36,7 @@ void Tracker::Serve(const std::function<bool()>& should_stop) {
   }
 }
 
-// So few bytes always fit, and a connection that is broken shows that when it is read.
+// These few bytes always fit the socket's buffer. A broken connection is noticed by the next read.
 void Tracker::Send(Connection to, std::string_view bytes) {
   sockets_.at(to).Write(bytes).IgnoreError();
 }

@@ -6,12 +6,12 @@
 #include <string_view>
 #include <utility>
 
-#include "control/socket.h"
+#include "base/socket.h"
 #include "control/tracker/tracker_state.h"
 
 namespace gradsync {
 
-// The sockets and the clock around a TrackerState. No client can block it.
+// The tracker's server: drives a TrackerState with sockets and a clock. No client can block it.
 class Tracker final : private TrackerState::Output {
  public:
   using Logger = std::function<void(std::string_view line)>;

@@ -19,21 +19,21 @@ constexpr int kMostNodesNamed = 8;
 
 void TrackerState::Opened(Connection connection, Endpoint remote, Endpoint local) {
   clients_[connection] = {remote, local, age_};
-  strangers_.insert(connection);
+  unregistered_.insert(connection);
   if (std::ssize(clients_) <= limits_.most_clients) return;
-  // Whoever has been silent for longest makes room, so idle connections keep no job out.
-  if (strangers_.size() == 1) {
+  // Close the oldest client that has sent no claim, so that idle connections keep no job out.
+  if (unregistered_.size() == 1) {
     output_.Log(absl::StrFormat("turned %s away: %d clients are waiting already", remote.ToString(),
                                 limits_.most_clients));
   }
-  Forget(*strangers_.begin());
+  Forget(*unregistered_.begin());
 }
 
 void TrackerState::Receive(Connection from, std::string_view bytes) {
   while (!bytes.empty() && clients_.contains(from)) {
     Client& client = clients_.at(from);
     const size_t due = BytesDue(client);
-    if (due == 0) return Lose(from, "spoke out of turn");
+    if (due == 0) return DropClient(from, "spoke out of turn");
     const std::string_view piece = bytes.substr(0, due - client.partial.size());
     bytes.remove_prefix(piece.size());
     client.partial += piece;
@@ -48,20 +48,21 @@ void TrackerState::Receive(Connection from, std::string_view bytes) {
 }
 
 void TrackerState::Closed(Connection connection) {
-  if (clients_.contains(connection)) Lose(connection, "hung up");
+  if (clients_.contains(connection)) DropClient(connection, "hung up");
 }
 
 void TrackerState::Advance(absl::Duration elapsed) {
   age_ += elapsed;
   const absl::Duration patience = std::min(limits_.timeout, kTimeToClaim);
-  while (!strangers_.empty() && age_ - clients_.at(*strangers_.begin()).opened_at > patience) {
-    Forget(*strangers_.begin());
+  while (!unregistered_.empty() &&
+         age_ - clients_.at(*unregistered_.begin()).opened_at > patience) {
+    Forget(*unregistered_.begin());
   }
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     const auto& [key, job] = *next++;
     if (age_ <= job.deadline) continue;
-    Dismiss(key, absl::StrCat("expired after ", absl::FormatDuration(limits_.timeout), " without ",
-                              Lacking(job)));
+    CloseJob(key, absl::StrCat("expired after ", absl::FormatDuration(limits_.timeout), " without ",
+                               DescribeMissing(job)));
   }
 }
 
@@ -70,7 +71,7 @@ size_t TrackerState::BytesDue(const Client& client) const {
   return jobs_.at(*client.job).parents.empty() || client.port ? 0 : kPortBytes;
 }
 
-std::string TrackerState::ObjectionTo(const NodeClaim& claim) const {
+std::string TrackerState::ReasonToRefuse(const NodeClaim& claim) const {
   const int most = std::min(kMostTrackedWorkers, limits_.most_clients);
   if (std::cmp_greater(claim.total, most)) return absl::StrCat("a job may have ", most, " nodes");
   if (claim.node >= claim.total) return "there is no such node";
@@ -85,18 +86,18 @@ std::string TrackerState::ObjectionTo(const NodeClaim& claim) const {
 
 void TrackerState::Admit(Connection from, const NodeClaim& claim) {
   Client& client = clients_.at(from);
-  const std::string objection = ObjectionTo(claim);
-  output_.Send(from, Spell<uint32_t>(objection.empty() ? 1 : 0));
-  if (!objection.empty()) {
+  const std::string reason = ReasonToRefuse(claim);
+  output_.Send(from, EncodeNumber<uint32_t>(reason.empty() ? 1 : 0));
+  if (!reason.empty()) {
     output_.Log(absl::StrFormat("refused %s as node %d of %d in job %d: %s",
                                 client.remote.ToString(), claim.node, claim.total, claim.job_id,
-                                objection));
+                                reason));
     return Forget(from);
   }
   const auto [key, is_new] = gathering_.try_emplace(claim.job_id, from);
   Job& job = jobs_[key->second];
   if (is_new) job = {claim.job_id, static_cast<int>(claim.total), age_ + limits_.timeout};
-  strangers_.erase(from);
+  unregistered_.erase(from);
   client.job = key->second;
   client.node = static_cast<int>(claim.node);
   job.nodes[client.node] = from;
@@ -115,7 +116,8 @@ void TrackerState::PlanTree(Job& job) {
   for (const std::optional<int> parent : job.parents) {
     if (parent) ++children[*parent];
   }
-  for (const auto& [node, connection] : job.nodes) output_.Send(connection, Spell(children[node]));
+  for (const auto& [node, connection] : job.nodes)
+    output_.Send(connection, EncodeNumber(children[node]));
 }
 
 void TrackerState::NotePort(Client& client, uint16_t port) {
@@ -133,10 +135,10 @@ void TrackerState::NotePort(Client& client, uint16_t port) {
     }
     output_.Send(connection, EncodeEndpoint(endpoint));
   }
-  Dismiss(*client.job, absl::StrCat("has its tree of ", job.total));
+  CloseJob(*client.job, absl::StrCat("has its tree of ", job.total));
 }
 
-void TrackerState::Lose(Connection connection, std::string_view how) {
+void TrackerState::DropClient(Connection connection, std::string_view how) {
   const Client& client = clients_.at(connection);
   if (!client.job) return Forget(connection);
   const JobKey key = *client.job;
@@ -144,15 +146,15 @@ void TrackerState::Lose(Connection connection, std::string_view how) {
   const std::string who =
       absl::StrFormat("node %d at %s %s", client.node, client.remote.ToString(), how);
   // The others have been told their children, and the protocol cannot take that back.
-  if (!job.parents.empty()) return Dismiss(key, absl::StrCat("is given up: ", who));
-  const std::string news = absl::StrCat("lacked ", Lacking(job), " when ", who);
-  if (job.nodes.size() == 1) return Dismiss(key, news);
-  output_.Log(absl::StrCat("job ", job.id, " ", news));
+  if (!job.parents.empty()) return CloseJob(key, absl::StrCat("is given up: ", who));
+  const std::string event = absl::StrCat("lacked ", DescribeMissing(job), " when ", who);
+  if (job.nodes.size() == 1) return CloseJob(key, event);
+  output_.Log(absl::StrCat("job ", job.id, " ", event));
   job.nodes.erase(client.node);
   Forget(connection);
 }
 
-std::string TrackerState::Lacking(const Job& job) const {
+std::string TrackerState::DescribeMissing(const Job& job) const {
   const bool gathering = job.parents.empty();
   const int count = job.total - (gathering ? static_cast<int>(job.nodes.size()) : job.ports);
   std::vector<int> named;
@@ -166,16 +168,16 @@ std::string TrackerState::Lacking(const Job& job) const {
       count > kMostNodesNamed ? absl::StrCat(" and ", count - kMostNodesNamed, " more") : "");
 }
 
-void TrackerState::Dismiss(JobKey key, std::string_view news) {
+void TrackerState::CloseJob(JobKey key, std::string_view event) {
   const Job job = std::move(jobs_.extract(key).mapped());
-  output_.Log(absl::StrCat("job ", job.id, " ", news));
+  output_.Log(absl::StrCat("job ", job.id, " ", event));
   if (job.parents.empty()) gathering_.erase(job.id);
   for (const auto& [node, connection] : job.nodes) Forget(connection);
 }
 
 void TrackerState::Forget(Connection connection) {
   clients_.erase(connection);
-  strangers_.erase(connection);
+  unregistered_.erase(connection);
   output_.Close(connection);
 }
 

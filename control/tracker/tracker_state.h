@@ -10,13 +10,14 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "control/endpoint.h"
+#include "base/endpoint.h"
 #include "control/tracker/protocol.h"
 
 namespace gradsync {
 
 struct TrackerLimits {
-  absl::Duration timeout = absl::Minutes(10);  // For a job's last client, and again for its ports.
+  // For all of a job's clients to register, and again for their ports.
+  absl::Duration timeout = absl::Minutes(10);
   int most_clients = 2 * kMostTrackedWorkers;  // Connected at one time.
 };
 
@@ -24,7 +25,7 @@ struct TrackerLimits {
 // connected, and never with the numbers that they send.
 class TrackerState {
  public:
-  // Each new one has a larger number than all before it.
+  // Each new connection has a larger number than all before it.
   using Connection = int64_t;
 
   // Its methods must not call the state.
@@ -52,14 +53,15 @@ class TrackerState {
   void Advance(absl::Duration elapsed);
 
  private:
-  // A job goes by its first client's connection, since its id is free again once all have come.
+  // A job is keyed by its first client's connection, since its id is free again once all have
+  // registered.
   using JobKey = Connection;
 
   struct Client {
     Endpoint remote;
     Endpoint local;
     absl::Duration opened_at;
-    std::string partial;  // Of its next message.
+    std::string partial;  // The bytes so far of its next message.
     std::optional<JobKey> job;
     int node = 0;
     std::optional<uint16_t> port;
@@ -75,20 +77,20 @@ class TrackerState {
   };
 
   size_t BytesDue(const Client& client) const;
-  std::string ObjectionTo(const NodeClaim& claim) const;
+  std::string ReasonToRefuse(const NodeClaim& claim) const;
   void Admit(Connection from, const NodeClaim& claim);
   void PlanTree(Job& job);
   void NotePort(Client& client, uint16_t port);
-  void Lose(Connection connection, std::string_view how);
-  std::string Lacking(const Job& job) const;
-  void Dismiss(JobKey key, std::string_view news);
+  void DropClient(Connection connection, std::string_view how);
+  std::string DescribeMissing(const Job& job) const;
+  void CloseJob(JobKey key, std::string_view event);
   void Forget(Connection connection);
 
   const TrackerLimits limits_;
   Output& output_;
   absl::Duration age_;
   std::map<Connection, Client> clients_;
-  std::set<Connection> strangers_;  // The clients that are in no job yet.
+  std::set<Connection> unregistered_;  // The clients that have not sent a claim yet.
   std::map<JobKey, Job> jobs_;
   std::map<uint64_t, JobKey> gathering_;  // By id, the jobs that still lack a client.
 };

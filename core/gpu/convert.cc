@@ -53,7 +53,7 @@ constexpr std::string_view kTrapPtx = R"(
 }
 )";
 
-// Keeps a finite element within the type's largest, whose float32 bits are $0.
+// Clamps a finite element to the type's largest value, whose float32 bits are $0.
 constexpr std::string_view kSaturate = R"(abs.f32 %bounded, %out;
   min.f32 %bounded, %bounded, 0f$0;
   copysign.f32 %bounded, %out, %bounded;
@@ -73,7 +73,7 @@ std::string_view Store(DataType type) {
   if (type == DataType::kFloat32) return "st.f32 [%to], %out;";
   if (type == DataType::kFloat64) return "cvt.f64.f32 %wide, %out;\n  st.f64 [%to], %wide;";
   if (type == DataType::kFloat16) return "cvt.rn.f16.f32 %half, %out;\n  st.b16 [%to], %half;";
-  // To nearest, ties to even. GPUs before Ampere have no instruction for it.
+  // Rounds to nearest, ties to even. GPUs before Ampere have no instruction for that.
   return R"(mov.b32 %bits, %out;
   bfe.u32 %odd, %bits, 16, 1;
   add.u32 %bits, %bits, %odd;

@@ -10,7 +10,8 @@ namespace gradsync {
 // The GPU's counterpart of Convert in core/kernels.h. It is PTX, which the driver compiles for
 // whatever GPU there is, so building gradsync takes no CUDA compiler.
 //
-// Each kernel takes (from, to, uint64 elements, float divisor), and a thread for each element.
+// Each kernel takes (from, to, uint64 elements, float divisor), and runs one thread for each
+// element.
 
 struct Conversion {
   DataType from;
@@ -31,7 +32,7 @@ inline constexpr Conversion kConversions[] = {
 // Such as "float32_to_float16".
 std::string KernelName(Conversion conversion);
 
-// Takes the address of a uint32, and one thread. See Gpu::TrapIfSet.
+// This kernel takes the address of a uint32, and runs one thread. See Gpu::TrapIfSet.
 inline constexpr char kTrapKernel[] = "trap_if_set";
 
 // A module with all of these kernels.

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 

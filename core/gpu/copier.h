@@ -7,38 +7,41 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "core/buffer_pool.h"
 #include "core/chunk.h"
 #include "core/gpu/gpu.h"
-#include "core/mutex.h"
 
 namespace gradsync {
 
-// Queue the conversion of a converted chunk's parts to their places in `wire`, and back. `wire` is
-// in the GPU's memory.
+// These queue the kernels that convert a chunk's parts into their places in `wire`, and back.
+// `wire` is in the GPU's memory.
 absl::Status ConvertOut(const Gpu& gpu, Gpu::Stream stream, const Chunk& chunk, std::byte* wire);
 absl::Status ConvertBack(const Gpu& gpu, Gpu::Stream stream, const Chunk& chunk, std::byte* wire);
 
-// Moves chunks between their parts in a GPU's memory and their `data` in the host's. Each direction
-// has a stream, so both run beside compute and each other. The GPU converts, which halves what a
-// compressed chunk takes of the bus. Destroying it waits for the copies. Thread-safe.
+// Copies chunks between their parts in GPU memory and their `data` in host memory. Each direction
+// has its own stream, so copies overlap with compute and with each other. Conversion happens on the
+// GPU, which halves a compressed chunk's traffic over PCIe. The destructor waits for the copies.
+// Thread-safe.
 class GpuCopier {
  public:
-  // Pins `buffers` of `chunk_bytes` each.
+  // Allocates `buffers` pinned buffers of `chunk_bytes` each.
   static absl::StatusOr<std::unique_ptr<GpuCopier>> Create(std::shared_ptr<const Gpu> gpu,
                                                            int64_t chunk_bytes, int buffers);
 
-  // Nothing while all are taken. It may outlive the copier.
+  // Returns nothing while all buffers are in use. A buffer may outlive the copier.
   std::optional<Buffer> TakePinned(int64_t bytes);
 
-  // Each gives the event of its end. For Download, the parts' own events must have been reached.
+  // Each queues a copy and returns the event that marks its end. Download requires that the parts'
+  // `ready` events have been reached.
   absl::StatusOr<Gpu::Event> Download(const Chunk& chunk);
   absl::StatusOr<Gpu::Event> Upload(const Chunk& chunk);
 
  private:
   struct Pool;
 
-  // The stream runs in order, so one scratch serves all chunks, if each queues its work at once.
+  // A stream runs in order, so one scratch buffer serves all chunks, provided that each chunk
+  // queues its work under the mutex.
   struct Direction {
     Mutex mutex;
     Buffer scratch;

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 
@@ -25,7 +25,7 @@ absl::StatusOr<StreamWait> FailureTrap::Guard(Gpu::Stream stream) {
 bool FailureTrap::Await(Gpu::Stream waiting, int64_t number, const Gpu::Event& passed) {
   {
     MutexLock lock(mutex_);
-    if (sprung_) return false;
+    if (triggered_) return false;
     if (number > awaited_number_) {
       awaited_number_ = number;
       awaited_ = passed;
@@ -35,9 +35,9 @@ bool FailureTrap::Await(Gpu::Stream waiting, int64_t number, const Gpu::Event& p
   return gpu_->Await(waiting, *passed).ok();
 }
 
-bool FailureTrap::Spring() {
+bool FailureTrap::Trigger() {
   MutexLock lock(mutex_);
-  sprung_ = true;
+  triggered_ = true;
   if (awaited_ == nullptr || awaited_->Reached().value_or(false)) return false;
   std::atomic_ref(*flag()).store(1);
   return true;

@@ -6,27 +6,28 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "core/completion.h"
 #include "core/gpu/gpu.h"
-#include "core/mutex.h"
 
 namespace gradsync {
 
 // Lets a program's streams wait for one stream's results before the host knows that they are right.
 //
-// An aborted collective ends like any other, but leaves rubbish, and work that is queued behind it
-// cannot be taken back. So each result is followed by a kernel that stops the GPU if the job has
-// failed meanwhile. Thread-safe.
+// An aborted collective ends like any other but leaves garbage, and work that is queued behind it
+// cannot be cancelled. So each result is followed by a kernel that traps, stopping the GPU, if the
+// job has failed meanwhile. Thread-safe.
 class FailureTrap : public std::enable_shared_from_this<FailureTrap> {
  public:
   static absl::StatusOr<std::shared_ptr<FailureTrap>> Create(std::shared_ptr<const Gpu> gpu);
 
-  // Gives the way to wait for what `stream` has queued so far. Always give it the same stream.
+  // Queues the trap kernel on `stream`, and returns a function that makes another stream wait for
+  // it. Always pass the same stream.
   absl::StatusOr<StreamWait> Guard(Gpu::Stream stream);
 
-  // Call it before the results can turn to rubbish. No stream can begin to wait afterwards. It
-  // stops the GPU only if one is waiting already, and says whether that is so.
-  bool Spring();
+  // Call this before aborting the collectives. Afterwards no stream can begin to wait. It stops the
+  // GPU only if a stream is already waiting, and returns whether one was.
+  bool Trigger();
 
  private:
   FailureTrap(std::shared_ptr<const Gpu> gpu, Buffer flag)
@@ -38,9 +39,9 @@ class FailureTrap : public std::enable_shared_from_this<FailureTrap> {
   const std::shared_ptr<const Gpu> gpu_;
   const Buffer flag_;  // Pinned.
   Mutex mutex_;
-  bool sprung_ ABSL_GUARDED_BY(mutex_) = false;
+  bool triggered_ ABSL_GUARDED_BY(mutex_) = false;
   int64_t guards_ ABSL_GUARDED_BY(mutex_) = 0;
-  // The latest guard that some stream waits for, and its end.
+  // The number of the latest guard that a stream waits for, and the event after it.
   int64_t awaited_number_ ABSL_GUARDED_BY(mutex_) = 0;
   Gpu::Event awaited_ ABSL_GUARDED_BY(mutex_);
 };

@@ -6,10 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "core/data_type.h"
 #include "core/gpu/convert.h"
 #include "core/gpu/vendor.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -89,7 +89,8 @@ absl::Status Gpu::Start() {
   description_ = absl::StrCat(name.data(), " at ", place.data());
   RETURN_IF_ERROR(check(cuda_.cuDevicePrimaryCtxRetain(&context_, device_)));
 
-  // Now, because loading a kernel later could wait for a collective that waits for this rank.
+  // Load all kernels now. Loading one later could wait for a collective that is itself waiting for
+  // this rank.
   const char* const loading = "loading gradsync's kernels";
   const std::string ptx = ConversionPtx();
   RETURN_IF_ERROR(Do(loading, [&] { return cuda_.cuModuleLoadData(&module_, ptx.c_str()); }));
@@ -161,7 +162,7 @@ bool Gpu::Holds(const void* address) const {
     };
     return Do("", ask).ok() && value == wanted;
   };
-  // Pinned memory has a device's number too.
+  // Pinned host memory also has a device ordinal, so check the type too.
   return has(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_MEMORYTYPE_DEVICE) &&
          has(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, index_);
 }

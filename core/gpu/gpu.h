@@ -30,8 +30,8 @@ class Gpu;
 // How many GPUs this process sees: at least one, or NotFound with what is missing.
 absl::StatusOr<int> CountGpus();
 
-// The GPU of a host's `local_rank`-th rank. Ranks share where there are too few, which also suits a
-// scheduler that shows each rank only its own.
+// The GPU of a host's `local_rank`-th rank. Ranks share GPUs if there are too few, which also suits
+// a scheduler that shows each rank only its own GPU.
 inline int GpuOfLocalRank(int local_rank) { return local_rank % CountGpus().value_or(1); }
 
 // A point in a stream's work. Thread-safe.
@@ -44,7 +44,7 @@ class GpuEvent {
   absl::StatusOr<bool> Reached() const;
   absl::Status Wait() const;
 
-  // For two timed events that have been reached.
+  // The time between two timed events, both of which must have been reached.
   absl::StatusOr<absl::Duration> Since(const GpuEvent& earlier) const;
 
  private:
@@ -56,8 +56,8 @@ class GpuEvent {
 };
 
 // One GPU, in the primary context that CUDA's runtime and PyTorch use too. No method changes the
-// calling thread's current device, or waits for the whole GPU. Those that take a stream only queue
-// work. What they return keeps the object alive. Thread-safe.
+// calling thread's current device, or synchronises the whole GPU. Methods that take a stream only
+// queue work. Streams, events and buffers keep this object alive. Thread-safe.
 class Gpu : public std::enable_shared_from_this<Gpu> {
  public:
   using Stream = CUstream_st*;
@@ -70,26 +70,25 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   ~Gpu();
 
   int index() const { return index_; }
-  // Its model, and its place on the bus, which tells it from the machine's others.
+  // The model and the PCI bus id, which together identify the GPU on its machine.
   const std::string& description() const { return description_; }
   // The major part of its compute capability: 8 for Ampere.
   int generation() const { return generation_; }
 
-  // A stream that nothing else waits for, and whose kernels go ahead of compute's. Letting go of it
-  // waits for its work.
+  // Creates a non-blocking stream with the highest priority. Destroying it waits for its work.
   absl::StatusOr<std::shared_ptr<CUstream_st>> NewStream() const;
 
   // Marks the end of what `stream` has queued so far.
   absl::StatusOr<Event> Record(Stream stream, bool timed = false) const;
   absl::Status Await(Stream stream, const GpuEvent& event) const;
 
-  // Making and freeing these may hold the GPU up, so keep them.
+  // Allocating and freeing may stall the GPU, so reuse these buffers.
   absl::StatusOr<Buffer> Allocate(int64_t bytes) const;
   absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) const;
 
   bool Holds(const void* address) const;
 
-  // These block the caller where the host's side is not pinned.
+  // These block the caller unless the host memory is pinned.
   absl::Status CopyToHost(Stream stream, std::span<const std::byte> from, std::byte* to) const;
   absl::Status CopyToGpu(Stream stream, std::span<const std::byte> from, std::byte* to) const;
 
@@ -102,11 +101,12 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   // Every later CUDA call of the process then fails.
   absl::Status TrapIfSet(Stream stream, const uint32_t* flag) const;
 
-  // Some work on the GPU may never end. From now on streams and memory are leaked, since to let go
-  // of them would wait for it.
+  // Declares that some work on the GPU may never end. From now on streams and memory are leaked,
+  // since freeing them would wait for that work.
   void Abandon() const { abandoned_ = true; }
 
-  // Calls `body` with this as the thread's current device, for a library that goes by that.
+  // Calls `body` with this GPU as the thread's current device, for libraries such as NCCL that use
+  // the current device.
   absl::Status AsCurrent(absl::FunctionRef<absl::Status()> body) const;
 
  private:
@@ -115,10 +115,11 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   Gpu(const CudaCalls& cuda, int index) : cuda_(cuda), index_(index) {}
 
   absl::Status Start();
-  // `call` makes one call of the driver.
+  // Runs `call`, which makes one driver call, in this GPU's context. `doing` starts the error
+  // message.
   template <typename Call>
   absl::Status Do(const char* doing, const Call& call) const;
-  // Likewise, for a call that lets go of something and may wait for the GPU.
+  // Like Do, for a call that frees something and may wait for the GPU. Skipped after Abandon.
   template <typename Call>
   void Release(const Call& call) const;
 

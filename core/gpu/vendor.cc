@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -15,7 +15,7 @@ constexpr int kOldestNccl = 21900;
 
 class Library {
  public:
-  // A program that has loaded one of this name already, as PyTorch does, shares it with us.
+  // If the program has already loaded a library of this name, as PyTorch does, we share that copy.
   Library(const char* file, const char* absence)
       : file_(file), handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
     if (handle_ == nullptr) status_ = absl::NotFoundError(absl::StrCat(absence, ": ", dlerror()));

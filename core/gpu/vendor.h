@@ -70,7 +70,7 @@ namespace gradsync {
 struct CudaCalls {
   GRADSYNC_CUDA_CALLS(GRADSYNC_POINTER_TO)
 
-  // OK for CUDA_SUCCESS; otherwise the driver's words for `result`, after `doing`.
+  // Returns OK for CUDA_SUCCESS, and otherwise "`doing` failed" with the driver's message.
   absl::Status Check(CUresult result, const char* doing) const;
 };
 
@@ -80,7 +80,7 @@ struct NcclCalls {
 
 #undef GRADSYNC_POINTER_TO
 
-// Each gives a table that lasts as long as the process, or NotFound with what is missing.
+// Each returns a table that lasts as long as the process, or NotFound saying what is missing.
 absl::StatusOr<const CudaCalls*> LoadCuda();
 absl::StatusOr<const NcclCalls*> LoadNccl();
 

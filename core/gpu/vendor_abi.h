@@ -80,7 +80,8 @@ struct ncclUniqueId {
   char internal[128];
 };
 
-// As of NCCL 2.17. Later releases go by `size` and `version`, and default what is missing.
+// The layout of NCCL 2.17. Later releases read `size` and `version`, and give the missing fields
+// their defaults.
 struct ncclConfig_t {
   size_t size;
   unsigned magic;

@@ -6,8 +6,8 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "base/mutex.h"
 #include "core/gpu/gpu.h"
-#include "core/mutex.h"
 
 namespace gradsync {
 
@@ -15,7 +15,7 @@ namespace gradsync {
 // the driver's own callbacks hold their stream up and may not call the driver. Thread-safe.
 class GpuWatcher {
  public:
-  // Also gets the GPU's failure.
+  // The status is the GPU's error, if it has failed.
   using Callback = absl::AnyInvocable<void(const absl::Status&)>;
 
   GpuWatcher() : thread_([this] { Run(); }) {}
@@ -23,7 +23,7 @@ class GpuWatcher {
 
   void When(std::vector<Gpu::Event> events, Callback callback);
 
-  // No callback runs after this returns. Not for use in one.
+  // No callback runs after this returns. Do not call it from a callback.
   void Stop();
 
  private:

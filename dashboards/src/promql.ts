@@ -1,4 +1,4 @@
-// The PromQL that both dashboards are built from. docs/metrics.md defines the metrics.
+// The PromQL that both dashboards are built from. docs/service.md defines the metrics.
 
 /** The labels that name a configuration. */
 export const CONFIGURATION =

@@ -64,12 +64,12 @@ class KVStore {
   // they end in order. It does not wait for other operations.
   virtual Ticket Barrier() = 0;
 
-  // Tells the gradsync command, if it started this program, that a training step's tensors have all
-  // been submitted. The first call waits for them. Under `compare`, the call for the last step that
-  // it needs ends the process.
+  // Tells the gradsync command, if it started this program, that all tensors of a training step
+  // have been submitted. The first call waits for them. Under `compare`, the process ends in this
+  // call once enough steps have been measured.
   virtual absl::Status EndStep() { return absl::OkStatus(); }
 
-  // Null without Options::server_optimizer. It lives as long as the store.
+  // Null unless Options::server_optimizer is set. The result lives as long as the store.
   virtual ParameterServer* parameter_server() { return nullptr; }
 
  protected:

@@ -32,7 +32,7 @@ struct ServerOptimizer {
   enum class Rule { kSgd, kAdam };
 
   Rule rule = Rule::kSgd;
-  double momentum = 0;  // SGD's.
+  double momentum = 0;  // Only for SGD.
   double weight_decay = 0;
 
   // How many pushes a worker may be ahead of the slowest. Without a value, any number.
@@ -40,19 +40,20 @@ struct ServerOptimizer {
 };
 
 // Every rank of a job must give the same options, apart from `rank`, `gpu`, `coordinator` and
-// `interface`. The token and TLS come from the environment: see docs/access.md.
+// `interface`. The token and TLS come from the environment: see docs/clusters.md.
 struct Options {
   Mode mode = Mode::kAllreduce;
   Algorithm algorithm = Algorithm::kAuto;  // Allreduce only.
   int servers = 0;  // PS only: dedicated shards. With none, each worker runs a shard.
   Transport transport = Transport::kAuto;
 
-  // This process's place in the job. Unset, they come from the innermost of mpirun, srun and
-  // what sets RANK and WORLD_SIZE; with none of those the process is a job of one.
+  // This process's rank and the number of workers. If unset, they come from the innermost launcher:
+  // mpirun, srun, or one that sets RANK and WORLD_SIZE. With no launcher the job has one worker.
   std::optional<int> rank;
   std::optional<int> workers;
 
-  // The CUDA device that holds this rank's CUDA tensors. By default, that of its rank on its host.
+  // The CUDA device that holds this rank's CUDA tensors. By default it follows the rank's local
+  // rank on its host.
   std::optional<int> gpu;
 
   // HOST:PORT where rank 0 listens and the other processes join. Not needed where the gradsync
@@ -76,8 +77,8 @@ struct Options {
 
   std::optional<ServerOptimizer> server_optimizer;  // PS only.
 
-  // HOST:PORT of a spanning-tree tracker, through which the ranks with one `job_id` find each other
-  // and then allreduce over plain TCP. It takes the place of MPI and of the coordinator.
+  // HOST:PORT of a spanning-tree tracker, through which the ranks with the same `job_id` find each
+  // other. They then allreduce over plain TCP, and need neither MPI nor `coordinator`.
   std::string tracker;
   uint64_t job_id = 0;
 };

@@ -12,9 +12,9 @@ namespace gradsync {
 // The classic parameter server: the shards hold the weights, and apply Options::server_optimizer
 // to the gradients that workers push.
 //
-// Keys are those of KVStore::Init, in float32 and without compression, and its rules hold. A rank
-// gives all of a group's keys the same call with the same arguments. The shards keep what they were
-// assigned until the job ends. All methods are thread-safe.
+// Keys come from KVStore::Init and follow its rules. They must be float32, without compression. A
+// rank must make the same call, with the same arguments, for all keys of a group. The shards keep
+// assigned values until the job ends. All methods are thread-safe.
 class ParameterServer {
  public:
   // What a shard keeps for each weight. The moments start at zero.
@@ -24,14 +24,14 @@ class ParameterServer {
     kSecondMoment,  // Adam's mean square.
   };
 
-  // Gives the shards rank 0's tensor, the weights before any other slot. Every rank calls it.
-  // `updates` is how many the optimizer has made so far, for a training that resumes.
+  // Stores rank 0's tensor on the shards. Every rank calls it, for the weights before any other
+  // slot. `updates` is the optimizer's step count so far, for a training that resumes.
   virtual Ticket Assign(std::string_view key, TensorView tensor, Slot slot = Slot::kWeights,
                         int64_t updates = 0) = 0;
 
-  // Ends once the gradient has been applied and the staleness lets this rank go on. At staleness 0
-  // the ranks' mean makes one update. Otherwise each gradient makes one on arrival, at
-  // `learning_rate` over the number of workers.
+  // Ends once the gradient has been applied and the staleness bound lets this rank go on. At
+  // staleness 0 the mean of the ranks' gradients makes one update. Otherwise each gradient makes an
+  // update on arrival, with `learning_rate` divided by the number of workers.
   virtual Ticket Push(std::string_view key, TensorView gradient, double learning_rate) = 0;
 
   // Replaces `tensor` with what the shards hold now. It waits for no other rank.

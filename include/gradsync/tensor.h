@@ -18,21 +18,22 @@ enum class DataType { kFloat32, kFloat64, kInt32, kInt64, kFloat16, kBFloat16 };
 
 enum class Memory {
   kHost,
-  kCuda,  // Of the store's GPU.
+  kCuda,  // On the store's GPU.
 };
 
 // What a float32 or float64 tensor is rounded to for a PushPull. A tensor that already has 16 bits
 // travels as it is, and integers cannot be compressed.
 enum class Compression { kNone, kFloat16, kBFloat16 };
 
-// When NCCL takes a CUDA tensor. Give the same on every rank.
+// When NCCL starts to reduce a CUDA tensor. Give the same value on every rank.
 enum class LaunchOrder {
   // Once every rank has computed it, the most urgent tensor first.
   kByUrgency,
   // Once every rank has submitted it, so that Ticket::WaitOnStream can return early.
   kAsSubmitted,
-  // Likewise, for a program that has NCCL communicators of its own: see docs/library.md. A
-  // parameter server then does without NCCL, whose calls it could not order against those.
+  // Like kAsSubmitted, for a program that has NCCL communicators of its own: see docs/library.md. A
+  // parameter server then does not use NCCL, since it could not order its calls against the
+  // program's.
   kBesideOwnNccl,
 };
 
@@ -75,8 +76,9 @@ struct TensorView {
 
   Memory memory = Memory::kHost;
 
-  // Of CUDA memory. The store takes the tensor as the work queued on this stream so far will leave
-  // it, and blocks neither the caller nor the stream. Once the ticket ends, any stream may use it.
+  // Only for CUDA memory. The store reads the tensor after the work queued on this stream so far,
+  // and blocks neither the caller nor the stream. Once the ticket ends, any stream may use the
+  // tensor.
   CUstream_st* stream = nullptr;
   LaunchOrder order = LaunchOrder::kByUrgency;
 };

@@ -26,15 +26,15 @@ class [[nodiscard]] Ticket {
   // Blocks until the operation has ended.
   absl::Status Wait() const;
 
-  // Like Wait, but gives nothing if the operation is still running after `timeout`.
+  // Like Wait, but returns nothing if the operation is still running after `timeout`.
   std::optional<absl::Status> WaitFor(absl::Duration timeout) const;
 
   // Calls `callback` once: here if the operation has ended, otherwise on the thread that ends it.
   // The callback may submit operations, but must neither block nor destroy the store.
   void OnDone(std::function<void(const absl::Status&)> callback) const;
 
-  // Gives a ticket that ends once all of the operation's work is queued on the GPU. That is before
-  // the operation's own end only under NCCL or in a job of one, and not with
+  // Returns a ticket that ends once all of the operation's work is queued on the GPU. That is
+  // earlier than the operation's own end only under NCCL or with one worker, and never with
   // LaunchOrder::kByUrgency.
   Ticket Queued() const;
 

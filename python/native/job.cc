@@ -1,22 +1,33 @@
 #include "python/native/job.h"
 
 #include <google/protobuf/json/json.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <bit>
+#include <functional>
+#include <memory>
 #include <thread>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 #include "python/native/waiting.h"
+#include "runtime/program_job.h"
 
 namespace gradsync::python {
 namespace {
 
+namespace nb = nanobind;
+using Array = nb::ndarray<nb::c_contig>;
+
 constexpr char kInterrupted[] = "it was interrupted while it waited for the others";
 
 DataType TypeOf(const Array& array) {
-  using Code = nanobind::dlpack::dtype_code;
+  using Code = nb::dlpack::dtype_code;
   const auto code = static_cast<Code>(array.dtype().code);
   const int bits = array.dtype().bits;
   if (code == Code::Float && bits == 16) return DataType::kFloat16;
@@ -29,7 +40,7 @@ DataType TypeOf(const Array& array) {
 }
 
 TensorView ViewOfArray(const Array& array, uintptr_t stream, LaunchOrder order) {
-  const bool on_gpu = array.device_type() == nanobind::device::cuda::value;
+  const bool on_gpu = array.device_type() == nb::device::cuda::value;
   return {.data = array.data(),
           .elements = static_cast<int64_t>(array.size()),
           .type = TypeOf(array),
@@ -38,107 +49,176 @@ TensorView ViewOfArray(const Array& array, uintptr_t stream, LaunchOrder order) 
           .order = order};
 }
 
+// Python's `_native.Job`: this process's membership of a job. Its methods are called with the GIL,
+// and report errors by exceptions.
+//
+// It holds no Python object, so no thread of the store ever needs the GIL. The caller keeps an
+// array alive until its ticket has succeeded.
+class JobHandle {
+ public:
+  JobHandle(const Options& options, const RankPlacement& placement,
+            std::optional<Rendezvous> rendezvous) {
+    const auto job = std::make_shared<ProgramJob>();
+    const JoinExtras extras{.rendezvous = std::move(rendezvous),
+                            .placement = placement,
+                            .choose_gpu = [gpu = gpu_] { return gpu->load(); }};
+    Call(
+        [job, options, extras]() -> absl::Status {
+          ASSIGN_OR_RETURN(*job, JoinAsProgram(options, extras));
+          return absl::OkStatus();
+        },
+        [] {});
+    job_ = job;
+  }
+
+  JobHandle(const JobHandle&) = delete;
+  JobHandle& operator=(const JobHandle&) = delete;
+
+  // Does not leave the job. Leaving blocks, and in a forked child it would never return.
+  ~JobHandle() {
+    static absl::NoDestructor<std::vector<std::shared_ptr<ProgramJob>>> kept;
+    if (job_ != nullptr) kept->push_back(std::move(job_));
+  }
+
+  int rank() const { return Shared()->store->rank(); }
+  int workers() const { return Shared()->store->workers(); }
+  bool UsesNcclAllreduce() const { return Shared()->store->UsesNcclAllreduce(); }
+
+  // Empty unless the gradsync command started this process.
+  v1::ProgramAssignment assignment() const {
+    const StepReporter* reporter = Shared()->reporter;
+    return reporter != nullptr ? reporter->assignment() : v1::ProgramAssignment();
+  }
+
+  // `gpu` is the device that holds the keys, if they are in CUDA memory.
+  void Init(std::vector<TensorSpec> specs, std::optional<int> gpu) {
+    if (gpu) *gpu_ = *gpu;
+    for (TensorSpec& spec : specs) spec.memory = gpu ? Memory::kCuda : Memory::kHost;
+    Block([specs = std::move(specs)](Engine& store) { return store.Init(specs); });
+  }
+
+  void Release(const std::string& key) { ThrowIfError(Shared()->store->Release(key)); }
+
+  Ticket PushPull(const std::string& key, const Array& array, uintptr_t stream, LaunchOrder order,
+                  bool mean) {
+    return Shared()->store->PushPull(key, ViewOfArray(array, stream, order),
+                                     mean ? Reduce::kMean : Reduce::kSum);
+  }
+
+  Ticket Broadcast(const std::string& key, const Array& array, uintptr_t stream, LaunchOrder order,
+                   int root) {
+    return Shared()->store->Broadcast(key, ViewOfArray(array, stream, order), root);
+  }
+
+  Ticket Barrier() { return Shared()->store->Barrier(); }
+
+  void EndStep() {
+    const std::shared_ptr<ProgramJob> job = Shared();
+    if (job->reporter != nullptr && job->reporter->StepEndWaits()) return Block(&Engine::EndStep);
+    ThrowIfError(job->store->EndStep());
+  }
+
+  // See StepReporter for these four.
+  void ForgetSteps() {
+    if (StepReporter* reporter = Shared()->reporter) reporter->ForgetSteps();
+  }
+
+  void LeaveTimingToProgram() {
+    if (StepReporter* reporter = Shared()->reporter) reporter->LeaveTimingToProgram();
+  }
+
+  void AddStepTimes(double seconds, double exposed_seconds) {
+    if (StepReporter* reporter = Shared()->reporter)
+      reporter->AddStepTimes(seconds, exposed_seconds);
+  }
+
+  // `facts` is a RankResult in JSON.
+  void Describe(const std::string& facts) {
+    v1::RankResult result;
+    ThrowIfError(google::protobuf::json::JsonStringToMessage(facts, &result));
+    if (StepReporter* reporter = Shared()->reporter) reporter->Describe(result);
+  }
+
+  // See Member::PollStop.
+  bool StopRequested() {
+    Member* member = Shared()->member;
+    return member != nullptr && member->PollStop();
+  }
+
+  void Fail(const std::string& message) { Shared()->store->Fail(absl::AbortedError(message)); }
+
+  void PrepareToLeave() { Block(&Engine::PrepareToLeave); }
+
+  // Waits for what is in flight, and for the other workers to leave. Every later call throws.
+  void Leave() {
+    const std::weak_ptr<ProgramJob> if_alive = Shared();
+    Call(
+        [job = std::exchange(job_, nullptr)] {
+          absl::Status status = job->store->Drain();
+          status.Update(job->store->Leave());
+          return status;
+        },
+        [&] {
+          // The last owner may block, so it may not be this thread.
+          std::thread([if_alive] {
+            if (const auto job = if_alive.lock())
+              job->store->Fail(absl::AbortedError(kInterrupted));
+          }).detach();
+        });
+  }
+
+ private:
+  std::shared_ptr<ProgramJob> Shared() const {
+    if (job_ == nullptr) throw Error("this process has left the job");
+    return job_;
+  }
+
+  // An interruption fails the job, since the other ranks may have seen the call.
+  void Block(std::function<absl::Status(Engine&)> call) {
+    const std::shared_ptr<ProgramJob> job = Shared();
+    Call([job, call = std::move(call)] { return call(*job->store); },
+         [&] { job->store->Fail(absl::AbortedError(kInterrupted)); });
+  }
+
+  const std::shared_ptr<std::atomic<int>> gpu_ = std::make_shared<std::atomic<int>>(0);
+  std::shared_ptr<ProgramJob> job_;
+};
+
 }  // namespace
 
-Job::Job(const Options& options, const Placement& placement, std::optional<Rendezvous> rendezvous) {
-  const auto job = std::make_shared<ProgramJob>();
-  const JoinExtras extras{.rendezvous = std::move(rendezvous),
-                          .placement = placement,
-                          .choose_gpu = [gpu = gpu_] { return gpu->load(); }};
-  Call(
-      [job, options, extras]() -> absl::Status {
-        ASSIGN_OR_RETURN(*job, JoinAsProgram(options, extras));
-        return absl::OkStatus();
-      },
-      [] {});
-  job_ = job;
-}
-
-Job::~Job() {
-  static absl::NoDestructor<std::vector<std::shared_ptr<ProgramJob>>> kept;
-  if (job_ != nullptr) kept->push_back(std::move(job_));
-}
-
-v1::Assignment Job::assignment() const {
-  const StepReporter* reporter = Shared()->reporter;
-  return reporter != nullptr ? reporter->assignment() : v1::Assignment();
-}
-
-void Job::Init(std::vector<TensorSpec> specs, std::optional<int> gpu) {
-  if (gpu) *gpu_ = *gpu;
-  for (TensorSpec& spec : specs) spec.memory = gpu ? Memory::kCuda : Memory::kHost;
-  Block([specs = std::move(specs)](Engine& store) { return store.Init(specs); });
-}
-
-void Job::Release(const std::string& key) { ThrowIfError(Shared()->store->Release(key)); }
-
-Ticket Job::PushPull(const std::string& key, const Array& array, uintptr_t stream,
-                     LaunchOrder order, bool mean) {
-  return Shared()->store->PushPull(key, ViewOfArray(array, stream, order),
-                                   mean ? Reduce::kMean : Reduce::kSum);
-}
-
-Ticket Job::Broadcast(const std::string& key, const Array& array, uintptr_t stream,
-                      LaunchOrder order, int root) {
-  return Shared()->store->Broadcast(key, ViewOfArray(array, stream, order), root);
-}
-
-void Job::EndStep() {
-  const std::shared_ptr<ProgramJob> job = Shared();
-  if (job->reporter != nullptr && job->reporter->StepEndWaits()) return Block(&Engine::EndStep);
-  ThrowIfError(job->store->EndStep());
-}
-
-void Job::ForgetSteps() {
-  if (StepReporter* reporter = Shared()->reporter) reporter->ForgetSteps();
-}
-
-void Job::LeaveTimingToProgram() {
-  if (StepReporter* reporter = Shared()->reporter) reporter->LeaveTimingToProgram();
-}
-
-void Job::AddStepTimes(double seconds, double exposed_seconds) {
-  if (StepReporter* reporter = Shared()->reporter) reporter->AddStepTimes(seconds, exposed_seconds);
-}
-
-void Job::Describe(const std::string& facts) {
-  v1::RankResult result;
-  ThrowIfError(google::protobuf::json::JsonStringToMessage(facts, &result));
-  if (StepReporter* reporter = Shared()->reporter) reporter->Describe(result);
-}
-
-bool Job::StopRequested() {
-  Member* member = Shared()->member;
-  return member != nullptr && member->PollStop();
-}
-
-void Job::Fail(const std::string& message) { Shared()->store->Fail(absl::AbortedError(message)); }
-
-void Job::Leave() {
-  const std::weak_ptr<ProgramJob> if_alive = Shared();
-  Call(
-      [job = std::exchange(job_, nullptr)] {
-        absl::Status status = job->store->Drain();
-        status.Update(job->store->Leave());
-        return status;
-      },
-      [&] {
-        // The last owner may block, so it may not be this thread.
-        std::thread([if_alive] {
-          if (const auto job = if_alive.lock()) job->store->Fail(absl::AbortedError(kInterrupted));
-        }).detach();
-      });
-}
-
-std::shared_ptr<ProgramJob> Job::Shared() const {
-  if (job_ == nullptr) throw Error("this process has left the job");
-  return job_;
-}
-
-void Job::Block(std::function<absl::Status(Engine&)> call) {
-  const std::shared_ptr<ProgramJob> job = Shared();
-  Call([job, call = std::move(call)] { return call(*job->store); },
-       [&] { job->store->Fail(absl::AbortedError(kInterrupted)); });
+void BindJob(nb::module_& module) {
+  // A converted array would be a copy, which nothing keeps alive.
+  const auto array = nb::arg("array").noconvert();
+  nb::class_<JobHandle>(module, "Job")
+      .def(nb::init<const Options&, const RankPlacement&, std::optional<Rendezvous>>(),
+           nb::arg("options"), nb::arg("placement"), nb::arg("rendezvous").none())
+      .def_prop_ro("rank", &JobHandle::rank)
+      .def_prop_ro("workers", &JobHandle::workers)
+      .def_prop_ro("uses_nccl_allreduce", &JobHandle::UsesNcclAllreduce)
+      .def_prop_ro("task",
+                   [](const JobHandle& job) {
+                     return v1::ProgramAssignment::Task_Name(job.assignment().task());
+                   })
+      .def_prop_ro("steps", [](const JobHandle& job) { return job.assignment().steps(); })
+      .def_prop_ro("overlap", [](const JobHandle& job) { return job.assignment().overlap(); })
+      .def_prop_ro("compression",
+                   [](const JobHandle& job) { return job.assignment().compression(); })
+      .def("init", &JobHandle::Init, nb::arg("specs"), nb::arg("gpu").none())
+      .def("release", &JobHandle::Release)
+      .def("push_pull", &JobHandle::PushPull, nb::arg("key"), array, nb::arg("stream"),
+           nb::arg("order"), nb::arg("mean"))
+      .def("broadcast", &JobHandle::Broadcast, nb::arg("key"), array, nb::arg("stream"),
+           nb::arg("order"), nb::arg("root"))
+      .def("barrier", &JobHandle::Barrier)
+      .def("end_step", &JobHandle::EndStep)
+      .def("forget_steps", &JobHandle::ForgetSteps)
+      .def("leave_timing_to_program", &JobHandle::LeaveTimingToProgram)
+      .def("add_step_times", &JobHandle::AddStepTimes)
+      .def("describe", &JobHandle::Describe)
+      .def("stop_requested", &JobHandle::StopRequested)
+      .def("fail", &JobHandle::Fail)
+      .def("prepare_to_leave", &JobHandle::PrepareToLeave)
+      .def("leave", &JobHandle::Leave);
 }
 
 }  // namespace gradsync::python

@@ -10,32 +10,33 @@
 #include <string>
 #include <utility>
 
-#include "control/address.h"
+#include "base/address.h"
+#include "base/freed_memory.h"
+#include "base/stop_signals.h"
+#include "base/version.h"
 #include "control/grpc_setup.h"
-#include "control/stop_signals.h"
-#include "core/freed_memory.h"
-#include "core/version.h"
 #include "python/native/job.h"
 #include "python/native/waiting.h"
-#include "runtime/nccl_steering.h"
 #include "runtime/option_names.h"
-#include "runtime/placement.h"
+#include "runtime/program_job.h"
+#include "runtime/rank_placement.h"
 
 namespace gradsync::python {
 namespace {
 
 namespace nb = nanobind;
 
-template <typename Names>
-void BindChoices(nb::module_& module, const char* name, const Names& names) {
-  nb::enum_<typename Names::value_type::first_type> choices(module, name);
-  for (const auto& [value, word] : names) choices.value(std::string(word).c_str(), value);
+template <typename Enum>
+void BindChoices(nb::module_& module, const char* name) {
+  nb::enum_<Enum> choices(module, name);
+  for (const auto& entry : kEnumNames<Enum>)
+    choices.value(std::string(entry.name).c_str(), entry.value);
 }
 
 void BindOptions(nb::module_& module) {
-  BindChoices(module, "Mode", kModeNames);
-  BindChoices(module, "Algorithm", kAlgorithmNames);
-  BindChoices(module, "Transport", kTransportNames);
+  BindChoices<Mode>(module, "Mode");
+  BindChoices<Algorithm>(module, "Algorithm");
+  BindChoices<Transport>(module, "Transport");
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("mode", &Options::mode)
@@ -54,27 +55,27 @@ void BindOptions(nb::module_& module) {
   nb::class_<Rendezvous>(module, "Rendezvous")
       .def(nb::init<std::string, std::function<void(const std::string&)>, std::string>());
 
-  nb::class_<Placement>(module, "Placement")
+  nb::class_<RankPlacement>(module, "Placement")
       .def(nb::init<>())
-      .def_rw("rank", &Placement::rank)
-      .def_rw("workers", &Placement::workers)
-      .def_ro("has_mpi", &Placement::has_mpi)
-      .def_rw("single_host", &Placement::single_host)
-      .def_rw("local_rank", &Placement::local_rank);
+      .def_rw("rank", &RankPlacement::rank)
+      .def_rw("workers", &RankPlacement::workers)
+      .def_ro("has_mpi", &RankPlacement::has_mpi)
+      .def_rw("single_host", &RankPlacement::single_host)
+      .def_rw("local_rank", &RankPlacement::local_rank);
   module.def("network_id", NetworkId);
   module.def("steer_nccl", [](const Options& options, bool has_started) {
     ThrowIfError(SteerNccl(options, has_started));
   });
   module.def("silence_grpc", [] { SetGrpcDefault("GRPC_VERBOSITY", "NONE"); });
   module.def("detect_placement", [] {
-    const absl::StatusOr<std::optional<Placement>> placement = DetectPlacement();
+    const absl::StatusOr<std::optional<RankPlacement>> placement = DetectRankPlacement();
     ThrowIfError(placement.status());
-    return placement->value_or(Placement{.single_host = true});
+    return placement->value_or(RankPlacement{.single_host = true});
   });
 }
 
 void BindTensors(nb::module_& module) {
-  BindChoices(module, "Compression", kCompressionNames);
+  BindChoices<Compression>(module, "Compression");
   nb::enum_<DataType>(module, "DataType")
       .value("float16", DataType::kFloat16)
       .value("bfloat16", DataType::kBFloat16)
@@ -98,39 +99,6 @@ void BindTensors(nb::module_& module) {
       .def("queued", &Ticket::Queued)
       .def("done",
            [](const Ticket& ticket) { return ticket.WaitFor(absl::ZeroDuration()).has_value(); });
-}
-
-void BindJob(nb::module_& module) {
-  // A converted array would be a copy, which nothing keeps alive.
-  const auto array = nb::arg("array").noconvert();
-  nb::class_<Job>(module, "Job")
-      .def(nb::init<const Options&, const Placement&, std::optional<Rendezvous>>(),
-           nb::arg("options"), nb::arg("placement"), nb::arg("rendezvous").none())
-      .def_prop_ro("rank", &Job::rank)
-      .def_prop_ro("workers", &Job::workers)
-      .def_prop_ro("uses_nccl_allreduce", &Job::UsesNcclAllreduce)
-      .def_prop_ro(
-          "task", [](const Job& job) { return v1::Assignment::Task_Name(job.assignment().task()); })
-      .def_prop_ro("steps", [](const Job& job) { return job.assignment().job().steps(); })
-      .def_prop_ro("overlap", [](const Job& job) { return job.assignment().job().overlap(); })
-      .def_prop_ro("compression",
-                   [](const Job& job) { return job.assignment().job().compression(); })
-      .def("init", &Job::Init, nb::arg("specs"), nb::arg("gpu").none())
-      .def("release", &Job::Release)
-      .def("push_pull", &Job::PushPull, nb::arg("key"), array, nb::arg("stream"), nb::arg("order"),
-           nb::arg("mean"))
-      .def("broadcast", &Job::Broadcast, nb::arg("key"), array, nb::arg("stream"), nb::arg("order"),
-           nb::arg("root"))
-      .def("barrier", &Job::Barrier)
-      .def("end_step", &Job::EndStep)
-      .def("forget_steps", &Job::ForgetSteps)
-      .def("leave_timing_to_program", &Job::LeaveTimingToProgram)
-      .def("add_step_times", &Job::AddStepTimes)
-      .def("describe", &Job::Describe)
-      .def("stop_requested", &Job::StopRequested)
-      .def("fail", &Job::Fail)
-      .def("prepare_to_leave", &Job::PrepareToLeave)
-      .def("leave", &Job::Leave);
 }
 
 }  // namespace

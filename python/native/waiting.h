@@ -24,9 +24,9 @@ void ThrowIfError(const absl::Status& status);
 void Wait(const Ticket& ticket);
 void WaitOnStream(const Ticket& ticket, uintptr_t stream);
 
-// For calls that block and give no ticket. `call` runs on a thread of its own, and after an
-// interruption runs on there, so it must own all that it uses. `abandon` should then make it
-// return.
+// Runs a blocking `call` that has no ticket on a thread of its own, and waits for it. After an
+// interruption `call` keeps running, so it must own all that it uses. `abandon` is then called, and
+// should make it return.
 void Call(std::function<absl::Status()> call, const std::function<void()>& abandon);
 
 }  // namespace gradsync::python

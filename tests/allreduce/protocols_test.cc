@@ -7,12 +7,12 @@
 #include <set>
 #include <vector>
 
-#include "allreduce/allreduce_backend.h"
+#include "allreduce/algorithms.h"
 #include "allreduce/relay.h"
 #include "allreduce/sequencer.h"
 #include "tests/contract/layouts.h"
 #include "tests/status_matchers.h"
-#include "transport/memory_network.h"
+#include "tests/memory_network.h"
 
 namespace gradsync {
 namespace {
@@ -48,10 +48,8 @@ class Ranks {
     Traffic traffic;
   };
 
-  using RouteOf = Route (*)(const Topology&, int rank, int owner);
-
-  // Without routes, they have sequencers.
-  Ranks(RouteOf route_of, int workers, std::string_view layout = "a") : all(workers) {
+  // With a null `route_of`, the ranks run sequencers.
+  Ranks(RouteFunction route_of, int workers, std::string_view layout = "a") : all(workers) {
     MemoryNetwork network(workers);
     for (int index = 0; Rank& rank : all) {
       rank.messenger = network.Connect(index);
@@ -159,13 +157,22 @@ TEST(Relay, RefusesAResultThatHasNoPayload) {
   EXPECT_THAT(ranks.all[1].protocol->Receive(0, result), FailsWith("out of turn"));
 }
 
+std::vector<RouteFunction> AllRoutes() {
+  std::vector<RouteFunction> routes;
+  for (const AlgorithmInfo& info : kAlgorithms) {
+    if (info.route != nullptr) routes.push_back(info.route);
+  }
+  return routes;
+}
+
 TEST(Relay, SumsInAnyOrderOnAnyLayout) {
+  const std::vector<RouteFunction> routes = AllRoutes();
   for (int seed = 0; seed < 300; ++seed) {
     std::mt19937 random(seed);
     const int workers = 2 + seed % 12;
     std::string layout(workers, ' ');
     for (char& host : layout) host = "abcABC"[random() % 6];
-    Ranks ranks(std::array{RingRoute, MultiringRoute, TreeRoute}[seed / 12 % 3], workers, layout);
+    Ranks ranks(routes[seed / 12 % routes.size()], workers, layout);
     ranks.StartAllAtRandom(2 * workers, random);
     ranks.Settle();
     for (const Ranks::Rank& rank : ranks.all) {
@@ -176,7 +183,7 @@ TEST(Relay, SumsInAnyOrderOnAnyLayout) {
 }
 
 // Of one chunk for each owner, how many leave the ranks whose letter is among `side`.
-int ChunksLeaving(Ranks::RouteOf route_of, std::string_view layout, std::string_view side) {
+int ChunksLeaving(RouteFunction route_of, std::string_view layout, std::string_view side) {
   const Topology topology = TopologyOf(layout, static_cast<int>(layout.size()));
   const auto is_inside = [&](int rank) {
     return side.find(layout[rank]) != std::string_view::npos;
@@ -217,6 +224,20 @@ TEST(Routes, ATreeIsShallowAndHasFewNeighbours) {
     neighbours.insert(route.partial_to);
   }
   EXPECT_LE(neighbours.size(), 40U);
+}
+
+TEST(Routes, PeersAreMutualAndFewButForRankZero) {
+  for (const char* layout : {"a", "aabbAABB", "abcABCaAc"}) {
+    const Topology topology = TopologyOf(layout, 18);
+    for (const int rank : topology.order()) {
+      for (const int peer : PeersOf(topology, rank)) {
+        EXPECT_NE(peer, rank);
+        EXPECT_TRUE(PeersOf(topology, peer).contains(rank));
+      }
+    }
+  }
+  EXPECT_EQ(PeersOf(Topology(4096), 0).size(), 4095U);
+  EXPECT_LE(PeersOf(Topology(4096), 1234).size(), 48U);
 }
 
 TEST(Sequencer, GivesEveryRankOneOrder) {

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "cli/command_line.h"
-#include "cli/job_command.h"
-#include "cli/predict_command.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
 #include "gmock/gmock.h"
 #include "google/protobuf/json/json.h"
 #include "gtest/gtest.h"
+#include "job/job.h"
 #include "tests/compare/fake_launcher.h"
 
 namespace gradsync {
@@ -38,21 +38,25 @@ class CliTest : public ::testing::Test {
     script.launched.clear();
     const std::vector<std::string> arguments = absl::StrSplit(line, ' ', absl::SkipEmpty());
     const absl::StatusOr<CommandLine> parsed = ParseCommandLine(arguments);
-    if (!parsed.ok()) return Complain(parsed.status(), err);
+    if (!parsed.ok()) return PrintError(parsed.status(), err);
     if (const std::string* text = std::get_if<std::string>(&*parsed)) {
       out << *text;
       return 0;
     }
     const Request& request = std::get<Request>(*parsed);
-    if (request.command->command != kPredict) return RunJobCommand(request, system);
-    const absl::StatusOr<ExitStatus> status = RunPredictCommand(request, system);
-    return status.ok() ? *status : Complain(status.status(), err);
+    return ExitStatusOf(request.command->command == kPredict ? RunPredictCommand(request, system)
+                                                             : RunJobCommand(request, system));
   }
 
-  // The job of a command's last launch.
-  v1::Job JobOf(const std::string& line) {
+  // Prints a command's error, as Main does.
+  int ExitStatusOf(const absl::StatusOr<ExitStatus>& status) {
+    return status.ok() ? *status : PrintError(status.status(), err);
+  }
+
+  // Runs a command, and returns the job of its last launch.
+  Job LaunchedJob(const std::string& line) {
     EXPECT_EQ(Command(line), 0) << err.str();
-    return script.launched.empty() ? v1::Job() : script.launched.back();
+    return script.launched.empty() ? Job() : script.launched.back();
   }
 
   void ExpectRefusal(const std::string& line, const std::string& message) {
@@ -79,8 +83,8 @@ class CliTest : public ::testing::Test {
       .out = out,
       .err = err,
       .memory_bytes = int64_t{64} << 30,
-      .make_launcher = [this](const v1::Job&) { return std::make_unique<FakeLauncher>(script); },
-      .count_training_samples = [](const v1::Job&) { return 1000; },
+      .make_launcher = [this](const Job&) { return std::make_unique<FakeLauncher>(script); },
+      .count_training_samples = [](const Job&) { return 1000; },
   };
 };
 

@@ -1,13 +1,12 @@
-#include "cli/first_answer.h"
-
 #include <algorithm>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "cli/text.h"
-#include "core/text_file.h"
+#include "base/text_file.h"
+#include "base/text_layout.h"
+#include "cli/commands.h"
 #include "tests/cli/cli_fixture.h"
 
 namespace gradsync {
@@ -33,7 +32,7 @@ class FirstAnswerTest : public CliTest {
   int Answer(std::string_view line) {
     out.str("");
     script.launched.clear();
-    return RunFirstAnswer(RequestFor(line), system);
+    return ExitStatusOf(RunFirstAnswer(RequestFor(line), system));
   }
 };
 
@@ -46,13 +45,13 @@ TEST_F(FirstAnswerTest, IsGivenOnlyIfNothingSaysWhatToCompare) {
     EXPECT_FALSE(AsksForFirstAnswer(RequestFor(line))) << line;
   }
   Request in_allocation = RequestFor("compare");
-  in_allocation.job.set_hostfile("slurm");
+  in_allocation.sweep.base.placement = RealHosts{"slurm"};
   EXPECT_FALSE(AsksForFirstAnswer(in_allocation));
 }
 
 TEST_F(FirstAnswerTest, TrainsOnceInEachModeAndDecidesTwoNetworksHoweverNoisyTheMachine) {
   script.cores = 64;
-  script.seconds = [](const v1::Job&, int launch) { return launch % 2 == 0 ? 0.2 : 3.0; };
+  script.seconds = [](const Job&, int launch) { return launch % 2 == 0 ? 0.2 : 3.0; };
   ASSERT_EQ(Answer("compare --json"), 0) << err.str();
   const v1::Result result = Document(out.str());
   EXPECT_EQ(script.launched.size(), 3);
@@ -122,7 +121,7 @@ TEST_F(FirstAnswerTest, FitsOneScreenAndIsInTheReportToo) {
 
 TEST_F(FirstAnswerTest, WithoutModelsReplaysAShippedProfileAndSaysSo) {
   system.has_models = false;
-  system.count_training_samples = [](const v1::Job&) { return absl::InternalError("no models"); };
+  system.count_training_samples = [](const Job&) { return absl::InternalError("no models"); };
   ASSERT_EQ(Answer("compare --out o"), 0) << err.str();
   const std::string screen = out.str();
   EXPECT_THAT(screen, testing::StartsWith("Replayed: 2 workers slept through"));
@@ -140,8 +139,8 @@ TEST_F(FirstAnswerTest, WithoutModelsReplaysAShippedProfileAndSaysSo) {
 }
 
 TEST_F(FirstAnswerTest, IsNotGivenIfAModeFailsToTrain) {
-  script.amend = [](const v1::Job& job, int, Outcome&) {
-    return job.mode() == "ps" ? absl::AbortedError("no shard") : absl::OkStatus();
+  script.amend = [](const Job& job, int, Outcome&) {
+    return ModeOf(job) == Mode::kPs ? absl::AbortedError("no shard") : absl::OkStatus();
   };
   EXPECT_EQ(Answer("compare"), 1);
   EXPECT_THAT(out.str(), AllOf(HasSubstr("no shard"), Not(HasSubstr("Predicted"))));

@@ -7,16 +7,16 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "cli/profile_command.h"
-#include "cli/run_inputs.h"
+#include "base/status_macros.h"
+#include "base/text_file.h"
+#include "cli/commands.h"
 #include "compare/result_file.h"
-#include "core/status_macros.h"
-#include "core/text_file.h"
+#include "compare/run_inputs.h"
+#include "job/same_run.h"
 #include "tests/cli/cli_fixture.h"
+#include "tests/data/images/encoders.h"
 #include "tests/status_matchers.h"
-#include "tests/worker/data/encoders.h"
 #include "worker/checkpoint/checkpoint_folder.h"
-#include "worker/checkpoint/same_run.h"
 
 namespace gradsync {
 namespace {
@@ -29,8 +29,9 @@ class OutFolderTest : public CliTest {
  protected:
   // Each `train` with a folder ends with a checkpoint, as a real one does.
   OutFolderTest() {
-    script.amend = [this](const v1::Job& job, int, Outcome& outcome) -> absl::Status {
-      if (job.out().empty() || job.model().empty() || !writes_checkpoints) return absl::OkStatus();
+    script.amend = [this](const Job& job, int, Outcome& outcome) -> absl::Status {
+      if (job.output.out.empty() || !TraitsOf(job.workload).has_weights || !writes_checkpoints)
+        return absl::OkStatus();
       ASSIGN_OR_RETURN(const v1::Inputs inputs, has_fingerprints ? InputsOf(job) : v1::Inputs());
       std::array<float, 1> weight{};
       return CheckpointFolder(job, inputs)
@@ -74,7 +75,7 @@ TEST_F(OutFolderTest, TrainingOnRealDataKeepsItsWeightsInANewFolderAndSaysWhere)
   ExpectRefusal("train --model mlp --data images --batch-size 5000", "--batch-size");
   EXPECT_THAT(FoldersOfRuns(), IsEmpty());
   for (const size_t runs : {1, 2}) {
-    const std::string kept = JobOf("train --model mlp --data images --steps 4").out();
+    const std::string kept = LaunchedJob("train --model mlp --data images --steps 4").output.out;
     const std::string weights = kept + "/checkpoints/step-0000000004/model.safetensors";
     EXPECT_THAT(err.str(), HasSubstr("the weights are in " + weights + "\n"));
     EXPECT_TRUE(fs::exists(weights));
@@ -90,16 +91,16 @@ TEST_F(OutFolderTest, NoCommandTouchesAFolderThatAJobIsUsing) {
     others.push_back(std::get<Request>(ParseCommandLine(words).value()));
   }
   const auto in_use = FailsWith("another job is using");
-  script.amend = [&](const v1::Job&, int launch, Outcome&) {
+  script.amend = [&](const Job&, int launch, Outcome&) {
     if (launch > 0) return absl::InternalError("a second job was launched");
     const std::string live = ReadTextFile("o/result.json").value();
     for (const Request& other : others) {
       err.str("");
-      EXPECT_EQ(RunJobCommand(other, system), kExitUsage);
+      EXPECT_EQ(ExitStatusOf(RunJobCommand(other, system)), kExitUsage);
       EXPECT_THAT(err.str(), HasSubstr("another job is using"));
     }
     EXPECT_THAT(RunPredictCommand(others[2], system).status(), in_use);
-    EXPECT_THAT(RunProfileCommand(others[0], system), in_use);
+    EXPECT_THAT(RunProfileCommand(others[0], system).status(), in_use);
     EXPECT_EQ(ReadTextFile("o/result.json").value(), live);
     return absl::OkStatus();
   };
@@ -107,16 +108,14 @@ TEST_F(OutFolderTest, NoCommandTouchesAFolderThatAJobIsUsing) {
 }
 
 TEST_F(OutFolderTest, ARankThatOutlivedItsLauncherStillHoldsTheFolder) {
-  v1::Job job;
-  job.set_out("o");
-  CheckpointFolder of_rank(job);
+  CheckpointFolder of_rank(Job{.output = {.out = "o"}});
   ASSERT_OK(of_rank.Claim());
   ExpectRefusal("train --out o --resume", "another job is using");
   EXPECT_FALSE(fs::exists("o/result.json"));
 }
 
 TEST_F(OutFolderTest, AStoppedJobSaysHowToResumeIfItCan) {
-  script.amend = [](const v1::Job&, int, Outcome&) { return absl::CancelledError("stopped"); };
+  script.amend = [](const Job&, int, Outcome&) { return absl::CancelledError("stopped"); };
   for (const auto& [line, ending] :
        {std::pair("train --out a", "; to continue, run the same command with --resume\n"),
         {"compare --out b", "; to continue, run the same command with --resume\n"},
@@ -130,7 +129,7 @@ TEST_F(OutFolderTest, AStoppedJobSaysHowToResumeIfItCan) {
 }
 
 TEST_F(OutFolderTest, AStoppedJobThatSavedExitsWith75ThoughItCannotPrint) {
-  script.amend = [this](const v1::Job&, int, Outcome& outcome) {
+  script.amend = [this](const Job&, int, Outcome& outcome) {
     outcome.stopped = true;
     out.setstate(std::ios::badbit);
     return absl::OkStatus();
@@ -182,19 +181,19 @@ TEST_F(OutFolderTest, AFinishedRunIsPrintedOnlyForItsOwnFlagsAndFromASoundCheckp
   ExpectRefusal(train + "8", "every checkpoint under");
 }
 
-TEST(SameRun, AStoredSettingThatDidNothingIsNoDifference) {
-  v1::Job now;
-  now.set_optimizer("adam");
-  now.set_profile("vgg16");
-  now.set_layers(1);
-  v1::Job stored = now;
-  stored.set_momentum(0.5);
-  stored.set_seed(3);
-  stored.set_hidden(64);
-  EXPECT_THAT(DifferentSettings(stored, now, Reuse::kTimings), IsEmpty());
-  stored.set_jitter(0.5);
-  now.set_jitter(0.5);
-  EXPECT_THAT(DifferentSettings(stored, now, Reuse::kTimings),
+TEST_F(OutFolderTest, AStoredSettingThatDidNothingIsNoDifference) {
+  const Job graph = LaunchedJob("train --model graphsage --optimizer adam --layers 1 --nodes 1000");
+  Job stored = graph;
+  std::get<GraphModel>(stored.workload).training.momentum = 0.5;
+  std::get<GraphModel>(stored.workload).hidden = 64;
+  EXPECT_THAT(DifferentSettings(stored, graph, Reuse::kTimings), IsEmpty());
+
+  Job replay = LaunchedJob("train --profile vgg16 --workers 2");
+  stored = replay;
+  stored.seed = 3;
+  EXPECT_THAT(DifferentSettings(stored, replay, Reuse::kTimings), IsEmpty());
+  stored.jitter = replay.jitter = 0.5;
+  EXPECT_THAT(DifferentSettings(stored, replay, Reuse::kTimings),
               testing::ElementsAre("--seed 3, not 0"));
 }
 
@@ -225,7 +224,7 @@ TEST_F(OutFolderTest, AComparisonResumesOnlyWithTheSameDataHostsAndScript) {
   const std::string program = "compare --workers 2 --out p --resume -- sh train.sh --log=log";
   std::ofstream("train.sh") << "one";
   std::ofstream("log") << "";
-  script.amend = [](const v1::Job&, int, Outcome&) {
+  script.amend = [](const Job&, int, Outcome&) {
     std::ofstream("log", std::ios::app) << "a line";
     return absl::OkStatus();
   };

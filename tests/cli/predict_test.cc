@@ -2,10 +2,11 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "base/text_file.h"
 #include "compare/result_file.h"
-#include "core/text_file.h"
+#include "job/profile.h"
+#include "job/stored_job.h"
 #include "tests/cli/cli_fixture.h"
-#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
@@ -76,7 +77,7 @@ TEST_F(PredictTest, ARunsConfigAndTheCommandLineGiveItAgain) {
   EXPECT_EQ(*ToJson(Predict(result.command_line().substr(17))), *ToJson(result));
   EXPECT_EQ(result.runs(1).algorithm(), "nccl");
   EXPECT_THAT(result.runs(1).warnings(), AllOf(Warns("approximated"), Warns("extrapolated")));
-  EXPECT_EQ(JobOf("train --config job.json").workers(), 8);
+  EXPECT_EQ(LaunchedJob("train --config job.json").workers, 8);
 }
 
 TEST_F(PredictTest, SaysWhenCpuCostsDecide) {
@@ -117,7 +118,8 @@ TEST_F(PredictTest, TheMostWorkersAreFoundWhereFewerFallShort) {
 }
 
 TEST_F(PredictTest, TheConfigOfARunOutsideTheLabDoesNotAskAboutTheLab) {
-  std::ofstream("job.json") << *ToJson(JobOf("train --profile resnet50 --workers 2"));
+  std::ofstream("job.json") << *ToJson(
+      ToProto(LaunchedJob("train --profile resnet50 --workers 2")));
   EXPECT_FALSE(Predict("--config job.json").runs(0).config().has_shrink());
 }
 
@@ -143,17 +145,18 @@ TEST_F(PredictTest, PricesGiveTheCheapestRunAndItsCommand) {
   EXPECT_EQ(Advised(result, "cheapest").id(), "ps-8w-2s");
   ASSERT_EQ(Command("predict " + flags), 0);
   EXPECT_THAT(out.str(), EndsWith(result.prediction().train_command() + "\n"));
-  const v1::Job job = JobOf(LastCommand());
-  EXPECT_EQ(job.servers(), "2");
-  EXPECT_EQ(job.model(), "vgg16");
-  EXPECT_EQ(job.batch_size(), 64);
-  EXPECT_THAT(job.hostfile(), EndsWith("hosts.txt"));
+  const Job job = LaunchedJob(LastCommand());
+  EXPECT_EQ(DedicatedServers(job), 2);
+  EXPECT_EQ(ModelNameOf(job.workload), "vgg16");
+  EXPECT_EQ(BatchSizeOf(job.workload), 64);
+  EXPECT_THAT(HostfileOf(job.placement), EndsWith("hosts.txt"));
 }
 
 TEST_F(PredictTest, SetsMeasuredRunsBesideItsOwn) {
   const std::string flags = "--profile resnet50 --workers 2 --link 1G";
-  script.amend = [](const v1::Job& job, int, Outcome& outcome) {
-    for (v1::RankResult& rank : outcome.ranks) rank.set_parameters(ParametersOf(*LoadProfile(job)));
+  script.amend = [](const Job& job, int, Outcome& outcome) {
+    for (v1::RankResult& rank : outcome.ranks)
+      rank.set_parameters(ParametersOf(**LoadProfile(job.workload)));
     return absl::OkStatus();
   };
   ASSERT_EQ(Command("compare --out real " + flags), 0);

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "core/text_file.h"
+#include "base/text_file.h"
 #include "tests/cli/cli_fixture.h"
 
 namespace gradsync {
@@ -56,12 +56,12 @@ class VerdictTest : public CliTest {
   // The baseline computes for 1 s. `amend` may change each rank of any other run.
   v1::Result Compare(const std::string& flags) {
     script.cores = 8;
-    script.amend = [this](const v1::Job& job, int, Outcome& outcome) {
-      if (!job.hostfile().empty()) outcome.hosts = outcome.worker_hosts = job.workers();
+    script.amend = [this](const Job& job, int, Outcome& outcome) {
+      if (!HostfileOf(job.placement).empty()) outcome.hosts = outcome.worker_hosts = job.workers;
       for (v1::RankResult& rank : outcome.ranks) {
-        SetSteps(job.workers() == 1 ? Step{} : job.mode() == "ps" ? ps : allreduce, rank);
-        rank.set_bytes_sent_per_step(job.workers() == 1 ? 0 : 1'000'000);
-        if (amend && job.workers() > 1) amend(job, rank);
+        SetSteps(job.workers == 1 ? Step{} : ModeOf(job) == Mode::kPs ? ps : allreduce, rank);
+        rank.set_bytes_sent_per_step(job.workers == 1 ? 0 : 1'000'000);
+        if (amend && job.workers > 1) amend(job, rank);
       }
       return absl::OkStatus();
     };
@@ -75,10 +75,11 @@ class VerdictTest : public CliTest {
 
   // Allreduce takes `fast_wire` and has the step `fast`, unless it is restricted to TCP.
   void GiveAllreduce(v1::Wire::Kind fast_wire, Step fast) {
-    amend = [fast_wire, fast](const v1::Job& job, v1::RankResult& rank) {
-      const bool is_free = job.mode() == "allreduce" && job.transport() != "tcp";
+    amend = [fast_wire, fast](const Job& job, v1::RankResult& rank) {
+      const bool is_free =
+          ModeOf(job) == Mode::kAllreduce && job.communication.transport != Transport::kTcp;
       rank.mutable_wire_between_hosts()->set_kind(is_free ? fast_wire : v1::Wire::KIND_TCP);
-      rank.mutable_wire_between_hosts()->set_library(job.mode() == "ps" ? "gRPC" : "MPI");
+      rank.mutable_wire_between_hosts()->set_library(ModeOf(job) == Mode::kPs ? "gRPC" : "MPI");
       if (is_free) SetSteps(fast, rank);
     };
   }
@@ -91,7 +92,7 @@ class VerdictTest : public CliTest {
 
   Step ps;
   Step allreduce;
-  std::function<void(const v1::Job&, v1::RankResult&)> amend;
+  std::function<void(const Job&, v1::RankResult&)> amend;
   std::string terminal;
   std::string page;
 
@@ -138,7 +139,7 @@ TEST_F(VerdictTest, ADistortedRunThatWasFasterForbidsATie) {
     ps = allreduce = {.wait = 2};
     GiveAllreduce(v1::Wire::KIND_RDMA, {});
     // Over RDMA, rank 1 happens to be slow.
-    amend = [seconds, give_wire = amend](const v1::Job& job, v1::RankResult& rank) {
+    amend = [seconds, give_wire = amend](const Job& job, v1::RankResult& rank) {
       give_wire(job, rank);
       if (rank.wire_between_hosts().kind() != v1::Wire::KIND_RDMA) return;
       SetSteps(rank.rank() == 1 ? Step{2, seconds} : Step{1, 1 + seconds}, rank);
@@ -173,9 +174,9 @@ TEST_F(VerdictTest, KeepsAGivenTransportAndSaysThatTheWiresDiffer) {
 
 TEST_F(VerdictTest, SaysWhenOnlyOneModePaidForTls) {
   ps = {.wait = 0.5};
-  amend = [](const v1::Job& job, v1::RankResult& rank) {
+  amend = [](const Job& job, v1::RankResult& rank) {
     rank.mutable_wire_within_host()->set_kind(v1::Wire::KIND_TCP);
-    rank.mutable_wire_within_host()->set_tls(job.mode() == "ps");
+    rank.mutable_wire_within_host()->set_tls(ModeOf(job) == Mode::kPs);
   };
   const v1::Result result = Compare("--workers 2");
   EXPECT_TRUE(result.runs(0).tls());
@@ -186,8 +187,8 @@ TEST_F(VerdictTest, SaysWhenOnlyOneModePaidForTls) {
 
 TEST_F(VerdictTest, AStragglerDecidesOnlyIfItWasAskedFor) {
   // Rank 1 computes three times as long, and PS adds a wait of its own.
-  amend = [](const v1::Job& job, v1::RankResult& rank) {
-    const double wait = job.mode() == "ps" ? 1 : 0;
+  amend = [](const Job& job, v1::RankResult& rank) {
+    const double wait = ModeOf(job) == Mode::kPs ? 1 : 0;
     SetSteps(rank.rank() == 1 ? Step{3, wait} : Step{1, 2 + wait}, rank);
   };
   const v1::Result unasked = Compare("--workers 3");
@@ -203,21 +204,21 @@ TEST_F(VerdictTest, AStragglerDecidesOnlyIfItWasAskedFor) {
 }
 
 // Under PS, the connections of rank 2's host are busy for `seconds`, and others for a hundredth.
-void SlowDownHost2(const v1::Job& job, double seconds, v1::RankResult& rank) {
+void SlowDownHost2(const Job& job, double seconds, v1::RankResult& rank) {
   rank.set_host(absl::StrCat("host", rank.rank()));
   rank.add_addresses(absl::StrCat("address", rank.rank()));
-  for (int peer = 0; peer < job.workers(); ++peer) {
+  for (int peer = 0; peer < job.workers; ++peer) {
     v1::LinkUse& link = *rank.add_links();
     link.set_address(absl::StrCat("address", peer));
     link.set_bytes(100'000'000);
-    const bool is_slow = job.mode() == "ps" && (peer == 2 || rank.rank() == 2);
+    const bool is_slow = ModeOf(job) == Mode::kPs && (peer == 2 || rank.rank() == 2);
     link.set_busy_seconds(is_slow ? seconds : seconds / 100);
   }
 }
 
 TEST_F(VerdictTest, ASlowLinkDecidesNothing) {
   ps = {.wait = 1};
-  amend = [](const v1::Job& job, v1::RankResult& rank) { SlowDownHost2(job, 10, rank); };
+  amend = [](const Job& job, v1::RankResult& rank) { SlowDownHost2(job, 10, rank); };
   const v1::Result result = Compare("--hostfile hosts --workers 3");
   EXPECT_THAT(result.runs(0).warnings(), Warns("slow_link", true));
   EXPECT_EQ(result.verdicts(0).fastest(), "undecided");
@@ -226,17 +227,17 @@ TEST_F(VerdictTest, ASlowLinkDecidesNothing) {
 
 TEST_F(VerdictTest, ALinkIsNotBlamedForABusyCpuOrOneLateAcknowledgement) {
   ps = {.wait = 1};
-  amend = [](const v1::Job& job, v1::RankResult& rank) {
+  amend = [](const Job& job, v1::RankResult& rank) {
     SlowDownHost2(job, 10, rank);
     if (rank.rank() != 2) return;
-    rank.mutable_thread_times()->set_others_queued_seconds(9.0 / job.steps());
+    rank.mutable_thread_times()->set_others_queued_seconds(9.0 / *job.steps);
   };
   const v1::Result starved = Compare("--hostfile hosts --workers 3");
   EXPECT_THAT(starved.runs(0).warnings(), IsEmpty());
   EXPECT_EQ(starved.verdicts(0).fastest(), "allreduce");
 
   ps = {.compute = 0.01, .wait = 0.01};
-  amend = [](const v1::Job& job, v1::RankResult& rank) { SlowDownHost2(job, 0.1, rank); };
+  amend = [](const Job& job, v1::RankResult& rank) { SlowDownHost2(job, 0.1, rank); };
   EXPECT_THAT(Compare("--hostfile hosts --workers 3 --steps 6").runs(0).warnings(),
               Not(Contains(Property(&v1::Warning::code, "slow_link"))));
 }
@@ -280,7 +281,7 @@ TEST_F(VerdictTest, SlowComputeThatMakesUpForALongWaitIsNoTie) {
 TEST_F(VerdictTest, SlowerComputeCountsOnlyIfCommunicationTookItsCpuInSeveralRounds) {
   ps = {.compute = 1.1};
   const auto verdict_with = [&](double queued, double others_running, int repeats) {
-    amend = [=](const v1::Job&, v1::RankResult& rank) {
+    amend = [=](const Job&, v1::RankResult& rank) {
       rank.set_bytes_sent_per_step(100'000'000);
       rank.mutable_thread_times()->set_main_queued_seconds(queued);
       rank.mutable_thread_times()->set_others_running_seconds(others_running);
@@ -296,14 +297,14 @@ TEST_F(VerdictTest, SlowerComputeCountsOnlyIfCommunicationTookItsCpuInSeveralRou
 }
 
 TEST_F(VerdictTest, NoPredictionIsSuggestedForAProgramThatRecordsNoLayers) {
-  amend = [](const v1::Job&, v1::RankResult& rank) { rank.set_gradient_bytes(4000); };
+  amend = [](const Job&, v1::RankResult& rank) { rank.set_gradient_bytes(4000); };
   EXPECT_EQ(Compare("--workers 2 -- /bin/true").verdicts(0).fastest(), "tie");
   EXPECT_THAT(terminal, Not(HasSubstr("gradsync predict")));
 }
 
 TEST_F(VerdictTest, AProgramThatSendsNoGradientsIsNoTie) {
   const auto verdict_with = [&](int64_t bytes) {
-    amend = [bytes](const v1::Job&, v1::RankResult& rank) {
+    amend = [bytes](const Job&, v1::RankResult& rank) {
       rank.set_gradient_bytes(bytes);
       rank.set_bytes_sent_per_step(bytes);
       rank.set_overlap("backward");

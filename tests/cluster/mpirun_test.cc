@@ -8,8 +8,10 @@
 #include <filesystem>
 #include <fstream>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cluster/process.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
@@ -47,8 +49,8 @@ class FindingMpirun : public testing::Test {
     std::filesystem::permissions(At(name), std::filesystem::perms::owner_all);
   }
 
-  static std::string VersionBy(const MpiClues& clues) {
-    const absl::StatusOr<Mpirun> mpirun = FindMpirun(clues);
+  static std::string VersionBy(const MpiSearchHints& hints) {
+    const absl::StatusOr<Mpirun> mpirun = FindMpirun(hints);
     return mpirun.ok() ? mpirun->version : std::string(mpirun.status().message());
   }
 
@@ -68,14 +70,14 @@ TEST_F(FindingMpirun, TakesTheFirstOpenMpiOnPathWithItsOwnLibrary) {
 }
 
 TEST_F(FindingMpirun, PrefersTheStarterThenTheChoiceThenTheBuildsEnvironment) {
-  MpiClues clues{.library_folders = {At("mpich/lib"), At("five/lib")}, .path = At("usr/bin")};
-  EXPECT_EQ(VersionBy(clues), "Open MPI v5.0.11");
-  clues.chosen = At("usr/bin/mpirun.openmpi");
-  EXPECT_EQ(VersionBy(clues), "Open MPI v4.1.4");
-  clues.starter_library = At("five/lib/libmpi.so.40");
-  EXPECT_EQ(VersionBy(clues), "Open MPI v5.0.11");
-  clues.chosen = "none";
-  EXPECT_EQ(VersionBy(clues), "GRADSYNC_MPIRUN is none; unset it");
+  MpiSearchHints hints{.library_folders = {At("mpich/lib"), At("five/lib")}, .path = At("usr/bin")};
+  EXPECT_EQ(VersionBy(hints), "Open MPI v5.0.11");
+  hints.chosen = At("usr/bin/mpirun.openmpi");
+  EXPECT_EQ(VersionBy(hints), "Open MPI v4.1.4");
+  hints.starter_library = At("five/lib/libmpi.so.40");
+  EXPECT_EQ(VersionBy(hints), "Open MPI v5.0.11");
+  hints.chosen = "none";
+  EXPECT_EQ(VersionBy(hints), "GRADSYNC_MPIRUN is none; unset it");
   EXPECT_EQ(VersionBy({.starter_library = At(debians_library_)}), "Open MPI v4.1.4");
 }
 
@@ -95,6 +97,31 @@ TEST_F(FindingMpirun, RefusesAChoiceThatIsOfNoUse) {
     EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
     EXPECT_THAT(status, FailsWith(At(choice)));
   }
+}
+
+constexpr char kAwkwardText[] = "it's \"$(echo ran)\" `echo ran` $HOME \\n; echo ran\n";
+
+// As Open MPI 5 writes a parameter's value.
+std::string InDoubleQuotes(const std::string& value) { return absl::StrCat("\"", value, "\""); }
+
+TEST(DaemonCommandTest, MovesPmixsParametersFromTheLineToTheEnvironment) {
+  const std::vector<std::string> words = {
+      "prted", "--pmixmca", "note", InDoubleQuotes(kAwkwardText), "--pmixmca", "empty", "\"\""};
+  const DaemonCommand command = ParseDaemonCommand(words);
+  EXPECT_EQ(command.line, "prted ");
+  EXPECT_THAT(command.variables,
+              testing::ElementsAre(testing::Pair("PMIX_MCA_empty", ""),
+                                   testing::Pair("PMIX_MCA_note", kAwkwardText)));
+}
+
+TEST(DaemonCommandTest, AShellReadsPrrtesParametersAsTextAndRunsTheRest) {
+  const std::vector<std::string> words = {"X=1; printf %s/ $X", "--prtemca", "note",
+                                          InDoubleQuotes(kAwkwardText), "--prtemca"};
+  absl::StatusOr<CapturedProcess> shell =
+      CapturedProcess::Start({.arguments = {"sh", "-c", ParseDaemonCommand(words).line}});
+  ASSERT_OK(shell.status());
+  ASSERT_TRUE(shell->ReadUntilExit(absl::InfiniteFuture()).has_value());
+  EXPECT_EQ(shell->text, absl::StrCat("1/--prtemca/note/", kAwkwardText, "/--prtemca/"));
 }
 
 }  // namespace

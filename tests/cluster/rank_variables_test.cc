@@ -9,17 +9,12 @@
 namespace gradsync {
 namespace {
 
-v1::Job JobOnDevice(const std::string& device, int workers) {
-  v1::Job job;
-  job.set_device(device);
-  job.set_workers(workers);
-  return job;
-}
+Job JobOnDevice(Device device, int workers) { return {.workers = workers, .device = device}; }
 
 TEST(GpuVariablesTest, AreTorchrunsWithEnoughGpusOrNone) {
   const std::map<std::string, std::string> plain = {{"LOCAL_RANK", "2"}, {"LOCAL_WORLD_SIZE", "3"}};
   for (const int gpus : {0, 3, 8})
-    EXPECT_EQ(GpuVariables(JobOnDevice("auto", 3), {2, 3, gpus}), plain);
+    EXPECT_EQ(GpuVariables(JobOnDevice(Device::kAuto, 3), {2, 3, gpus}), plain);
 }
 
 TEST(GpuVariablesTest, GiveEveryWorkerAGpuThatExistsAndThatNcclTakesForItsOwn) {
@@ -27,7 +22,7 @@ TEST(GpuVariablesTest, GiveEveryWorkerAGpuThatExistsAndThatNcclTakesForItsOwn) {
     std::set<std::pair<std::string, std::string>> seen_by_nccl;
     std::map<std::string, std::vector<std::string>> sizes_by_host;
     for (int index = 0; index < 5; ++index) {
-      auto variables = GpuVariables(JobOnDevice("auto", 5), {index, 5, gpus});
+      auto variables = GpuVariables(JobOnDevice(Device::kAuto, 5), {index, 5, gpus});
       EXPECT_EQ(variables["LOCAL_RANK"], std::to_string(index % gpus));
       EXPECT_EQ(variables["NCCL_NET"], "Socket");
       seen_by_nccl.emplace(variables["NCCL_HOSTID"], variables["LOCAL_RANK"]);
@@ -40,7 +35,7 @@ TEST(GpuVariablesTest, GiveEveryWorkerAGpuThatExistsAndThatNcclTakesForItsOwn) {
 }
 
 TEST(GpuVariablesTest, LeaveNcclsNetworkAloneWhereOtherMachinesMustAgree) {
-  const auto variables = GpuVariables(JobOnDevice("cuda", 4), {1, 2, 1});
+  const auto variables = GpuVariables(JobOnDevice(Device::kCuda, 4), {1, 2, 1});
   EXPECT_TRUE(variables.contains("NCCL_HOSTID"));
   EXPECT_FALSE(variables.contains("NCCL_NET"));
 }
@@ -48,7 +43,7 @@ TEST(GpuVariablesTest, LeaveNcclsNetworkAloneWhereOtherMachinesMustAgree) {
 TEST(GpuVariablesTest, HideTheGpusFromAJobForCpus) {
   const std::map<std::string, std::string> hidden = {
       {"CUDA_VISIBLE_DEVICES", ""}, {"LOCAL_RANK", "1"}, {"LOCAL_WORLD_SIZE", "2"}};
-  EXPECT_EQ(GpuVariables(JobOnDevice("cpu", 2), {1, 2, 1}), hidden);
+  EXPECT_EQ(GpuVariables(JobOnDevice(Device::kCpu, 2), {1, 2, 1}), hidden);
 }
 
 }  // namespace

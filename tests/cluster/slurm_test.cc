@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
+#include "base/address.h"
 #include "cluster/remote.h"
-#include "control/address.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
@@ -81,8 +81,8 @@ TEST_F(InAllocation, AStepKeepsToItselfButSallocsShellDoesNot) {
 
 TEST_F(InAllocation, OnlyOtherNodesTakeSrun) {
   Enter("n[1-2]", "n1");
-  EXPECT_THAT(OnHost({Route::kSrun}, "n1", {"true"}), ElementsAre("true"));
-  EXPECT_THAT(OnHost({Route::kSrun}, "n2", {"true"}), Contains("--nodelist=n2"));
+  EXPECT_THAT(OnHost({HostAccess::kSrun}, "n1", {"true"}), ElementsAre("true"));
+  EXPECT_THAT(OnHost({HostAccess::kSrun}, "n2", {"true"}), Contains("--nodelist=n2"));
 }
 
 TEST(SrunPrefix, AStepOnOneNodeDoesNotAskForTheWholeJobsGpus) {

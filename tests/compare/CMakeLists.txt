@@ -1,1 +1,1 @@
-gradsync_test(compare_test SOURCES *_test.cc DEPS gradsync_predict gradsync_service)
+gradsync_test(compare_test SOURCES *_test.cc DEPS gradsync_report gradsync_request)

@@ -1,46 +1,34 @@
+#include <unistd.h>
+
 #include <cmath>
+#include <filesystem>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "compare/plan.h"
+#include "compare/journal.h"
+#include "compare/result_file.h"
+#include "compare/run_sweep.h"
 #include "compare/statistics.h"
-#include "compare/sweep.h"
 #include "gmock/gmock.h"
-#include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
+#include "job/plan.h"
+#include "job/stored_job.h"
 #include "tests/compare/fake_launcher.h"
+#include "tests/status_matchers.h"
 
 namespace gradsync {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-constexpr auto kMeasure = v1::Assignment::TASK_MEASURE;
-constexpr auto kTrain = v1::Assignment::TASK_TRAIN;
-constexpr auto kBench = v1::Assignment::TASK_BENCH;
-constexpr int64_t kGiB = int64_t{1} << 30;
-const Resources kTwoCores = {2, 64 * kGiB, 1000};
-constexpr char kBothModes[] = "sweep { mode: ['ps', 'allreduce'] }";
+const Resources kTwoCores = {2, int64_t{64} << 30, 1000};
 
-v1::Job MakeJob(const std::string& fields) {
-  v1::Job job;
-  EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(
-      "model: 'vgg16-cifar' data: 'synthetic' batch_size: 10 threads: 1 steps: 6 repeats: 3 "
-      "servers: 'colocated' algorithm: 'auto' overlap: 'full' " +
-          fields,
-      &job));
-  return job;
-}
-
-std::vector<std::string> Ids(const std::string& fields, const Resources& resources = kTwoCores) {
-  const Plan plan = MakePlan(kMeasure, MakeJob(fields), resources).value();
-  std::vector<std::string> ids(plan.jobs.size());
-  for (int i = 0; i < std::ssize(ids); ++i) ids[i] = RunId(plan, i);
-  return ids;
-}
+bool IsPs(const Job& job) { return ModeOf(job) == Mode::kPs; }
+bool IsAsync(const Job& job) { return StalenessOf(job).kind == Staleness::Kind::kAsync; }
 
 TEST(Statistics, MatchesKnownValues) {
   EXPECT_EQ(Median({5, 1, 3}), 3);
@@ -77,37 +65,8 @@ TEST(Statistics, IntervalsCoverTheTruth) {
   }
 }
 
-TEST(Plan, MultipliesEachModeByItsOwnChoices) {
-  EXPECT_THAT(Ids("sweep { mode: ['ps', 'allreduce'] workers: [4, 2] servers: ['colocated', '2'] "
-                  "algorithm: ['ring'] }"),
-              ElementsAre("baseline", "ps-2w", "ps-2w-2s", "allreduce-2w-ring", "ps-4w", "ps-4w-2s",
-                          "allreduce-4w-ring"));
-}
-
-TEST(Plan, FitsDefaultWorkersToTheMachine) {
-  EXPECT_THAT(Ids("mode: 'ps'", {1, kGiB, 1000}), ElementsAre("baseline", "ps-2w"));
-  EXPECT_THAT(Ids("mode: 'ps'", {6, 64 * kGiB, 1000}), ElementsAre("baseline", "ps-2w", "ps-6w"));
-  EXPECT_EQ(Ids("mode: 'ps'", {96, 512 * kGiB, 1000}).back(), "ps-16w");
-  EXPECT_EQ(Ids("mode: 'ps'", {96, 4 * kGiB, 1000}).back(), "ps-4w");
-  EXPECT_EQ(Ids("mode: 'ps'", {96, std::nullopt, 1000}).back(), "ps-96w");
-}
-
-TEST(Plan, UsesTcpOnlyToCompareOnOneMachine) {
-  const auto transport = [](v1::Assignment::Task task, const std::string& fields) {
-    return MakePlan(task, MakeJob("mode: 'ps' " + fields), kTwoCores).value().jobs[0].transport();
-  };
-  EXPECT_EQ(transport(kMeasure, ""), "tcp");
-  EXPECT_EQ(transport(kMeasure, "hostfile: 'hosts'"), "auto");
-  EXPECT_EQ(transport(kTrain, ""), "auto");
-}
-
-TEST(Plan, RotatesEachRound) {
-  EXPECT_THAT(OrderOfLaunches(MakePlan(kMeasure, MakeJob(kBothModes), kTwoCores).value()),
-              ElementsAre(0, 1, 2, 1, 2, 0, 2, 0, 1));
-}
-
 // The fake's steps are mostly compute, where a lead counts only if communication took the CPU.
-absl::Status ShareCpus(const v1::Job&, int, Outcome& outcome) {
+absl::Status ShareCpus(const Job&, int, Outcome& outcome) {
   for (v1::RankResult& rank : outcome.ranks) {
     rank.mutable_thread_times()->set_main_queued_seconds(0.2);
     rank.mutable_thread_times()->set_others_running_seconds(0.2);
@@ -117,19 +76,25 @@ absl::Status ShareCpus(const v1::Job&, int, Outcome& outcome) {
 
 class SweepTest : public ::testing::Test, public SweepObserver {
  protected:
-  v1::Result Sweep(const std::string& fields, v1::Assignment::Task task = kMeasure) {
+  v1::Result Launch(Task task = Task::kMeasure) {
     script.launched.clear();
     FakeLauncher launcher(script);
-    return RunSweep(MakePlan(task, MakeJob(fields), kTwoCores).value(), {}, launcher, *this);
+    return RunSweep(MakePlan(task, sweep, kTwoCores).value(), {}, launcher, {this});
+  }
+
+  v1::Result LaunchPsOnce(Task task) {
+    sweep.mode = {Mode::kPs};
+    sweep.base.repeats = 1;
+    return Launch(task);
   }
 
   // Allreduce and the baseline step in 1 s.
   v1::Verdict VerdictWithPsAt(const std::vector<double>& seconds_by_round) {
     script.amend = ShareCpus;
-    script.seconds = [=](const v1::Job& job, int launch) {
-      return job.mode() == "ps" ? seconds_by_round[launch / 3] : 1;
+    script.seconds = [=](const Job& job, int launch) {
+      return IsPs(job) ? seconds_by_round[launch / 3] : 1;
     };
-    return Sweep(kBothModes).verdicts(0);
+    return Launch().verdicts(0);
   }
 
   void OnLaunch(const Trial&, int, int) override {}
@@ -137,11 +102,20 @@ class SweepTest : public ::testing::Test, public SweepObserver {
   void OnLaunchEnd(const absl::Status&, const v1::Result&) override {}
 
   Script script;
+  Sweep sweep = {.base = {.workload = ImageModel{.model = "vgg16-cifar",
+                                                 .training = {.data = "synthetic"},
+                                                 .batch_size = 10},
+                          .steps = 6,
+                          .repeats = 3},
+                 .mode = {Mode::kPs, Mode::kAllreduce},
+                 .servers = {0},
+                 .algorithm = {Algorithm::kAuto},
+                 .overlap = {Overlap::kFull}};
 };
 
 TEST_F(SweepTest, MeasuresEfficiencyWithoutWarmUp) {
-  script.seconds = [](const v1::Job& job, int) { return job.workers() == 1 ? 0.4 : 0.5; };
-  const v1::Result result = Sweep(kBothModes);
+  script.seconds = [](const Job& job, int) { return job.workers == 1 ? 0.4 : 0.5; };
+  const v1::Result result = Launch();
   ASSERT_EQ(result.runs_size(), 2);
   EXPECT_EQ(result.environment().framework(), "Fake 1.0");
   const v1::Run& run = result.runs(0);
@@ -154,9 +128,9 @@ TEST_F(SweepTest, MeasuresEfficiencyWithoutWarmUp) {
 }
 
 TEST_F(SweepTest, RanksAStaleRunByTimeToAccuracyOrNotAtAll) {
-  const std::string sweep = "sweep { mode: ['ps', 'allreduce'] staleness: ['0', 'async'] } ";
-  script.seconds = [](const v1::Job& job, int) { return job.staleness() == "async" ? 0.5 : 1; };
-  const v1::Result by_speed = Sweep(sweep);
+  sweep.staleness = {{Staleness::Kind::kBounded, 0}, {Staleness::Kind::kAsync}};
+  script.seconds = [](const Job& job, int) { return IsAsync(job) ? 0.5 : 1; };
+  const v1::Result by_speed = Launch();
   EXPECT_THAT(by_speed.left_out(), ElementsAre(HasSubstr("allreduce cannot be stale")));
   EXPECT_EQ(by_speed.verdicts(0).fastest(), "tie");
   EXPECT_THAT(by_speed.verdicts(0).runs(), ElementsAre("ps-2w-stale-0", "allreduce-2w"));
@@ -164,25 +138,27 @@ TEST_F(SweepTest, RanksAStaleRunByTimeToAccuracyOrNotAtAll) {
 
   // The synchronous runs reach the target after 100 steps.
   const auto to_accuracy = [&](int async_steps, int eval_every) {
-    script.amend = [=](const v1::Job& job, int launch, Outcome& outcome) {
-      if (!job.has_target_accuracy()) return absl::OkStatus();
-      const bool async = job.staleness() == "async";
+    script.amend = [=](const Job& job, int launch, Outcome& outcome) {
+      if (!TargetAccuracyOf(job.workload)) return absl::OkStatus();
+      const bool async = IsAsync(job);
       for (v1::RankResult& rank : outcome.ranks) {
-        const std::vector<double> steps(async ? async_steps : 100, async                ? 0.5
-                                                                   : job.mode() == "ps" ? 1.1
-                                                                                        : 1);
+        const std::vector<double> steps(async ? async_steps : 100, async       ? 0.5
+                                                                   : IsPs(job) ? 1.1
+                                                                               : 1);
         rank.mutable_step_seconds()->Assign(steps.begin(), steps.end());
-        rank.set_reached_target(std::ssize(steps) < job.steps());
+        rank.set_reached_target(std::ssize(steps) < job.steps);
       }
       return ShareCpus(job, launch, outcome);
     };
-    return Sweep(sweep +
-                 "steps: 400 target_accuracy: 0.8 eval_every: " + std::to_string(eval_every));
+    sweep.base.steps = 400;
+    TrainingOf(sweep.base.workload)->target_accuracy = 0.8;
+    TrainingOf(sweep.base.workload)->eval_every = eval_every;
+    return Launch();
   };
   const v1::Result quick = to_accuracy(150, 10);
   EXPECT_NEAR(quick.runs(1).seconds_to_accuracy(), 75, 1e-9);
   EXPECT_EQ(quick.verdicts(0).fastest(), "ps");
-  EXPECT_EQ(quick.baseline().config().steps(), 20);
+  EXPECT_EQ(JobOf(quick.baseline()).steps, 20);
   EXPECT_EQ(to_accuracy(150, 50).verdicts(0).fastest(), "undecided");
   EXPECT_EQ(to_accuracy(300, 10).verdicts(0).fastest(), "allreduce");
   EXPECT_THAT(to_accuracy(400, 10).verdicts(0).reason(),
@@ -190,9 +166,13 @@ TEST_F(SweepTest, RanksAStaleRunByTimeToAccuracyOrNotAtAll) {
 }
 
 TEST_F(SweepTest, KeepsHalfOfAShortSeries) {
-  EXPECT_NEAR(Sweep("mode: 'ps' steps: 1").runs(0).step_seconds(), 5, 1e-9);
-  EXPECT_NEAR(Sweep("mode: 'ps' steps: 3").runs(0).step_seconds(), (5 + 0.5) / 2, 1e-9);
-  EXPECT_NEAR(Sweep("mode: 'ps' steps: 4").runs(0).step_seconds(), 0.5, 1e-9);
+  const auto step_seconds_of = [&](int steps) {
+    sweep.base.steps = steps;
+    return Launch().runs(0).step_seconds();
+  };
+  EXPECT_NEAR(step_seconds_of(1), 5, 1e-9);
+  EXPECT_NEAR(step_seconds_of(3), (5 + 0.5) / 2, 1e-9);
+  EXPECT_NEAR(step_seconds_of(4), 0.5, 1e-9);
 }
 
 TEST_F(SweepTest, DecidesOnlyWhatTheTimingsShow) {
@@ -206,7 +186,8 @@ TEST_F(SweepTest, DecidesOnlyWhatTheTimingsShow) {
   EXPECT_EQ(VerdictWithPsAt({1.01, 1.015, 1.01}).fastest(), "tie");
   EXPECT_EQ(VerdictWithPsAt({0.8, 1.0, 1.25}).fastest(), "undecided");
   EXPECT_EQ(VerdictWithPsAt({0.9, 1.2, 1.5}).fastest(), "undecided");
-  EXPECT_EQ(Sweep("mode: 'ps'").verdicts(0).fastest(), "undecided");
+  sweep.mode = {Mode::kPs};
+  EXPECT_EQ(Launch().verdicts(0).fastest(), "undecided");
 }
 
 TEST_F(SweepTest, DistortedFiguresDecideNothing) {
@@ -218,12 +199,13 @@ TEST_F(SweepTest, DistortedFiguresDecideNothing) {
 }
 
 TEST_F(SweepTest, CountsServerHostsInTheCost) {
-  script.amend = [](const v1::Job& job, int, Outcome& outcome) {
-    outcome.worker_hosts = job.workers();
-    outcome.hosts = job.workers() + DedicatedServers(job);
+  script.amend = [](const Job& job, int, Outcome& outcome) {
+    outcome.worker_hosts = job.workers;
+    outcome.hosts = job.workers + DedicatedServers(job);
     return absl::OkStatus();
   };
-  const v1::Result result = Sweep(std::string(kBothModes) + "servers: '2'");
+  sweep.servers = {2};
+  const v1::Result result = Launch();
   EXPECT_NEAR(result.runs(0).efficiency_per_machine(), 0.5, 1e-9);
   EXPECT_EQ(result.verdicts(0).fastest(), "tie");
   EXPECT_EQ(result.verdicts(0).cheapest(), "allreduce");
@@ -231,10 +213,10 @@ TEST_F(SweepTest, CountsServerHostsInTheCost) {
 }
 
 TEST_F(SweepTest, AFailedConfigurationIsDroppedAndTheOthersGoOn) {
-  script.amend = [](const v1::Job& job, int, Outcome&) {
-    return job.mode() == "ps" ? absl::AbortedError("rank 1 died") : absl::OkStatus();
+  script.amend = [](const Job& job, int, Outcome&) {
+    return IsPs(job) ? absl::AbortedError("rank 1 died") : absl::OkStatus();
   };
-  const v1::Result result = Sweep(kBothModes);
+  const v1::Result result = Launch();
   EXPECT_EQ(script.launched.size(), 7);
   EXPECT_EQ(result.status(), "failed");
   EXPECT_EQ(result.runs(0).error(), "rank 1 died");
@@ -243,60 +225,66 @@ TEST_F(SweepTest, AFailedConfigurationIsDroppedAndTheOthersGoOn) {
 }
 
 TEST_F(SweepTest, AFailedBaselineCostsOnlyTheEfficiency) {
-  script.amend = [](const v1::Job& job, int, Outcome& outcome) {
-    if (job.workers() == 1) outcome.ranks.clear();
+  script.amend = [](const Job& job, int, Outcome& outcome) {
+    if (job.workers == 1) outcome.ranks.clear();
     return absl::OkStatus();
   };
-  const v1::Result result = Sweep(kBothModes);
+  const v1::Result result = Launch();
   EXPECT_EQ(result.status(), "failed");
   EXPECT_EQ(result.runs(0).efficiency(), 0);
   EXPECT_EQ(result.verdicts(0).fastest(), "tie");
 }
 
 TEST_F(SweepTest, TrainingChecksTheRanksWeights) {
-  script.amend = [](const v1::Job&, int, Outcome& outcome) {
+  script.amend = [](const Job&, int, Outcome& outcome) {
     outcome.ranks[1].set_weight_digest("other");
     return absl::OkStatus();
   };
-  const v1::Run run = Sweep("mode: 'ps' repeats: 1", kTrain).runs(0);
+  const v1::Run run = LaunchPsOnce(Task::kTrain).runs(0);
   EXPECT_THAT(run.error(), HasSubstr("different weights"));
 }
 
 TEST_F(SweepTest, TheRankThatOthersWaitForIsTheStraggler) {
   script.cores = 4;
-  EXPECT_EQ(Sweep("mode: 'ps' repeats: 1 workers: 3 steps: 12", kTrain).runs(0).warnings_size(), 0);
-  script.amend = [](const v1::Job&, int, Outcome& outcome) {
+  sweep.workers = {3};
+  sweep.base.steps = 12;
+  EXPECT_EQ(LaunchPsOnce(Task::kTrain).runs(0).warnings_size(), 0);
+  script.amend = [](const Job&, int, Outcome& outcome) {
     for (const int rank : {0, 2})
       std::ranges::fill(*outcome.ranks[rank].mutable_exposed_comm_seconds(), 0.3);
     return absl::OkStatus();
   };
-  const v1::Run run = Sweep("mode: 'ps' repeats: 1 workers: 3 steps: 12", kTrain).runs(0);
+  const v1::Run run = LaunchPsOnce(Task::kTrain).runs(0);
   ASSERT_EQ(run.warnings_size(), 1);
   EXPECT_THAT(run.warnings(0).message(),
               HasSubstr("worker 1 on here computes for 450 ms a step and the others for 200 ms"));
 }
 
 TEST_F(SweepTest, TrainingRestartsWithResumeAsOftenAsAllowed) {
-  script.amend = [](const v1::Job&, int launch, Outcome&) {
+  script.amend = [](const Job&, int launch, Outcome&) {
     return launch < 2 ? absl::AbortedError("worker 1 died") : absl::OkStatus();
   };
-  EXPECT_EQ(Sweep("mode: 'ps' repeats: 1 max_restarts: 1", kTrain).status(), "failed");
-  const v1::Result result = Sweep("mode: 'ps' repeats: 1 max_restarts: 5", kTrain);
+  sweep.base.output.max_restarts = 1;
+  EXPECT_EQ(LaunchPsOnce(Task::kTrain).status(), "failed");
+  sweep.base.output.max_restarts = 5;
+  const v1::Result result = LaunchPsOnce(Task::kTrain);
   EXPECT_EQ(result.status(), "ok");
   EXPECT_EQ(result.runs(0).warnings_size(), 2);
   ASSERT_EQ(script.launched.size(), 3);
-  EXPECT_FALSE(script.launched[0].resume());
-  EXPECT_TRUE(script.launched[2].resume());
+  EXPECT_FALSE(script.launched[0].output.resume);
+  EXPECT_TRUE(script.launched[2].output.resume);
 }
 
 TEST_F(SweepTest, BenchTimesTheSlowestRankAndFailsOnAWrongElement) {
-  script.amend = [](const v1::Job&, int, Outcome& outcome) {
+  script.amend = [](const Job&, int, Outcome& outcome) {
     outcome.ranks[1].mutable_sizes(0)->set_seconds(0, 2);
     outcome.ranks[3].mutable_sizes(0)->set_seconds(1, 4);
     outcome.ranks[2].mutable_sizes(1)->set_wrong_elements(7);
     return absl::OkStatus();
   };
-  const v1::Result result = Sweep("mode: 'ps' workers: 4 repeats: 1 sizes: [4096, 1000]", kBench);
+  sweep.workers = {4};
+  sweep.base.workload = Bench{{4096, 1000}};
+  const v1::Result result = LaunchPsOnce(Task::kBench);
   ASSERT_EQ(result.runs_size(), 2);
   EXPECT_EQ(result.runs(0).id(), "ps-4w-4KiB");
   EXPECT_EQ(result.runs(0).seconds(), 2);
@@ -304,6 +292,26 @@ TEST_F(SweepTest, BenchTimesTheSlowestRankAndFailsOnAWrongElement) {
   EXPECT_EQ(result.runs(0).bus_bytes_per_second(), 3072);
   EXPECT_EQ(result.runs(1).wrong_elements(), 7);
   EXPECT_EQ(result.status(), "failed");
+}
+
+TEST_F(SweepTest, AStoredConfigIsCheckedWhenItIsRead) {
+  const std::string folder = testing::TempDir() + "/damaged-config-" + std::to_string(getpid());
+  v1::Result result = Launch();
+  EXPECT_OK(CheckRunConfigs(result));
+  result.mutable_runs(1)->mutable_config()->set_overlap("sideways");
+  EXPECT_OK(SaveFile(ResultPath(folder), ToJson(result).value()));
+  const auto names_the_cause = AllOf(HasSubstr("is damaged"), HasSubstr("overlap"));
+  EXPECT_THAT(LoadResult("--measured", folder).status().message(),
+              AllOf(names_the_cause, HasSubstr("allreduce-2w")));
+  v1::Result loaded;
+  EXPECT_THAT(LoadDocument(ResultPath(folder), loaded).status().message(), names_the_cause);
+
+  v1::Launches journal;
+  journal.set_format(1);
+  *journal.add_launches()->mutable_job() = result.runs(1).config();
+  EXPECT_OK(SaveFile(JournalPath(folder), ToJson(journal).value()));
+  EXPECT_THAT(OpenJournal(folder, Plan(), {}, {}).status().message(), names_the_cause);
+  std::filesystem::remove_all(folder);
 }
 
 }  // namespace

@@ -4,11 +4,12 @@
 #include <string>
 
 #include "compare/bounds.h"
-#include "compare/plan.h"
-#include "compare/sweep.h"
+#include "compare/run_sweep.h"
+#include "job/plan.h"
+#include "job/profile.h"
+#include "job/setting_values.h"
 #include "tests/compare/fake_launcher.h"
 #include "tests/status_matchers.h"
-#include "worker/profile.h"
 
 namespace gradsync {
 namespace {
@@ -17,53 +18,53 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-v1::Job XeonJob() {
-  v1::Job job;
-  job.set_profile("vgg16-xeon6148");
-  job.set_link("10gbit");
-  job.set_workers(8);
-  job.set_threads(1);
-  job.set_steps(6);
-  job.set_overlap("full");
-  return job;
+Job XeonJob() {
+  return {.communication = {.overlap = Overlap::kFull},
+          .placement = Lab{{.link = {10e9}}},
+          .workload = Replay{"vgg16-xeon6148"},
+          .workers = 8,
+          .steps = 6};
 }
 
+// Returns "colocated", a count, or "" under allreduce.
+std::string ServersOf(const Job& job) { return TextOf(job, "servers"); }
+
 TEST(Bounds, FollowTheBusiestLink) {
-  v1::Job job = XeonJob();
-  for (const auto& [servers, factor] :
-       std::map<std::string, double>{{"", 1.75}, {"colocated", 1.75}, {"2", 4}, {"16", 1}}) {
-    job.set_servers(servers);
+  Job job = XeonJob();
+  EXPECT_DOUBLE_EQ(FindBusiestLink(job, 100).bytes, 175);
+  for (const auto& [servers, factor] : std::map<int, double>{{0, 1.75}, {2, 4}, {16, 1}}) {
+    job.communication.mode = Ps{servers};
     EXPECT_DOUBLE_EQ(FindBusiestLink(job, 100).bytes, 100 * factor);
   }
-  job.set_servers("8");
+  job.communication.mode = Ps{8};
   EXPECT_NEAR(FindBusiestLink(job, 1.25e9).seconds, 1514.0 / 1448, 1e-9);
 }
 
 TEST(Bounds, KnowHostsAndRacks) {
-  v1::Job job = XeonJob();
+  Job job = XeonJob();
   const auto expect = [&](BusiestLink::Kind kind, double tensors) {
-    EXPECT_EQ(FindBusiestLink(job, 1).kind, kind) << job.ShortDebugString();
-    EXPECT_DOUBLE_EQ(FindBusiestLink(job, 1).bytes, tensors) << job.ShortDebugString();
+    EXPECT_EQ(FindBusiestLink(job, 1).kind, kind) << RunId(job);
+    EXPECT_DOUBLE_EQ(FindBusiestLink(job, 1).bytes, tensors) << RunId(job);
   };
-  job.set_mode("allreduce");
-  job.set_workers_per_host(2);
-  job.set_hosts_per_rack(2);
+  NetworkLayout& network = *NetworkOf(job.placement);
+  network.workers_per_host = 2;
+  network.hosts_per_rack = 2;
   expect(BusiestLink::kWorkerHost, 1.5);
-  job.set_uplink("5gbit");
+  network.uplink = Rate{5e9};
   expect(BusiestLink::kUplink, 1);
-  job.set_mode("ps");
+  job.communication.mode = Ps{};
   expect(BusiestLink::kUplink, 2);
-  job.set_uplink("100gbit");
-  job.set_servers("2");
+  network.uplink = Rate{100e9};
+  job.communication.mode = Ps{2};
   expect(BusiestLink::kServer, 2);
-  job.set_staleness("2");
+  job.communication.mode = Ps{2, Staleness{Staleness::Kind::kBounded, 2}};
   expect(BusiestLink::kServer, 4);
 }
 
 TEST(Bounds, CountOnlyTheComputeThatCanHideATransfer) {
-  v1::Job job = XeonJob();
-  job.set_workers(2);
-  const auto step_with = [&](int heavy_layer, const char* overlap) {
+  Job job = XeonJob();
+  job.workers = 2;
+  const auto step_with = [&](int heavy_layer, Overlap overlap) {
     v1::Profile profile;
     for (int index = 0; index < 2; ++index) {
       v1::Profile::Layer& layer = *profile.add_layers();
@@ -71,13 +72,13 @@ TEST(Bounds, CountOnlyTheComputeThatCanHideATransfer) {
       layer.set_backward_ms(200);
       if (index == heavy_layer) layer.add_elements(250'000'000);
     }
-    job.set_overlap(overlap);
+    job.communication.overlap = overlap;
     return ShortestStepSeconds(job, profile) - FindBusiestLink(job, 1e9).seconds;
   };
-  EXPECT_NEAR(step_with(1, "none"), 0.6, 1e-9);
-  EXPECT_NEAR(step_with(1, "backward"), 0.4, 1e-9);
-  EXPECT_NEAR(step_with(1, "full"), 0.3, 1e-9);
-  EXPECT_NEAR(step_with(0, "full"), 0.6, 1e-9);
+  EXPECT_NEAR(step_with(1, Overlap::kNone), 0.6, 1e-9);
+  EXPECT_NEAR(step_with(1, Overlap::kBackward), 0.4, 1e-9);
+  EXPECT_NEAR(step_with(1, Overlap::kFull), 0.3, 1e-9);
+  EXPECT_NEAR(step_with(0, Overlap::kFull), 0.6, 1e-9);
 }
 
 class LabSweep : public testing::Test, private SweepObserver {
@@ -86,30 +87,32 @@ class LabSweep : public testing::Test, private SweepObserver {
   // the runs with colocated shards and with 4 servers.
   v1::Result Compare(const std::map<std::string, double>& steps,
                      const std::function<void(v1::RankResult&)>& amend = nullptr) {
-    v1::Job job = XeonJob();
-    for (const char* mode : {"ps", "allreduce"}) job.mutable_sweep()->add_mode(mode);
+    Sweep sweep = SweepOf(XeonJob());
+    sweep.mode = {Mode::kPs, Mode::kAllreduce};
+    sweep.servers.clear();
     for (const auto& [servers, seconds] : steps) {
-      if (!servers.empty()) job.mutable_sweep()->add_servers(servers);
+      if (!servers.empty())
+        sweep.servers.push_back(servers == "colocated" ? 0 : std::stoi(servers));
     }
-    const v1::Profile profile = *LoadProfile(job);
+    const v1::Profile profile = **LoadProfile(sweep.base.workload);
     Script script;
-    script.seconds = [&](const v1::Job& each, int) {
-      return each.workers() == 1 ? ComputeSeconds(profile) : steps.at(each.servers());
+    script.seconds = [&](const Job& each, int) {
+      return each.workers == 1 ? ComputeSeconds(profile) : steps.at(ServersOf(each));
     };
-    script.amend = [&](const v1::Job& each, int, Outcome& outcome) {
-      outcome.worker_hosts = each.workers();
-      outcome.hosts = each.workers() + DedicatedServers(each);
+    script.amend = [&](const Job& each, int, Outcome& outcome) {
+      outcome.worker_hosts = each.workers;
+      outcome.hosts = each.workers + DedicatedServers(each);
       for (v1::RankResult& rank : outcome.ranks) {
         rank.set_parameters(ParametersOf(profile));
         rank.set_bytes_sent_per_step(1'000'000);
         rank.set_wire_bytes_per_step(1'020'000);
-        if (amend && (each.servers() == "colocated" || each.servers() == "4")) amend(rank);
+        if (amend && (ServersOf(each) == "colocated" || ServersOf(each) == "4")) amend(rank);
       }
       return absl::OkStatus();
     };
     FakeLauncher launcher(script);
     const Resources resources{.memory_bytes = int64_t{16} << 30, .cores = 2, .profile = profile};
-    return RunSweep(*MakePlan(v1::Assignment::TASK_MEASURE, job, resources), {}, launcher, *this);
+    return RunSweep(*MakePlan(Task::kMeasure, sweep, resources), {}, launcher, {this});
   }
 
   std::vector<std::string> WarningsWhen(double step_seconds,

@@ -10,7 +10,7 @@ namespace gradsync {
 
 // What a test would like its job to be. A harness ignores what its backend does not have, and
 // under mpirun the number of workers is given.
-struct JobWish {
+struct TestJobOptions {
   int workers = 3;
   int servers = 0;
   int64_t chunk_bytes = 256;
@@ -19,7 +19,7 @@ struct JobWish {
 
 // Runs `body` on every rank of a new job, and destroys each store when its body returns. Each
 // backend defines this, and links with the one suite.
-void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
+void RunJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body);
 
 }  // namespace gradsync
 

@@ -11,16 +11,18 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "allreduce/allreduce_backend.h"
+#include "base/enum_names.h"
 #include "core/engine.h"
 #include "runtime/option_names.h"
 #include "tests/contract/layouts.h"
 #include "tests/contract/thread_harnesses.h"
-#include "transport/memory_network.h"
+#include "tests/memory_network.h"
 
 namespace gradsync {
 namespace {
 
-// What the ranks' links share. A thread of its own tells them news, as a coordinator would.
+// What the ranks' links share. A thread of its own notifies their listeners, as a coordinator
+// would.
 struct Meeting {
   explicit Meeting(int workers) : claims(workers), listeners(workers) {}
 
@@ -33,11 +35,11 @@ struct Meeting {
   int left = 0;
   std::optional<absl::Status> end;
 
-  std::vector<JobLink::Listener*> listeners;  // The messenger's.
+  std::vector<ControlPlane::Listener*> listeners;  // Only `messenger` uses these.
   ProgressThread messenger;
 };
 
-class MemoryLink final : public JobLink {
+class MemoryLink final : public ControlPlane {
  public:
   MemoryLink(Meeting& meeting, int rank) : meeting_(meeting), rank_(rank) {}
 
@@ -62,7 +64,7 @@ class MemoryLink final : public JobLink {
     Tell([status](Listener& listener) { listener.OnJobFailed(status); });
   }
 
-  void Suspect(const absl::Status& status) override { Fail(status); }
+  void FailUnlessPeerDied(const absl::Status& status) override { Fail(status); }
 
   absl::Status PrepareToLeave(int64_t operations) override {
     AnnounceDeparture(operations);
@@ -98,10 +100,10 @@ class MemoryLink final : public JobLink {
     meeting_.changed.NotifyAll();
   }
 
-  void Tell(std::function<void(Listener&)> news) {
-    meeting_.messenger.Post([&meeting = meeting_, news = std::move(news)] {
+  void Tell(std::function<void(Listener&)> event) {
+    meeting_.messenger.Post([&meeting = meeting_, event = std::move(event)] {
       for (Listener* listener : meeting.listeners) {
-        if (listener != nullptr) news(*listener);
+        if (listener != nullptr) event(*listener);
       }
     });
   }
@@ -112,15 +114,15 @@ class MemoryLink final : public JobLink {
 
 }  // namespace
 
-void RunMemoryJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
-  const int workers = std::max(2, wish.workers);
+void RunMemoryJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body) {
+  const int workers = std::max(2, wanted.workers);
   const char* backend = std::getenv("BACKEND");
   const char* layout = std::getenv("LAYOUT");
   const Topology topology = TopologyOf(layout != nullptr ? layout : "a", workers);
   const Options options{
-      .algorithm = ValueIn(kAlgorithmNames, backend != nullptr ? backend : "ring").value(),
-      .chunk_bytes = wish.chunk_bytes,
-      .window_bytes = wish.window_bytes};
+      .algorithm = EnumNamed<Algorithm>(backend != nullptr ? backend : "ring").value(),
+      .chunk_bytes = wanted.chunk_bytes,
+      .window_bytes = wanted.window_bytes};
   Meeting meeting(workers);
   MemoryNetwork network(workers);
   std::vector<std::jthread> ranks;

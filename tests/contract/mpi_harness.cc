@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "base/enum_names.h"
 #include "runtime/join.h"
 #include "runtime/option_names.h"
 #include "tests/contract/harness.h"
@@ -13,22 +14,22 @@
 
 namespace gradsync {
 
-void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body) {
   const char* backend = std::getenv("BACKEND");
   const char* transport = std::getenv("TRANSPORT");
   ASSERT_TRUE(backend != nullptr && transport != nullptr);
   const bool ps = std::string_view(backend) == "ps";
   JoinExtras extras{.rendezvous = NextMeeting()};
   if (const char* layout = std::getenv("LAYOUT")) {
-    const absl::StatusOr<Placement> placement = PlacementWith(extras);
+    const absl::StatusOr<RankPlacement> placement = PlacementWith(extras);
     ASSERT_OK(placement.status());
     extras.site = SiteIn(layout, placement->rank);
   }
   auto joined = JoinJob({.mode = ps ? Mode::kPs : Mode::kAllreduce,
-                         .algorithm = ValueIn(kAlgorithmNames, ps ? "auto" : backend).value(),
-                         .transport = ValueIn(kTransportNames, transport).value(),
-                         .chunk_bytes = wish.chunk_bytes,
-                         .window_bytes = wish.window_bytes},
+                         .algorithm = EnumNamed<Algorithm>(ps ? "auto" : backend).value(),
+                         .transport = EnumNamed<Transport>(transport).value(),
+                         .chunk_bytes = wanted.chunk_bytes,
+                         .window_bytes = wanted.window_bytes},
                         extras);
   ASSERT_OK(joined.status());
   body(*OnChosenDevice(std::move(joined->store)));

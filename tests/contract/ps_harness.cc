@@ -15,12 +15,12 @@
 
 namespace gradsync {
 
-void RunPsJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunPsJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body) {
   // Before gRPC starts, and before the threads that would race to set it.
   ConfigureGrpcForChunks();
   // As a launcher would.
   const auto coordinator =
-      Coordinator::Start({std::string(kLoopback)}, {wish.workers, wish.servers}, nullptr);
+      Coordinator::Start({std::string(kLoopback)}, {wanted.workers, wanted.servers}, nullptr);
   ASSERT_OK(coordinator.status());
   const std::string address = (*coordinator)->address().ToString();
   setenv(kLauncherVariable, address.c_str(), /*replace=*/1);
@@ -28,23 +28,23 @@ void RunPsJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
   const char* layout = std::getenv("LAYOUT");
 
   std::vector<std::jthread> processes;
-  processes.reserve(wish.workers + wish.servers);
-  for (int server = 0; server < wish.servers; ++server) {
+  processes.reserve(wanted.workers + wanted.servers);
+  for (int server = 0; server < wanted.servers; ++server) {
     processes.emplace_back([&] { EXPECT_OK(RunServer({.coordinator = address})); });
   }
-  for (int rank = 0; rank < wish.workers; ++rank) {
+  for (int rank = 0; rank < wanted.workers; ++rank) {
     processes.emplace_back([&, rank] {
       JoinExtras extras;
       if (layout != nullptr) extras.site = SiteIn(layout, rank);
       auto joined =
           JoinJob({.mode = Mode::kPs,
-                   .servers = wish.servers,
-                   .transport = wish.workers % 2 == 0 ? Transport::kAuto : Transport::kTcp,
+                   .servers = wanted.servers,
+                   .transport = wanted.workers % 2 == 0 ? Transport::kAuto : Transport::kTcp,
                    .rank = rank,
-                   .workers = wish.workers,
+                   .workers = wanted.workers,
                    .gpu = 0,
-                   .chunk_bytes = wish.chunk_bytes,
-                   .window_bytes = wish.window_bytes},
+                   .chunk_bytes = wanted.chunk_bytes,
+                   .window_bytes = wanted.window_bytes},
                   extras);
       ASSERT_OK(joined.status());
       body(*OnChosenDevice(std::move(joined->store)));

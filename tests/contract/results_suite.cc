@@ -157,11 +157,11 @@ class RandomJob : public testing::TestWithParam<int> {};
 TEST_P(RandomJob, MatchesAPlainSum) {
   std::mt19937 dice(GetParam());
   const int64_t chunk_bytes = 8 << (dice() % 9);
-  const JobWish wish{.workers = 1 + static_cast<int>(dice() % 5),
-                     .servers = static_cast<int>(dice() % 4),
-                     .chunk_bytes = chunk_bytes,
-                     .window_bytes = 1 + static_cast<int64_t>(dice() % (3 * chunk_bytes))};
-  RunJob(wish, [&](KVStore& store) {
+  const TestJobOptions wanted{.workers = 1 + static_cast<int>(dice() % 5),
+                              .servers = static_cast<int>(dice() % 4),
+                              .chunk_bytes = chunk_bytes,
+                              .window_bytes = 1 + static_cast<int64_t>(dice() % (3 * chunk_bytes))};
+  RunJob(wanted, [&](KVStore& store) {
     std::mt19937 shared(GetParam());
     std::mt19937 own(GetParam() * 100 + store.rank());
     const int workers = store.workers();

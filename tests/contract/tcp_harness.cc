@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/enum_names.h"
 #include "runtime/join.h"
 #include "runtime/option_names.h"
 #include "tests/contract/layouts.h"
@@ -13,15 +14,15 @@
 
 namespace gradsync {
 
-void RunTcpJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
-  const Algorithm algorithm = ValueIn(kAlgorithmNames, std::getenv("BACKEND")).value();
+void RunTcpJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body) {
+  const Algorithm algorithm = EnumNamed<Algorithm>(std::getenv("BACKEND")).value();
   const char* layout = std::getenv("LAYOUT");
   std::promise<std::string> published;
   const std::shared_future<std::string> invitation = published.get_future();
 
   std::vector<std::jthread> ranks;
-  ranks.reserve(wish.workers);
-  for (int rank = 0; rank < wish.workers; ++rank) {
+  ranks.reserve(wanted.workers);
+  for (int rank = 0; rank < wanted.workers; ++rank) {
     ranks.emplace_back([&, rank] {
       JoinExtras extras{.may_spin = false};
       extras.rendezvous = {std::string(kLoopback),
@@ -30,9 +31,9 @@ void RunTcpJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
       if (layout != nullptr) extras.site = SiteIn(layout, rank);
       const auto joined = JoinJob({.algorithm = algorithm,
                                    .rank = rank,
-                                   .workers = wish.workers,
-                                   .chunk_bytes = wish.chunk_bytes,
-                                   .window_bytes = wish.window_bytes},
+                                   .workers = wanted.workers,
+                                   .chunk_bytes = wanted.chunk_bytes,
+                                   .window_bytes = wanted.window_bytes},
                                   extras);
       ASSERT_OK(joined.status());
       body(*joined->store);

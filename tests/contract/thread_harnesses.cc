@@ -9,13 +9,13 @@
 
 namespace gradsync {
 
-void RunJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body) {
   const char* variable = std::getenv("HARNESS");
   const std::string_view harness = variable != nullptr ? variable : "";
-  if (harness == "memory") return RunMemoryJob(wish, body);
-  if (harness == "ps") return RunPsJob(wish, body);
-  if (harness == "tcp") return RunTcpJob(wish, body);
-  if (harness == "tracker") return RunTrackerJob(wish, body);
+  if (harness == "memory") return RunMemoryJob(wanted, body);
+  if (harness == "ps") return RunPsJob(wanted, body);
+  if (harness == "tcp") return RunTcpJob(wanted, body);
+  if (harness == "tracker") return RunTrackerJob(wanted, body);
   FAIL() << "set HARNESS to memory, ps, tcp or tracker";
 }
 

@@ -8,10 +8,10 @@
 namespace gradsync {
 
 // The forms of RunJob whose ranks are threads of this process.
-void RunMemoryJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
-void RunPsJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
-void RunTcpJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
-void RunTrackerJob(const JobWish& wish, const std::function<void(KVStore&)>& body);
+void RunMemoryJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body);
+void RunPsJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body);
+void RunTcpJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body);
+void RunTrackerJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body);
 
 }  // namespace gradsync
 

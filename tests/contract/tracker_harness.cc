@@ -10,17 +10,17 @@
 
 namespace gradsync {
 
-void RunTrackerJob(const JobWish& wish, const std::function<void(KVStore&)>& body) {
+void RunTrackerJob(const TestJobOptions& wanted, const std::function<void(KVStore&)>& body) {
   // All jobs share it, and an id too, which is free again once a job has its tree.
   static const LocalTracker tracker;
   std::vector<std::jthread> ranks;
-  ranks.reserve(wish.workers);
-  for (int rank = 0; rank < wish.workers; ++rank) {
+  ranks.reserve(wanted.workers);
+  for (int rank = 0; rank < wanted.workers; ++rank) {
     ranks.emplace_back([&, rank] {
       const auto store = JoinThroughTracker({.rank = rank,
-                                             .workers = wish.workers,
-                                             .chunk_bytes = wish.chunk_bytes,
-                                             .window_bytes = wish.window_bytes,
+                                             .workers = wanted.workers,
+                                             .chunk_bytes = wanted.chunk_bytes,
+                                             .window_bytes = wanted.window_bytes,
                                              .tracker = tracker.endpoint().ToString()});
       ASSERT_OK(store.status());
       body(**store);

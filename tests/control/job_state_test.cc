@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "control/address.h"
-#include "core/version.h"
+#include "base/version.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
@@ -16,7 +15,7 @@ namespace {
 
 // Two workers and a server. Connections 0 and 1 are the workers', 2 the server's, and 10 more
 // their supervisors'.
-class Job : public testing::Test, private JobState::Output {
+class JobStateTest : public testing::Test, private JobState::Output {
  protected:
   void Say(JobState::Connection from, const std::string& text) {
     v1::ToCoordinator message;
@@ -61,7 +60,7 @@ class Job : public testing::Test, private JobState::Output {
   void Warn(const std::string& message) override { warnings.push_back(message); }
 };
 
-TEST_F(Job, AnAddressThatDoesNotAnswerNamesThePairOnlyIfItIsAMembers) {
+TEST_F(JobStateTest, AnAddressThatDoesNotAnswerNamesThePairOnlyIfItIsAMembers) {
   Hello(0, "index: 0");
   Hello(1, "index: 1");
   Hello(2, "server: true addresses: '198.18.0.4'");
@@ -73,7 +72,7 @@ TEST_F(Job, AnAddressThatDoesNotAnswerNamesThePairOnlyIfItIsAMembers) {
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) cannot reach server 0 on h2"));
 }
 
-TEST_F(Job, WorkersThatAllWaitAreNotDeadlockedWhileAResultIsOnItsWay) {
+TEST_F(JobStateTest, WorkersThatAllWaitAreNotDeadlockedWhileAResultIsOnItsWay) {
   JoinAll();
   Say(0, "quiet { blocked: true keys { name: 'w' submitted: 2 started: 2 finished: 1 } }");
   Say(1, "quiet { blocked: true keys { name: 'w' submitted: 1 started: 1 finished: 0 } }");
@@ -88,7 +87,7 @@ TEST_F(Job, WorkersThatAllWaitAreNotDeadlockedWhileAResultIsOnItsWay) {
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) has not submitted key 'w'"));
 }
 
-TEST_F(Job, EndsWellOnceAllWorkersLeave) {
+TEST_F(JobStateTest, EndsWellOnceAllWorkersLeave) {
   JoinAll();
   Pass(100, {0, 1, 2});
   Say(1, "leave { operations: 5 }");
@@ -101,14 +100,26 @@ TEST_F(Job, EndsWellOnceAllWorkersLeave) {
   EXPECT_TRUE(last[2].has_end());
 }
 
-TEST_F(Job, AStopSignalEndsAJobWhoseWorkersDoNotPoll) {
+TEST_F(JobStateTest, ADepartureIsAnnouncedOnlyIfItIsTheEarliestSinceAllPreparedToLeave) {
+  JoinAll();
+  Say(1, "prepare_to_leave { operations: 5 }");
+  Say(1, "prepare_to_leave { operations: 6 }");
+  EXPECT_EQ(last[0].peer_left().operations(), 5);
+  Say(1, "prepare_to_leave { operations: 4 }");
+  EXPECT_EQ(last[0].peer_left().operations(), 4);
+  Say(0, "prepare_to_leave { operations: 4 }");
+  Say(1, "leave { operations: 7 }");
+  EXPECT_EQ(last[0].peer_left().operations(), 7);
+}
+
+TEST_F(JobStateTest, AStopSignalEndsAJobWhoseWorkersDoNotPoll) {
   JoinAll();
   Say(11, "stop_signal: 15");
   EXPECT_TRUE(absl::IsCancelled(Outcome()));
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) got SIGTERM"));
 }
 
-TEST_F(Job, AStopSignalAsksWorkersThatPollAndGivesThemTime) {
+TEST_F(JobStateTest, AStopSignalAsksWorkersThatPollAndGivesThemTime) {
   JoinAll();
   Say(0, "can_stop: true");
   Say(2, "stop_signal: 1");
@@ -123,15 +134,15 @@ TEST_F(Job, AStopSignalAsksWorkersThatPollAndGivesThemTime) {
   EXPECT_TRUE(state.Stop(absl::CancelledError("again"))) << "a script may still be saving";
 }
 
-TEST_F(Job, AFailureWhileStoppingIsStillAFailure) {
+TEST_F(JobStateTest, AFailureWhileStoppingIsStillAFailure) {
   JoinAll();
   Say(0, "can_stop: true");
   EXPECT_TRUE(state.Stop(absl::CancelledError("stopped")));
-  Say(0, "trouble { status { code: 8 message: 'the disk is full' } }");
+  Say(0, "failure { status { code: 8 message: 'the disk is full' } }");
   EXPECT_TRUE(absl::IsResourceExhausted(Outcome()));
 }
 
-TEST_F(Job, ProgramsThatLeftWithoutStoppingAreNotWaitedFor) {
+TEST_F(JobStateTest, ProgramsThatLeftWithoutStoppingAreNotWaitedFor) {
   JoinAll();
   Say(0, "can_stop: true");
   Say(0, "leave {}");
@@ -139,7 +150,7 @@ TEST_F(Job, ProgramsThatLeftWithoutStoppingAreNotWaitedFor) {
   EXPECT_FALSE(state.Stop(absl::CancelledError("stopped")));
 }
 
-TEST_F(Job, RosterSaysWhoHasACpuToItself) {
+TEST_F(JobStateTest, RosterSaysWhoHasACpuToItself) {
   JoinAll();
   Say(0, "ready {}");
   Say(1, "ready {}");
@@ -151,7 +162,7 @@ TEST_F(Job, RosterSaysWhoHasACpuToItself) {
   EXPECT_TRUE(last[1].roster().own_cpu());
 }
 
-TEST_F(Job, RefusesStrangersAndGoesOn) {
+TEST_F(JobStateTest, RefusesStrangersAndGoesOn) {
   JoinAll();
   Hello(3, "index: 1");
   Hello(4, "index: 2");
@@ -166,50 +177,50 @@ TEST_F(Job, RefusesStrangersAndGoesOn) {
   EXPECT_THAT(Outcome(), FailsWith("still running"));
 }
 
-TEST_F(Job, BlamesTheKilledProcessEvenIfItsPeerIsHeardFirst) {
+TEST_F(JobStateTest, BlamesTheKilledProcessEvenIfItsPeerIsHeardFirst) {
   JoinAll();
-  Say(0, "trouble { status { code: 14 message: 'stream broke' } maybe_echo: true }");
+  Say(0, "failure { status { code: 14 message: 'stream broke' } peer_may_have_died: true }");
   state.Closed(0);
   Say(10, "exit { code: 1 }");
   Say(11, "exit { signal: 9 }");
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) was killed by signal 9"));
 }
 
-TEST_F(Job, BlamesALostStreamRatherThanItsEcho) {
+TEST_F(JobStateTest, BlamesALostStreamRatherThanThePeersError) {
   JoinAll();
-  Say(0, "trouble { status { code: 14 message: 'stream broke' } maybe_echo: true }");
+  Say(0, "failure { status { code: 14 message: 'stream broke' } peer_may_have_died: true }");
   state.Closed(2);
   Pass(1, {0, 1});
   EXPECT_THAT(Outcome(), FailsWith("server 0 on h2 (pid 7) died or lost its connection"));
 }
 
-TEST_F(Job, AnEchoOfNothingIsTheCause) {
+TEST_F(JobStateTest, APeersErrorIsTheCauseIfNobodyDied) {
   JoinAll();
-  Say(0, "trouble { status { code: 14 message: 'stream broke' } maybe_echo: true }");
+  Say(0, "failure { status { code: 14 message: 'stream broke' } peer_may_have_died: true }");
   Pass(2, {0, 1, 2});
   EXPECT_THAT(Outcome(), FailsWith("worker 0 on h0 (pid 7) failed: stream broke"));
 }
 
-TEST_F(Job, NamesTheSilentProcess) {
+TEST_F(JobStateTest, NamesTheSilentProcess) {
   JoinAll();
   Pass(21, {0, 2, 11});
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) has been silent for 20s"));
 }
 
-TEST_F(Job, NamesThoseWhoNeverJoin) {
+TEST_F(JobStateTest, NamesThoseWhoNeverJoin) {
   Hello(0, "index: 0");
   Pass(21, {0});
   EXPECT_THAT(Outcome(), FailsWith("worker 1, server 0 did not join within 20s"));
 }
 
-TEST_F(Job, NobodyWaitsInInitForARankThatLeft) {
+TEST_F(JobStateTest, NobodyWaitsInInitForARankThatLeft) {
   JoinAll();
   Say(0, "claims { claims: 'w' }");
   Say(1, "leave {}");
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) left the job while rank 0 waits"));
 }
 
-TEST_F(Job, AWorkerThatPreparesToLeaveCountsAsGoneUntilAllDo) {
+TEST_F(JobStateTest, AWorkerThatPreparesToLeaveCountsAsGoneUntilAllDo) {
   JoinAll();
   Say(1, "prepare_to_leave { operations: 5 }");
   EXPECT_EQ(last[0].peer_left().operations(), 5);
@@ -226,26 +237,18 @@ TEST_F(Job, AWorkerThatPreparesToLeaveCountsAsGoneUntilAllDo) {
   EXPECT_OK(Outcome());
 }
 
-TEST_F(Job, NobodyWaitsInInitForARankThatPreparesToLeave) {
+TEST_F(JobStateTest, NobodyWaitsInInitForARankThatPreparesToLeave) {
   JoinAll();
   Say(1, "prepare_to_leave {}");
   Say(0, "claims { claims: 'w' }");
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) left the job while rank 0 waits"));
 }
 
-TEST_F(Job, NobodyPreparesToLeaveWithARankThatLeft) {
+TEST_F(JobStateTest, NobodyPreparesToLeaveWithARankThatLeft) {
   JoinAll();
   Say(0, "prepare_to_leave {}");
   Say(1, "leave {}");
   EXPECT_THAT(Outcome(), FailsWith("worker 1 on h1 (pid 7) left the job while rank 0 waits"));
-}
-
-TEST(Address, ReadsWhatItWrites) {
-  for (const char* text : {"node1:7000", "[::1]:0"})
-    EXPECT_EQ(ParseAddress(text)->ToString(), text);
-  for (const char* text : {"node1", ":1", "::1:80", "a:65536", "a:b"}) {
-    EXPECT_THAT(ParseAddress(text).status(), FailsWith("HOST:PORT"));
-  }
 }
 
 }  // namespace

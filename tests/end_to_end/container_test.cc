@@ -1,4 +1,4 @@
-// What containers withhold. Needs user namespaces.
+// Jobs under the restrictions of a container. Needs user namespaces.
 
 #include <string>
 #include <vector>
@@ -19,14 +19,14 @@ using testing::Not;
 const std::string kWithoutPtrace = "'" GRADSYNC_WITHOUT_PTRACE "' ";
 const std::string kBench = "gradsync bench --sizes 2MiB --steps 2 --json --mode ";
 
-// Goes before a command, which then has `size` bytes at each of `folders`.
+// Returns a prefix for a command, which then has only `size` bytes at each of `folders`.
 std::string WithTiny(const std::string& folders, const std::string& size) {
   return absl::StrCat("unshare --map-root-user --mount sh -c 'for folder in ", folders,
                       "; do mount -t tmpfs -o size=", size,
                       " tiny $folder || exit; done; exec \"$@\"' - ");
 }
 
-// Of a job that must succeed, and of which Open MPI must have no complaint.
+// Returns the shared-memory warnings of a job, which must succeed with no complaint from Open MPI.
 std::vector<std::string> Warnings(const std::string& command) {
   Program job(command);
   const v1::Result result = job.Result();

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "base/status_macros.h"
 #include "gradsync/kv_store.h"
 
 namespace gradsync {

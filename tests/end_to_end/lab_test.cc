@@ -8,7 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "cluster/remote.h"
+#include "base/shell.h"
 #include "tests/end_to_end/program.h"
 
 namespace gradsync {
@@ -108,7 +108,7 @@ TEST(Lab, TwoHostsThatCannotTalkAreNamed) {
                      "3 --steps 100000 --timeout 3s --mode ",
                      mode));
     ASSERT_TRUE(job.AwaitMessage("samples/s")) << job.err();
-    // Of the two processes that hold the lab, the first.
+    // Finds the first of the two processes that hold the lab.
     pid_t keeper = 0;
     for (const auto& [pid, line] : job.Descendants()) {
       if (keeper == 0 && absl::StrContains(line, "internal lab")) keeper = pid;

@@ -62,7 +62,7 @@ TEST(Layout, ARacksHostsShareItsUplink) {
   EXPECT_EQ(result.runs(1).algorithm(), "multiring");
 }
 
-// Its neighbours lose the one that speaks for their host.
+// The other ranks of its host lose the rank that sends their sums.
 TEST(Layout, AKilledOrFrozenWorkerIsNamedAndNotItsHostsOthers) {
   const TempFolder folder;
   for (const char* path : {"--mode ps", "--algorithm multiring"}) {

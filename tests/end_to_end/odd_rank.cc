@@ -15,8 +15,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/status_macros.h"
-#include "core/version.h"
+#include "base/status_macros.h"
+#include "base/version.h"
 #include "gradsync/kv_store.h"
 
 namespace gradsync {
@@ -79,6 +79,6 @@ int main(int argc, char** argv) {
       run({.mode = arguments[0] == "ps" ? Mode::kPs : Mode::kAllreduce,
            .coordinator = std::string(arguments.size() > 2 ? arguments[2] : "")});
   std::cout << absl::StrCat("rank ", rank, ": ", status.ok() ? "done" : status.message(), "\n");
-  // After any other status, mpirun would not let the other ranks speak.
+  // After any other status, mpirun would not let the other ranks print their errors.
   return 0;
 }

@@ -16,8 +16,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "cluster/remote.h"
-#include "core/clock.h"
+#include "base/clock.h"
+#include "base/shell.h"
 
 namespace gradsync {
 namespace {

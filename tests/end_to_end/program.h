@@ -15,14 +15,14 @@
 
 namespace gradsync {
 
-// A folder that goes with its object.
+// A temporary folder, which the destructor removes.
 class TempFolder {
  public:
   TempFolder();
   ~TempFolder();
 
   std::string operator/(const std::string& name) const { return path_ / name; }
-  // Gives the file's path. It may be executed.
+  // Writes an executable file, and returns its path.
   std::string Write(const std::string& name, const std::string& text) const;
 
  private:
@@ -47,13 +47,13 @@ class Program {
   // False if stderr does not come to hold `text`.
   bool AwaitMessage(const std::string& text);
 
-  // The processes that this command gave rise to and that still run, with their command lines.
+  // The processes that this command started and that still run, with their command lines.
   std::map<pid_t, std::string> Descendants() const;
 
   // Waits for a descendant whose command line holds `text`; 0 if none comes.
   pid_t AwaitDescendant(const std::string& text) const;
 
-  // What is left once all descendants have had `timeout` to go.
+  // The descendants that still run after they have had `timeout` to exit.
   std::map<pid_t, std::string> Leftovers(absl::Duration timeout = absl::Seconds(1)) const;
 
  private:

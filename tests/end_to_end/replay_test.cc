@@ -5,9 +5,9 @@
 #include <set>
 #include <string>
 
-#include "core/text_file.h"
+#include "base/text_file.h"
+#include "job/profile.h"
 #include "tests/end_to_end/program.h"
-#include "worker/profile.h"
 
 namespace gradsync {
 namespace {

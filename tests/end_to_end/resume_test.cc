@@ -7,8 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "job/job.h"
+#include "tests/data/images/encoders.h"
 #include "tests/end_to_end/program.h"
-#include "tests/worker/data/encoders.h"
 #include "worker/checkpoint/checkpoint_folder.h"
 
 namespace gradsync {
@@ -42,8 +43,7 @@ class Resume : public testing::Test {
 
   // Leaves rank 0 frozen in the middle of writing a checkpoint after that of `step`.
   bool FreezeWriterAfter(int64_t step, pid_t writer) const {
-    v1::Job job;
-    job.set_out(folder / "out");
+    const Job job = {.output = {.out = folder / "out"}};
     const fs::path draft = folder / "out/checkpoints/unfinished";
     const auto is_writing = [&] {
       std::error_code ignored;

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "core/clock.h"
+#include "base/clock.h"
 #include "tests/end_to_end/program.h"
 
 namespace gradsync {

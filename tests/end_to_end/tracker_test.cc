@@ -5,11 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "cluster/remote.h"
-#include "control/address.h"
-#include "control/socket.h"
+#include "base/address.h"
+#include "base/clock.h"
+#include "base/shell.h"
+#include "base/socket.h"
 #include "control/tracker/protocol.h"
-#include "core/clock.h"
 #include "tests/end_to_end/program.h"
 
 namespace gradsync {
@@ -138,7 +138,9 @@ TEST_F(Tracked, AKilledRankIsNamedByAllOthers) {
 
 TEST_F(Tracked, AFrozenRankIsNamedByAllOthers) {
   StartTracker();
-  Strike(StartEndlessJob("3s"), 1, SIGSTOP, "has been silent for 3s");
+  for (const int victim : {0, 1}) {
+    Strike(StartEndlessJob("3s"), victim, SIGSTOP, "has been silent for 3s");
+  }
 }
 
 TEST_F(Tracked, AJobOutlivesItsTrackerAndASuspension) {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "data/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 #include "worker/checkpoint/checkpoint_folder.h"
-#include "worker/checkpoint/safetensors.h"
 
 namespace gradsync::checkpoint_fuzz {
 namespace {
@@ -49,24 +49,22 @@ void FuzzHeader(std::string_view text) {
 
 void FuzzFolder(std::string_view fuzzed_name, std::string_view fuzzed) {
   const Scratch out;
-  v1::Job job;
-  job.set_out(out.path());
-  job.set_model("mlp");
-  job.set_workers(2);
-  job.set_batch_size(4);
-  job.set_steps(10);
-  job.set_epochs(1);
-  const CheckpointFolder folder(job);
+  const CheckpointFolder folder(
+      {.workload = ImageModel{"mlp", {.data = "synthetic", .epochs = 1}, /*batch_size=*/4},
+       .output = {.out = out.path()},
+       .workers = 2,
+       .steps = 10});
 
-  const auto write = [&](std::string_view name, std::string_view sound) {
-    const std::string_view bytes = name == fuzzed_name ? fuzzed : sound;
+  const auto write = [&](std::string_view name, std::string_view intact) {
+    const std::string_view bytes = name == fuzzed_name ? fuzzed : intact;
     out.Write(folder.PathOf(kStep) / name, bytes);
     return absl::StrCat(ChecksumOf([&](ByteSink sink) { sink(bytes); }), "  ", name, "\n");
   };
   static const std::string weights = FileOf(Model().Tensors()), nothing = FileOf({});
   const std::string checksums =
       write("checkpoint.json",
-            R"({"format":1, "step":5, "job":{"model":"mlp", "workers":1, "batch_size":8}})") +
+            R"({"format":1, "step":5, "job":{"model":"mlp", "data":"synthetic", )"
+            R"("workers":1, "batch_size":8}})") +
       write("model.safetensors", weights) + write("training.safetensors", nothing);
   write("checksums.xxh128", checksums);
 

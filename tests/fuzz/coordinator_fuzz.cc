@@ -5,8 +5,8 @@
 #include <set>
 #include <string>
 
+#include "base/version.h"
 #include "control/job_state.h"
-#include "core/version.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace gradsync::coordinator_fuzz {

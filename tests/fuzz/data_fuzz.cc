@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "data/images/dataset.h"
+#include "data/images/image.h"
+#include "tests/data/images/encoders.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/worker/data/encoders.h"
-#include "worker/data/dataset.h"
-#include "worker/data/image.h"
 
 namespace gradsync::data_fuzz {
 namespace {

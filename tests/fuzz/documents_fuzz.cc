@@ -5,35 +5,36 @@
 #include <string>
 #include <vector>
 
-#include "cli/config_file.h"
-#include "cli/make_request.h"
+#include "job/config_file.h"
+#include "job/make_request.h"
+#include "job/profile.h"
+#include "job/stored_job.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/profile.h"
 
 namespace gradsync::documents_fuzz {
 namespace {
 
 void FuzzConfiguration(const std::string& path, const CommandInfo& command) {
-  const absl::StatusOr<std::vector<Setting>> settings = ReadConfigFile(path, command);
+  const absl::StatusOr<std::vector<GivenFlag>> settings = ReadConfigFile(path, command);
   if (!Accepted(settings.status(), path)) return;
-  for (const Setting& setting : *settings) {
+  for (const GivenFlag& setting : *settings) {
     Require(setting.flag != nullptr && !setting.values.empty());
   }
-  Accepted(MakeRequest(command, {}, *settings).status(), "");
+  const absl::StatusOr<Request> request = MakeRequest(command, {}, *settings);
+  if (Accepted(request.status(), "")) Require(FromProto(ToProto(request->sweep.base)).ok());
 }
 
 void FuzzProfile(const std::string& path) {
-  v1::Job job;
-  job.set_profile(path);
-  const absl::StatusOr<v1::Profile> profile = LoadProfile(job);
+  Replay replay = {.profile = path};
+  const absl::StatusOr<v1::Profile> profile = LoadProfile(replay);
   if (!Accepted(profile.status(), path)) return;
   Require(ParametersOf(*profile) > 0 && ComputeSeconds(*profile) > 0);
   std::string json;
   Require(google::protobuf::json::MessageToJsonString(*profile, &json).ok());
   Require(ParametersOf(ParseProfile(json, path).value()) == ParametersOf(*profile));
 
-  job.mutable_step_time()->set_seconds(1);
-  const double seconds = ComputeSeconds(LoadProfile(job).value());
+  replay.step_time = absl::Seconds(1);
+  const double seconds = ComputeSeconds(LoadProfile(replay).value());
   Require(seconds > 0.999 && seconds < 1.001);
 }
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/graph/ogb.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/graph/ogb.h"
 
 namespace gradsync::graph_fuzz {
 

@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/text_file.h"
 #include "cluster/hostfile.h"
-#include "core/text_file.h"
 #include "tests/fuzz/fuzz.h"
 #include "utf8_validity.h"
 

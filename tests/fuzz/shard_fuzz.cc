@@ -143,13 +143,13 @@ class CheckedShard {
   std::map<ChunkId, std::pair<ChunkHeader, Copies>> open_;
 };
 
-// Whatever it is sent, each request that it takes gets at most one reply, of the right size.
+// Checks that each request which the shard accepts gets at most one reply, of the right size.
 class CheckedWeights {
  public:
   CheckedWeights(int workers, const Pusher& terms) : terms_(terms), shard_(workers, BufferPool()) {}
 
   void Serve(int rank, const DecodedChunk& chunk) {
-    // Or one message could have it allocate 256 MiB, as a worker may.
+    // Without this limit, one message could make the shard allocate 256 MiB, as a worker may.
     if (chunk.header.bytes > 4096) return;
     terms_.rank = rank;
     const auto replies = shard_.Serve(terms_, chunk.header, chunk.payload);
@@ -179,13 +179,13 @@ Pusher ChooseTerms(Input& input) {
   return terms;
 }
 
-// Out of few values, so that the ranks often agree; a few of them are invalid.
+// Draws from few values, so that the ranks often agree. A few of the values are invalid.
 ChunkHeader ChooseHeader(Input& input) {
   return {.id = {.index = static_cast<uint32_t>(input.Choose(3))},
           .round = static_cast<uint32_t>(input.Choose(2)),
           .type = static_cast<DataType>(input.Choose(kDataTypes.size() + 1)),
           .op = static_cast<Op>(input.Choose(static_cast<int>(Op::kCount) + 2)),
-          .signature = static_cast<uint32_t>(input.Choose(5)),
+          .op_argument = static_cast<uint32_t>(input.Choose(5)),
           .bytes = input.Choose(256)};
 }
 

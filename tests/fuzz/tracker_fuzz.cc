@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "control/tracker/neighbours.h"
 #include "control/tracker/tracker_state.h"
-#include "control/tracker/tree_state.h"
 #include "tests/fuzz/fuzz.h"
 #include "transport/frame_reader.h"
 
@@ -96,18 +98,17 @@ class DataReader final : private Receiver {
   std::vector<std::byte> payload_;
 };
 
-// A rank with two neighbours, which must end once they fall silent.
-void ReadControl(Input& input) {
-  TreeShape shape{.rank = 1, .workers = 3, .timeout = absl::Seconds(1), .neighbours = {0, 2}};
-  if (input.Choose(2) == 1) shape.parent = 0;
-  TreeState state(shape);
-  while (!input.empty()) {
-    const int neighbour = 2 * input.Choose(2);
-    state.Receive(neighbour, input.Take(input.Number(1)));
-    state.Advance(absl::Milliseconds(50));
-  }
-  state.Advance(absl::Seconds(4));
-  Require(state.outcome().has_value());
+// An invitation that is accepted must be fit to pass on to a child, and to give to gRPC.
+void ReadInvitation(Input& input) {
+  const Endpoint sender = {static_cast<uint32_t>(input.Number(1)) << 24 | 1};
+  std::string bytes(input.Rest());
+  bytes.resize(Invitation::kBytes);
+  const std::optional<Invitation> invitation = Invitation::Decode(bytes, sender);
+  if (!invitation) return;
+  Require(invitation->coordinator.ip != 0);
+  Require(sender.is_loopback() || !invitation->coordinator.is_loopback());
+  Require(std::ranges::all_of(invitation->token, absl::ascii_isgraph));
+  Require(Invitation::Decode(invitation->Encode(), sender)->Encode() == invitation->Encode());
 }
 
 }  // namespace
@@ -116,7 +117,7 @@ void Fuzz(Input input) {
   const int reader = input.Choose(3);
   if (reader == 0) TrackerClients().Run(input);
   if (reader == 1) DataReader().Run(input);
-  if (reader == 2) ReadControl(input);
+  if (reader == 2) ReadInvitation(input);
 }
 
 const FuzzTarget kTarget("tracker", Fuzz);

@@ -1,47 +1,39 @@
 // The values of flags, addresses, and what Slurm says of its nodes. The input is their text.
 
 #include <cmath>
+#include <filesystem>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "cli/flags.h"
-#include "cli/values.h"
-#include "cluster/rate.h"
+#include "base/address.h"
+#include "base/interfaces.h"
+#include "base/rate.h"
 #include "cluster/slurm.h"
-#include "control/address.h"
-#include "control/interfaces.h"
+#include "job/settings.h"
+#include "job/values.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace gradsync::words_fuzz {
 namespace {
 
+// Every flag reads its own spelling of a value as that value.
 void FuzzValues(std::string_view text) {
-  // What these give is again a value, and spelt as they would spell it.
-  static const std::vector<ValueType> canonical = {Switch(),       OneOf({"ps", "allreduce"}),
-                                                   Count(1, 4096), CountOr("colocated", 4096),
-                                                   Real(1),        CountOrDuration(1000),
-                                                   Positive(),     Rate(),
-                                                   Path("DIR"),    HostAndPort(1),
-                                                   TensorSize(),   PathOr("DIR", {"synthetic"})};
   const std::filesystem::path base = "/nonexistent";
-  for (const ValueType& type : canonical) {
-    const absl::StatusOr<std::string> value = type.parse(text, base);
-    if (Accepted(value.status(), "")) Require(type.parse(*value, base) == value);
+  for (const Setting& setting : Settings().settings) {
+    const absl::StatusOr<Value> value = setting.type.read(std::string(text), base);
+    if (Accepted(value.status(), ""))
+      Require(setting.type.read(FormatValue(*value), base) == value);
   }
-  for (const char* name : {"staleness", "straggler", "target-accuracy"}) {
-    const ValueType& type = FindFlag(name, kCompare)->type;
-    const absl::StatusOr<std::string> value = type.parse(text, base);
-    if (Accepted(value.status(), "")) Require(type.parse(*value, base) == value);
-  }
-  Accepted(Duration(absl::Milliseconds(1)).parse(text, base).status(), "");
 }
 
 void FuzzRate(std::string_view text) {
-  const absl::StatusOr<double> rate = ParseRate(text);
+  const absl::StatusOr<Rate> rate = ParseRate(text);
   if (!Accepted(rate.status(), "")) return;
-  Require(*rate >= kSlowestRate);
-  Require(std::abs(ParseRate(FormatRate(*rate)).value() / *rate - 1) < 1e-9);
+  Require(rate->bits_per_second >= kSlowestRate);
+  const Rate again = ParseRate(FormatRate(*rate)).value();
+  Require(std::abs(again.bits_per_second / rate->bits_per_second - 1) < 1e-9);
 }
 
 void FuzzAddress(std::string_view text) {

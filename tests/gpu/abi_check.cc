@@ -1,5 +1,5 @@
-// Holds core/gpu/vendor_abi.h to NVIDIA's headers as it compiles, and the table of calls to the
-// libraries as it links. Running it prints our PTX. See check-headers.
+// Compiling this checks core/gpu/vendor_abi.h against NVIDIA's headers, and linking it checks the
+// table of calls against their libraries. Running it prints our PTX. See check-headers.
 
 #include <climits>
 #include <cstddef>
@@ -65,7 +65,7 @@ SAME_ENUM(ncclDataType_t,
 MAP_TYPE(ncclUniqueId)
 SAME_LAYOUT(ncclUniqueId)
 
-// Ours is the start of theirs, and says so.
+// Our struct declares only the first fields of NVIDIA's, and its size field says so.
 MAP_TYPE(ncclConfig_t)
 #define SAME_PLACE(name)                                                                \
   static_assert(offsetof(ours::ncclConfig_t, name) == offsetof(::ncclConfig_t, name) && \

@@ -9,7 +9,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "core/clock.h"
+#include "base/clock.h"
 #include "gradsync/kv_store.h"
 #include "tests/gpu/bare_nccl.h"
 #include "tests/gpu/meeting.h"
@@ -35,7 +35,7 @@ class Bench {
     store_.reset();
     store_ = Must(JoinJob(options, {.rendezvous = NextMeeting()})).store;
     Must(store_->Init({{"seconds", {}, DataType::kFloat64}}));
-    // A group each, since we wait on one while the others are not submitted.
+    // Each key gets its own group, since we wait on one before the others are submitted.
     for (int key = 0; key < kTensors; ++key) {
       Must(store_->Init(
           {{.name = absl::StrCat(key), .shape = {elements_}, .memory = Memory::kCuda}}));

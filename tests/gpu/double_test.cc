@@ -1,4 +1,5 @@
-// The double catches each fault that it is there for, and lets the mended program pass.
+// The test double of CUDA and NCCL catches each fault that it is there for, and lets the mended
+// program pass.
 
 #include <csignal>
 #include <functional>
@@ -81,7 +82,7 @@ TEST_F(Double, CatchesACallWithoutAContext) {
   EXPECT_DEATH(Must(LoadCuda())->cuStreamSynchronize(one.get()), "without a current context");
 }
 
-// One of two, on a thread whose current GPU is its own.
+// One of two ranks. Each runs on a thread whose current GPU is its own.
 struct Rank {
   void Settle() const {
     ncclResult_t state = ncclInProgress;

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "absl/time/clock.h"
-#include "core/clock.h"
+#include "base/clock.h"
 #include "core/data_type.h"
 #include "core/gpu/failure_trap.h"
 #include "gradsync/kv_store.h"
@@ -133,8 +133,8 @@ TEST(CudaTensors, LetAJobOfOneRunAhead) {
   EXPECT_OK(ticket.Wait());
 }
 
-// What becomes of the default stream if the job fails during a collective, for which the gate
-// stands.
+// Tests what becomes of the default stream if the job fails during a collective. The gate stands in
+// for that collective.
 absl::Status AfterFailure(bool stream_waits) {
   const std::shared_ptr<FailureTrap> trap = Must(FailureTrap::Create(TestGpu()));
   const std::shared_ptr<CUstream_st> stream = Must(TestGpu()->NewStream());
@@ -143,7 +143,7 @@ absl::Status AfterFailure(bool stream_waits) {
   if (stream_waits) {
     EXPECT_TRUE(wait(nullptr));
   }
-  EXPECT_EQ(trap->Spring(), stream_waits);
+  EXPECT_EQ(trap->Trigger(), stream_waits);
   EXPECT_FALSE(wait(nullptr));
   const Gpu::Event update = Must(TestGpu()->Record(nullptr));
   collective.Open();

@@ -237,7 +237,7 @@ TEST(Failure, APeerThatDiesEndsTheJobAndFreesTheGpu) {
     const Ticket overtaking = store.PushPull("first", FloatsIn(first), Reduce::kSum);
     if (store.rank() == 1) {
       // This is the store's thread, so the others start collectives that this rank never joins.
-      // To them its exit is a kill; on a real one, mpirun would end them before they could tell.
+      // To them this exit looks like a kill. After a real kill, mpirun would end them too soon.
       overtaking.OnDone([](const absl::Status&) {
         absl::SleepFor(absl::Milliseconds(300));
         std::_Exit(0);

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/time/clock.h"
-#include "control/address.h"
+#include "base/address.h"
 #include "runtime/join.h"
 
 namespace gradsync {

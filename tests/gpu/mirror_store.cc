@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <string_view>
 
+#include "base/mutex.h"
 #include "core/completion.h"
 #include "core/data_type.h"
 #include "core/gpu/watcher.h"
-#include "core/mutex.h"
 #include "tests/gpu/test_gpu.h"
 
 namespace gradsync {
@@ -33,7 +33,8 @@ class MirrorStore final : public KVStore {
     std::vector<TensorSpec> on_gpu = specs;
     for (TensorSpec& spec : on_gpu) spec.memory = Memory::kCuda;
     absl::Status status = inner_->Init(on_gpu);
-    // Or a rank that goes on to fail the job would fail the Init of one that is still connecting.
+    // Otherwise a rank that goes on to fail the job would fail the Init of one that is still
+    // connecting.
     if (status.ok()) Barrier().Wait().IgnoreError();
     return status;
   }
@@ -64,7 +65,7 @@ class MirrorStore final : public KVStore {
     const Ticket ticket = submit({copy.data.data(), tensor.elements, tensor.type, copy.keep_alive,
                                   Memory::kCuda, up_.get()});
 
-    // Freeing waits for the GPU, so the buffers move on to the watcher and go on its thread.
+    // Freeing waits for the GPU, so the buffers are handed to the watcher and freed on its thread.
     const auto buffers = std::make_shared<std::vector<Buffer>>(std::vector{copy, pinned});
     ticket.OnDone([=, this](const absl::Status& status) {
       std::vector<Buffer> held = std::move(*buffers);

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "allreduce/nccl_collective.h"
-#include "control/address.h"
+#include "base/address.h"
 #include "runtime/join.h"
 #include "tests/gpu/test_gpu.h"
 #include "tests/status_matchers.h"
@@ -119,8 +119,8 @@ TEST_F(NcclTimeout, LeavesAnAbortBehindThatNeverReturns) {
               testing::HasSubstr("NCCL did not close within 1m on rank 4"));
 }
 
-// Rank 0 has let its stream wait for the mean, and rank 1 waits itself. No other test has their
-// GPUs, of which the first is of no use afterwards.
+// Rank 0 has let its stream wait for the mean, and rank 1 waits itself. No other test uses their
+// GPUs, because rank 0's is unusable afterwards.
 TEST(StuckCollective, FailsTheJobByNameAndStopsOnlyAGpuThatWouldUseItsResult) {
   const StuckIn stuck("kernel");
   std::promise<std::string> invitation;

@@ -2,9 +2,9 @@
 
 #include <cstdio>
 
+#include "base/status_macros.h"
 #include "core/gpu/gpu.h"
 #include "core/gpu/vendor.h"
-#include "core/status_macros.h"
 
 namespace gradsync {
 namespace {

@@ -13,13 +13,13 @@
 #include <vector>
 
 #include "core/gpu/gpu.h"
-#include "runtime/placement.h"
+#include "runtime/rank_placement.h"
 
 // What the GPU tests share. All but OfTheDouble works on a real GPU as on the double.
 
 namespace gradsync {
 
-// For set-up, which nothing can go on without.
+// For set-up steps, without which no test can go on.
 inline void Must(const absl::Status& status) {
   if (status.ok()) return;
   std::fprintf(stderr, "%s\n", status.ToString().c_str());
@@ -32,10 +32,10 @@ T Must(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// The one that this process's stores take. It stays open, since a real context is slow to make.
+// The GPU that this process's stores use. It stays open, since a real context is slow to make.
 inline const std::shared_ptr<const Gpu>& TestGpu() {
-  static const auto& gpu = *new auto(
-      Must(Gpu::Open(GpuOfLocalRank(Must(DetectPlacement()).value_or(Placement{}).gpu_rank()))));
+  static const auto& gpu = *new auto(Must(
+      Gpu::Open(GpuOfLocalRank(Must(DetectRankPlacement()).value_or(RankPlacement{}).gpu_rank()))));
   return gpu;
 }
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "control/coordinator.h"
-#include "models/torch_workload.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
+#include "models/model_trainer.h"
 #include "ps/shard_server.h"
 #include "runtime/join.h"
 #include "tests/status_matchers.h"
@@ -24,21 +24,14 @@ namespace {
 using testing::HasSubstr;
 using testing::Pointwise;
 
-v1::Job Mlp(const std::string& precision, int workers = 1) {
-  v1::Job job;
-  job.set_model("mlp");
-  job.set_data("synthetic");
-  job.set_workers(workers);
-  job.set_threads(1);
-  job.set_batch_size(12);
-  job.set_optimizer("sgd");
-  job.set_precision(precision);
-  return job;
+Job Mlp(Precision precision, int workers = 1) {
+  return {.workload = ImageModel{"mlp", {.data = "synthetic", .precision = precision}, 12},
+          .workers = workers};
 }
 
-std::vector<float> WeightsOf(const Workload& workload) {
+std::vector<float> WeightsOf(const Trainer& trainer) {
   std::vector<float> weights;
-  for (const NamedTensor& parameter : ParametersIn(workload.stages())) {
+  for (const NamedTensor& parameter : ParametersIn(trainer.stages())) {
     const std::span values(static_cast<float*>(parameter.values.data), parameter.values.elements);
     weights.insert(weights.end(), values.begin(), values.end());
   }
@@ -82,41 +75,41 @@ struct Rank {
   v1::RankResult result;
 };
 
-// Its ranks are threads. The last overflows in `overflowing_step`.
-std::vector<Rank> Train(const v1::Job& job, int steps, int overflowing_step = -1) {
+// Trains with a thread for each rank. The last rank overflows in `overflowing_step`.
+std::vector<Rank> Train(const Job& job, int steps, int overflowing_step = -1) {
   ConfigureGrpcForChunks();
-  const auto coordinator = *Coordinator::Start({std::string(kLoopback)}, {job.workers()}, nullptr);
+  const auto coordinator = *Coordinator::Start({std::string(kLoopback)}, {job.workers}, nullptr);
   setenv(kLauncherVariable, coordinator->address().ToString().c_str(), /*replace=*/1);
-  std::vector<Rank> ranks(job.workers());
+  std::vector<Rank> ranks(job.workers);
   const auto run = [&](int rank) {
     const auto real =
-        KVStore::Create({.mode = Mode::kPs, .rank = rank, .workers = job.workers()}).value();
+        KVStore::Create({.mode = Mode::kPs, .rank = rank, .workers = job.workers}).value();
     Tampered store(*real);
-    const auto workload = MakeTorchWorkload(job, rank).value();
-    const auto loop = StepLoop::Create(*workload, store, StepOptionsOf(job)).value();
+    const auto trainer = MakeModelTrainer(job, rank, /*fill=*/nullptr).value();
+    const auto loop = StepLoop::Create(*trainer, store, StepOptionsOf(job)).value();
     Rank& own = ranks[rank];
-    own.weights.push_back(WeightsOf(*workload));
+    own.weights.push_back(WeightsOf(*trainer));
     for (int step = 0; step < steps; ++step) {
-      store.overflow_next = step == overflowing_step && rank == job.workers() - 1;
+      store.overflow_next = step == overflowing_step && rank == job.workers - 1;
       ASSERT_OK(loop->Step(/*learning_rate=*/0.1).status());
       ASSERT_OK(loop->Drain().status());
-      own.weights.push_back(WeightsOf(*workload));
+      own.weights.push_back(WeightsOf(*trainer));
     }
     own.losses = loop->TakeLosses();
-    EXPECT_OK(workload->Finish(own.result));
+    EXPECT_OK(trainer->Finish(own.result));
   };
-  std::vector<std::jthread> threads(job.workers());
-  for (int rank = 0; rank < job.workers(); ++rank) threads[rank] = std::jthread(run, rank);
+  std::vector<std::jthread> threads(job.workers);
+  for (int rank = 0; rank < job.workers; ++rank) threads[rank] = std::jthread(run, rank);
   threads.clear();
   return ranks;
 }
 
 TEST(Accumulation, ThreeBatchesEqualOneThreeTimesAsLarge) {
-  v1::Job job = Mlp("fp32", /*workers=*/2);
-  job.set_momentum(0.9);
+  Job job = Mlp(Precision::kFp32, /*workers=*/2);
+  TrainingOf(job.workload)->momentum = 0.9;
   const Rank whole = Train(job, 4)[0];
-  job.set_batch_size(4);
-  job.set_accumulate(3);
+  std::get<ImageModel>(job.workload).batch_size = 4;
+  std::get<ImageModel>(job.workload).accumulate = 3;
   const Rank parts = Train(job, 4)[0];
   EXPECT_THAT(parts.losses, Pointwise(testing::DoubleNear(1e-5), whole.losses));
   EXPECT_LT(Distance(parts.weights[4], whole.weights[4]),
@@ -124,34 +117,35 @@ TEST(Accumulation, ThreeBatchesEqualOneThreeTimesAsLarge) {
 }
 
 TEST(Clipping, ShortensOnlyAGradientThatIsLongerThanTheNorm) {
-  v1::Job job = Mlp("fp32", /*workers=*/2);
+  Job job = Mlp(Precision::kFp32, /*workers=*/2);
   const Rank free = Train(job, 1)[0];
   const double norm = Distance(free.weights[1], free.weights[0]) / 0.1;
-  job.set_clip_norm(2 * norm);
+  TrainingOf(job.workload)->clip_norm = 2 * norm;
   EXPECT_TRUE(Train(job, 1)[0].weights == free.weights);
-  job.set_clip_norm(norm / 4);
+  TrainingOf(job.workload)->clip_norm = norm / 4;
   const Rank clipped = Train(job, 1)[0];
   EXPECT_NEAR(Distance(clipped.weights[1], clipped.weights[0]) / 0.1, norm / 4, norm / 1000);
 }
 
 TEST(MixedPrecision, TakesNearlyButNotExactlyTheStepOfFloat32) {
-  const Rank exact = Train(Mlp("fp32"), 1)[0];
+  const Rank exact = Train(Mlp(Precision::kFp32), 1)[0];
   const double step = Distance(exact.weights[1], exact.weights[0]);
-  for (const char* precision : {"bf16", "fp16"}) {
+  for (const Precision precision : {Precision::kBf16, Precision::kFp16}) {
     const Rank mixed = Train(Mlp(precision), 1)[0];
-    EXPECT_EQ(mixed.result.precision(), precision);
-    EXPECT_GT(Distance(mixed.weights[1], exact.weights[1]), 1e-5 * step) << precision;
-    EXPECT_LT(Distance(mixed.weights[1], exact.weights[1]), 0.15 * step) << precision;
+    EXPECT_EQ(mixed.result.precision(), NameOf(precision));
+    EXPECT_GT(Distance(mixed.weights[1], exact.weights[1]), 1e-5 * step) << NameOf(precision);
+    EXPECT_LT(Distance(mixed.weights[1], exact.weights[1]), 0.15 * step) << NameOf(precision);
   }
 }
 
 TEST(LossScaling, AnInfinityOnOneRankMakesEveryRankSkipThatStep) {
-  for (const char* compression : {"none", "fp16", "bf16"}) {
-    v1::Job job = Mlp("fp16", /*workers=*/3);
-    job.set_compression(compression);
+  for (const Compression compression :
+       {Compression::kNone, Compression::kFloat16, Compression::kBFloat16}) {
+    Job job = Mlp(Precision::kFp16, /*workers=*/3);
+    job.communication.compression = compression;
     const std::vector<Rank> ranks = Train(job, /*steps=*/3, /*overflowing_step=*/1);
     for (const Rank& rank : ranks) {
-      EXPECT_TRUE(rank.weights == ranks[0].weights) << compression;
+      EXPECT_TRUE(rank.weights == ranks[0].weights) << NameOf(compression);
       EXPECT_GT(Distance(rank.weights[1], rank.weights[0]), 0);
       EXPECT_EQ(Distance(rank.weights[2], rank.weights[1]), 0);
       EXPECT_GT(Distance(rank.weights[3], rank.weights[2]), 0);
@@ -173,18 +167,18 @@ TEST(LossScaling, DoublesAfterSoundStepsAndGivesUpAtOne) {
   EXPECT_EQ(scale.skipped_steps, 17);
 }
 
-TEST(PrecisionInForce, IsWhatTheHardwareAndTheOverrideAllow) {
+TEST(EffectivePrecision, IsWhatTheHardwareAndTheOverrideAllow) {
   const Hardware turing = DescribeHardware(7);
   const Hardware ampere = DescribeHardware(8);
-  EXPECT_EQ(PrecisionInForce("tf32", ampere, nullptr).name, "tf32");
-  EXPECT_EQ(PrecisionInForce("fp32", ampere, nullptr).name, "fp32");
-  EXPECT_EQ(PrecisionInForce("fp32", ampere, "1").name, "tf32");
-  EXPECT_EQ(PrecisionInForce("tf32", turing, nullptr).name, "fp32");
-  const Precision overridden = PrecisionInForce("tf32", ampere, "0");
-  EXPECT_EQ(overridden.name, "fp32");
+  EXPECT_EQ(EffectivePrecisionOf(Precision::kTf32, ampere, nullptr).value, Precision::kTf32);
+  EXPECT_EQ(EffectivePrecisionOf(Precision::kFp32, ampere, nullptr).value, Precision::kFp32);
+  EXPECT_EQ(EffectivePrecisionOf(Precision::kFp32, ampere, "1").value, Precision::kTf32);
+  EXPECT_EQ(EffectivePrecisionOf(Precision::kTf32, turing, nullptr).value, Precision::kFp32);
+  const EffectivePrecision overridden = EffectivePrecisionOf(Precision::kTf32, ampere, "0");
+  EXPECT_EQ(overridden.value, Precision::kFp32);
   EXPECT_THAT(overridden.notice, HasSubstr("NVIDIA_TF32_OVERRIDE=0"));
-  EXPECT_TRUE(PrecisionInForce("bf16", turing, nullptr).emulated);
-  EXPECT_FALSE(PrecisionInForce("fp16", turing, nullptr).emulated);
+  EXPECT_TRUE(EffectivePrecisionOf(Precision::kBf16, turing, nullptr).emulated);
+  EXPECT_FALSE(EffectivePrecisionOf(Precision::kFp16, turing, nullptr).emulated);
 }
 
 }  // namespace

@@ -13,11 +13,11 @@
 #include <string>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "base/status_macros.h"
+#include "data/safetensors.h"
+#include "job/model_catalog.h"
 #include "models/architecture.h"
 #include "models/network.h"
-#include "worker/checkpoint/safetensors.h"
-#include "worker/model_catalog.h"
 
 namespace gradsync {
 namespace {

@@ -2,9 +2,11 @@
 #include <vector>
 
 #include "proto/ps.pb.h"
+#include "ps/client.h"
 #include "ps/shard.h"
 #include "ps/shard_server.h"
 #include "ps/wire.h"
+#include "tests/contract/layouts.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
@@ -67,6 +69,50 @@ TEST(Wire, RefusesWhatIsCutPaddedOrOfNoKnownType) {
               FailsWith("unknown type"));
   EXPECT_THAT(DecodeChunk(EncodeChunk(kHeader, std::span(payload).first(7), nullptr)).status(),
               FailsWith("cannot have 7 bytes"));
+}
+
+TEST(SendWindow, WritesOneChunkAtATimeAndWaitsForCredit) {
+  SendWindow window(/*bytes=*/1);
+  const auto next = [&] { return window.Next().value_or(ChunkId{0, 99}).index; };
+  for (const uint32_t index : {1, 2, 3}) window.Enqueue({0, index}, 8);
+  EXPECT_EQ(next(), 1U);
+  EXPECT_FALSE(window.Next().has_value());
+  window.OnWritten();
+  EXPECT_EQ(next(), 2U);  // Two chunks fit any window.
+  window.OnWritten();
+  EXPECT_FALSE(window.Next().has_value());
+  EXPECT_FALSE(window.OnResult({0, 3}));
+  EXPECT_TRUE(window.OnResult({0, 1}));
+  EXPECT_EQ(next(), 3U);
+  window.OnWritten();
+  window.Enqueue({0, 0}, 8);
+  EXPECT_TRUE(window.Close());
+  EXPECT_FALSE(window.Close());
+  EXPECT_FALSE(window.Next().has_value());
+}
+
+TEST(ShardFanOut, BeginsAfterItsOwnShard) {
+  const ShardFanOut fan_out = {.pacing = kPsPacing, .shards = 3, .own_index = 4};
+  EXPECT_THAT((std::vector{fan_out.TurnOf(2), fan_out.TurnOf(0), fan_out.TurnOf(1)}),
+              testing::ElementsAre(0, 1, 2));
+}
+
+TEST(HostGroup, SharesOutTheShardsAndKeepsEachColocatedOneWithItsWorker) {
+  const Topology topology = TopologyOf("ababa", 5);
+  const HostGroup colocated(topology, /*rank=*/2, /*shards=*/5, /*colocated=*/true);
+  EXPECT_THAT(colocated.delegates(), testing::ElementsAre(0, 0, 1, 1, 2));
+  EXPECT_EQ(colocated.ToShards(kPsPacing, /*local_rank=*/2, /*rank=*/4).connections, 1);
+  const HostGroup dedicated(topology, /*rank=*/2, /*shards=*/2, /*colocated=*/false);
+  EXPECT_THAT(dedicated.delegates(), testing::ElementsAre(0, 1));
+  EXPECT_EQ(dedicated.ToDelegates(kPsPacing, /*local_rank=*/2).connections, 2);
+}
+
+TEST(HostGroup, SumsOnlyWhereThatSparesALinkAndNoWorkerIsStale) {
+  EXPECT_TRUE(SumsWithinHosts({.workers = 4, .worker_hosts = 2}));
+  EXPECT_TRUE(SumsWithinHosts({.workers = 4, .worker_hosts = 1, .shard_on_another_host = true}));
+  EXPECT_FALSE(SumsWithinHosts({.workers = 4, .worker_hosts = 1}));
+  EXPECT_FALSE(SumsWithinHosts({.workers = 4, .worker_hosts = 4}));
+  EXPECT_FALSE(SumsWithinHosts({.workers = 4, .worker_hosts = 2, .shards_update_weights = true}));
 }
 
 TEST(Shard, RefusesASecondCopyOrAnotherSize) {

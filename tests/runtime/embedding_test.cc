@@ -11,8 +11,8 @@
 
 #include "absl/flags/commandlineflag.h"
 #include "absl/flags/reflection.h"
-#include "control/interfaces.h"
-#include "control/socket.h"
+#include "base/interfaces.h"
+#include "base/socket.h"
 #include "gradsync/kv_store.h"
 #include "tests/status_matchers.h"
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "gradsync/kv_store.h"
-#include "runtime/placement.h"
+#include "runtime/rank_placement.h"
 #include "tests/status_matchers.h"
 
 namespace gradsync {
@@ -18,15 +18,15 @@ EnvironmentLookup LookupIn(const Variables& set) {
   };
 }
 
-absl::StatusOr<std::optional<Placement>> Detect(const Variables& set) {
-  return DetectPlacement(LookupIn(set));
+absl::StatusOr<std::optional<RankPlacement>> Detect(const Variables& set) {
+  return DetectRankPlacement(LookupIn(set));
 }
 
-// Of a process that has what `outer` set, and then what `inner` did.
-Placement DetectNested(const Variables& outer, Variables inner) {
+// The placement of a process for which one launcher set `outer`, and a second then set `inner`.
+RankPlacement DetectNested(const Variables& outer, Variables inner) {
   inner.insert(outer.begin(), outer.end());
   const std::vector ancestors = {LookupIn(inner), LookupIn(outer), LookupIn({})};
-  return **DetectPlacement(LookupIn(inner), ancestors);
+  return **DetectRankPlacement(LookupIn(inner), ancestors);
 }
 
 Variables FromMpirun() {
@@ -36,13 +36,13 @@ Variables FromMpirun() {
           {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
 }
 
-TEST(Placement, MpichsMpirunGivesTheRanksButNoMpiEvenThroughSrun) {
+TEST(RankPlacement, MpichsMpirunGivesTheRanksButNoMpiEvenThroughSrun) {
   const Variables set = {{"PMI_RANK", "3"},        {"PMI_SIZE", "4"},      {"MPI_LOCALRANKID", "1"},
                          {"MPI_LOCALNRANKS", "2"}, {"SLURM_STEP_ID", "0"}, {"SLURM_LOCALID", "0"}};
   EXPECT_THAT(**Detect(set), testing::FieldsAre(3, 4, false, false, 1, 2));
 }
 
-TEST(Placement, TheInnerOfTwoLaunchersCounts) {
+TEST(RankPlacement, TheInnerOfTwoLaunchersCounts) {
   const Variables plain = {
       {"RANK", "5"}, {"WORLD_SIZE", "12"}, {"LOCAL_RANK", "2"}, {"LOCAL_WORLD_SIZE", "3"}};
   Variables torchrun = plain;
@@ -53,20 +53,20 @@ TEST(Placement, TheInnerOfTwoLaunchersCounts) {
   }
 }
 
-TEST(Placement, TorchrunWithinMpirunCountsEvenWhereTheirRanksAgree) {
+TEST(RankPlacement, TorchrunWithinMpirunCountsEvenWhereTheirRanksAgree) {
   const Variables torchrun = {{"RANK", "1"}, {"WORLD_SIZE", "4"}, {"TORCHELASTIC_RUN_ID", "7"}};
   EXPECT_FALSE(DetectNested(FromMpirun(), torchrun).has_mpi);
 }
 
-TEST(Placement, AScriptThatSetsRankForAnotherLibraryKeepsMpiruns) {
+TEST(RankPlacement, AScriptThatSetsRankForAnotherLibraryKeepsMpiruns) {
   for (const char* workers : {"1", "4"}) {
-    const Placement placement =
+    const RankPlacement placement =
         DetectNested(FromMpirun(), {{"RANK", "0"}, {"WORLD_SIZE", workers}});
     EXPECT_THAT(placement, testing::FieldsAre(1, 4, true, false, 1, 2));
   }
 }
 
-TEST(Placement, SrunIsALauncherButABatchScriptOrSallocIsNot) {
+TEST(RankPlacement, SrunIsALauncherButABatchScriptOrSallocIsNot) {
   std::map<std::string, std::string> set = {{"SLURM_PROCID", "2"}, {"SLURM_STEP_NUM_TASKS", "3"}};
   EXPECT_FALSE(Detect(set)->has_value());
   set["SLURM_STEP_ID"] = "4294967290";
@@ -78,7 +78,7 @@ TEST(Placement, SrunIsALauncherButABatchScriptOrSallocIsNot) {
   EXPECT_TRUE((*Detect(set))->has_mpi);
 }
 
-TEST(Placement, ATerminalFromSrunIsNoRankButTheStepsStartedInItAre) {
+TEST(RankPlacement, ATerminalFromSrunIsNoRankButTheStepsStartedInItAre) {
   std::map<std::string, std::string> set = {{"SLURM_STEP_ID", "0"},
                                             {"SLURM_PTY_PORT", "40000"},
                                             {"SLURM_PROCID", "0"},
@@ -88,7 +88,7 @@ TEST(Placement, ATerminalFromSrunIsNoRankButTheStepsStartedInItAre) {
   EXPECT_TRUE(Detect(set)->has_value());
 }
 
-TEST(Placement, TheLocalRankIsTheInnermostLaunchers) {
+TEST(RankPlacement, TheLocalRankIsTheInnermostLaunchers) {
   std::map<std::string, std::string> set = {{"RANK", "5"}, {"WORLD_SIZE", "8"}};
   EXPECT_EQ((*Detect(set))->local_rank, std::nullopt);
   EXPECT_EQ((*Detect(set))->gpu_rank(), 5);
@@ -102,7 +102,7 @@ TEST(Placement, TheLocalRankIsTheInnermostLaunchers) {
   EXPECT_THAT(Detect(set).status(), FailsWith("OMPI_COMM_WORLD_LOCAL_RANK is -1"));
 }
 
-TEST(Placement, RefusesHalfAPairOrARankOutOfRange) {
+TEST(RankPlacement, RefusesHalfAPairOrARankOutOfRange) {
   EXPECT_THAT(Detect({{"RANK", "1"}}).status(), FailsWith("WORLD_SIZE is unset"));
   EXPECT_THAT(Detect({{"RANK", "2"}, {"WORLD_SIZE", "2"}}).status(), FailsWith("RANK is 2"));
 }

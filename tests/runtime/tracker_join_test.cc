@@ -1,12 +1,18 @@
+#include <algorithm>
+#include <functional>
 #include <future>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "control/member.h"
 #include "control/tracker/client.h"
 #include "control/tracker/neighbours.h"
-#include "core/clock.h"
-#include "core/status_macros.h"
+#include "core/engine.h"
 #include "gradsync/kv_store.h"
 #include "tests/local_tracker.h"
 #include "tests/status_matchers.h"
@@ -46,6 +52,50 @@ class TrackerJoin : public testing::Test {
     return socket;
   }
 
+  static MemberOptions MemberOf(const Invitation& invitation, int rank) {
+    return {.coordinator = {invitation.coordinator.host(), invitation.coordinator.port},
+            .access = {invitation.token},
+            .index = rank};
+  }
+
+  // Runs a job under another tracker than ours, which hands out these parents, and returns how each
+  // rank ended. `change` edits each rank's options.
+  std::vector<absl::Status> RunUnder(
+      const std::vector<std::optional<int>>& parents, absl::Duration timeout,
+      const std::function<void(Options&)>& change = [](Options&) {},
+      const Body& body = [](KVStore& kv) { return kv.Barrier().Wait(); }) const {
+    const Socket listener = Socket::Listen({tracker.endpoint().ip}).value();
+    const absl::Time deadline = Now() + kPatience;
+    const int workers = static_cast<int>(parents.size());
+    std::vector<std::future<absl::Status>> ranks;
+    std::vector<Socket> clients;
+    std::vector<uint16_t> ports;
+    for (int rank = 0; rank < workers; ++rank) {
+      Options options = OptionsOf(rank, workers, timeout);
+      options.tracker = listener.local().ToString();
+      change(options);
+      ranks.push_back(Start(options, body));
+      pollfd pending = {listener.fd(), POLLIN};
+      AwaitAny({&pending, 1}, kPatience);
+      const Socket& client = clients.emplace_back(listener.Accept().value().value());
+      const auto children = static_cast<uint16_t>(std::ranges::count(parents, std::optional(rank)));
+      EXPECT_OK(client.ReadAll(NodeClaim::kBytes, deadline).status());
+      EXPECT_OK(client.WriteAll(EncodeNumber<uint32_t>(1) + EncodeNumber(children), deadline));
+      ports.push_back(DecodePort(client.ReadAll(kPortBytes, deadline).value()));
+    }
+    for (int rank = 0; const std::optional<int> parent : parents) {
+      const Endpoint endpoint =
+          parent ? Endpoint{tracker.endpoint().ip, ports[*parent]} : Endpoint{kNoParent};
+      EXPECT_OK(clients[rank++].WriteAll(EncodeEndpoint(endpoint), deadline));
+    }
+    std::vector<absl::Status> outcomes;
+    outcomes.reserve(workers);
+    for (std::future<absl::Status>& rank : ranks) outcomes.push_back(rank.get());
+    return outcomes;
+  }
+
+  // Another tracker need not put rank 0 at the root.
+  const std::vector<std::optional<int>> tree_under_rank_3 = {3, 0, 0, std::nullopt, 3, 1};
   LocalTracker tracker;
 };
 
@@ -116,14 +166,26 @@ TEST_F(TrackerJoin, StrangersAtARanksPortDoNotKeepItsChildOut) {
     for (Socket& silent : strangers) silent = Call(*place.parent, "");
     Call(*place.parent, "");
     strangers.push_back(Call(*place.parent, std::string(1000, 'x')));
-    Neighbours of_another_job;
-    EXPECT_THAT(MeetNeighbours({5, 2, 1}, {place.parent}, 0, kPatience, of_another_job),
+    const absl::Time deadline = Now() + kPatience;
+    EXPECT_THAT(ConnectToParent({5, 2, 1}, *place.parent, 0, deadline).status(),
                 FailsWith("cannot join its parent"));
-    Neighbours met;
-    EXPECT_OK(MeetNeighbours({0, 2, 1}, std::move(place), 0, kPatience, met));
-    EXPECT_EQ(met.parent, 0);
+    const ParentConnection parent = ConnectToParent({0, 2, 1}, *place.parent, 0, deadline).value();
+    EXPECT_EQ(parent.rank, 0);
+    EXPECT_OK(Member::Join(MemberOf(parent.invitation, 1)).status());
   }
-  EXPECT_THAT(root.get(), FailsWith("worker 1 died"));
+  EXPECT_THAT(root.get(), testing::AllOf(FailsWith("worker 1 on "), FailsWith(" died")));
+}
+
+TEST_F(TrackerJoin, TheCoordinatorStaysOnLoopbackAndNeedsTheInvitationsToken) {
+  auto root = Start(OptionsOf(0, 2));
+  const ParentConnection parent =
+      ConnectToParent({0, 2, 1}, *Ask({0, 2, 1}).parent, 0, Now() + kPatience).value();
+  EXPECT_TRUE(parent.invitation.coordinator.is_loopback());
+  MemberOptions member = MemberOf(parent.invitation, 1);
+  member.access.token = "";
+  EXPECT_THAT(Member::Join(member).status(), FailsWith("a token is needed"));
+  EXPECT_OK(Member::Join(MemberOf(parent.invitation, 1)).status());
+  EXPECT_THAT(root.get(), FailsWith("died or lost its connection"));
 }
 
 TEST_F(TrackerJoin, AChildThatIsNoRankFailsTheOthersWithThatReason) {
@@ -140,6 +202,34 @@ TEST_F(TrackerJoin, AParentThatIsNoRankEndsTheWait) {
   const TreePlace place = Ask({0, 2, 0});
   EXPECT_THAT(child.get(),
               FailsWith("rank 1 cannot join its parent at " + place.listener.local().ToString()));
+}
+
+TEST_F(TrackerJoin, EveryRankHearsTheFirstDisagreementWithRankZero) {
+  const auto change = [](Options& o) { o.chunk_bytes = *o.rank >= 4 ? 8 * *o.rank : 0; };
+  EXPECT_THAT(RunUnder(tree_under_rank_3, kPatience, change),
+              testing::Each(FailsWith("rank 0 has chunk_bytes 0, but rank 4 has chunk_bytes 32")));
+}
+
+TEST_F(TrackerJoin, AnIdleJobLivesUntilAllHaveLeft) {
+  constexpr absl::Duration kIdleTimeout = absl::Seconds(3);
+  const Body body = [&](KVStore& store) -> absl::Status {
+    RETURN_IF_ERROR(store.Barrier().Wait());
+    if (store.rank() == 5) absl::SleepFor(1.5 * kIdleTimeout);
+    return dynamic_cast<Engine&>(store).Leave();
+  };
+  EXPECT_THAT(RunUnder(
+                  tree_under_rank_3, kIdleTimeout, [](Options&) {}, body),
+              testing::Each(absl::OkStatus()));
+}
+
+TEST_F(TrackerJoin, ACycleFailsAndDoesNotHang) {
+  EXPECT_THAT(RunUnder({1, 2, 0}, absl::Seconds(1)),
+              testing::Each(FailsWith("cannot join its parent")));
+}
+
+TEST_F(TrackerJoin, AForestFailsAndDoesNotHang) {
+  EXPECT_THAT(RunUnder({std::nullopt, 0, std::nullopt}, absl::Seconds(5)),
+              testing::Each(FailsWith("did not join")));
 }
 
 TEST_F(TrackerJoin, RanksThatWaitForEachOtherFailWithTheKeys) {

@@ -122,7 +122,7 @@ def test_a_tracked_job_names_a_link_that_drops_only_full_packets(hosts):
         assert [rank.wait(30) for rank in ranks] == [1, 1]
     hosts.login.kill("tracker")
     for log in ["rank0.log", "rank1.log"]:
-        assert re.search("worker 1 on node2 .* cannot reach worker 0: nothing", hosts.read(log))
+        assert re.search("worker 1 on node2 .* cannot reach worker 0 .*: nothing", hosts.read(log))
 
 
 @MODES

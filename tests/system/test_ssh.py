@@ -78,6 +78,7 @@ SETTINGS = {
     "OMPI_MCA_btl_base_warn_component_unused": "0",
     "OMPI_MCA_note": "$(touch ran) hunter2",
     "PMIX_MCA_gds": "hash",
+    "PMIX_MCA_note": 'it\'s "$(touch ran)" `touch ran` hunter2',
     "CUDA_VISIBLE_DEVICES": "1,3",
     "TORCH_SECRET": "hunter2",
 }

@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "tests/memory_network.h"
 #include "tests/status_matchers.h"
 #include "transport/grpc_messenger.h"
-#include "transport/memory_network.h"
 #include "transport/polled_exchange.h"
-#include "transport/swaps.h"
+#include "transport/swap_protocol.h"
 
 namespace gradsync {
 namespace {
@@ -52,10 +52,10 @@ struct Side final : Sender {
   int started = 0;
   std::deque<std::pair<Envelope, std::span<const std::byte>>> sent;
   std::vector<int> done;
-  Swaps swaps{*this, [](Traffic) {}};
+  SwapProtocol swaps{*this, [](Traffic) {}};
 };
 
-TEST(Swaps, NothingGoesUntilItsReceiverAsksAndThenOnlyAWindow) {
+TEST(SwapProtocol, NothingGoesUntilItsReceiverAsksAndThenOnlyAWindow) {
   Side giver(0);
   Side taker(1);
   const Values out(20 * kChunkElements, 1);
@@ -70,7 +70,7 @@ TEST(Swaps, NothingGoesUntilItsReceiverAsksAndThenOnlyAWindow) {
   EXPECT_THAT(giver.sent, SizeIs(3));
 }
 
-TEST(Swaps, AnEarlierSwapEndsFirstThoughBothAreOnTheirWay) {
+TEST(SwapProtocol, AnEarlierSwapEndsFirstThoughBothAreOnTheirWay) {
   Side giver(0);
   Side taker(1);
   const Values large(40 * kChunkElements + 3, 1);
@@ -92,7 +92,7 @@ TEST(Swaps, AnEarlierSwapEndsFirstThoughBothAreOnTheirWay) {
   EXPECT_TRUE(large_in == large && small_in == small);
 }
 
-TEST(Swaps, RanksThatDisagreeOnASizeGetAnError) {
+TEST(SwapProtocol, RanksThatDisagreeOnASizeGetAnError) {
   Side giver(0);
   Side taker(1);
   Values values(10);
@@ -101,7 +101,7 @@ TEST(Swaps, RanksThatDisagreeOnASizeGetAnError) {
   EXPECT_THAT(taker.DeliverOne(giver), FailsWith("rank 1 expects 10 values"));
 }
 
-TEST(Swaps, MessagesThatFitNoSwapAreRefused) {
+TEST(SwapProtocol, MessagesThatFitNoSwapAreRefused) {
   Side side(0);
   Values values(10);
   ASSERT_OK(side.Start({}, values));
@@ -125,7 +125,7 @@ class Exchange : public testing::TestWithParam<std::string> {
     std::vector<GrpcMessenger*> servers;
     std::vector<std::string> targets;
     for (int rank = 0; rank < kRanks; ++rank) {
-      ExchangeWiring wiring{std::make_shared<ProgressThread>(), memory.Connect(rank)};
+      BoundaryWiring wiring{std::make_shared<ProgressThread>(), memory.Connect(rank)};
       if (GetParam() == "grpc") {
         auto messenger =
             GrpcMessenger::Listen(rank, {"127.0.0.1"}, {rank + 1 < kRanks ? "secret" : last_token},
@@ -137,7 +137,7 @@ class Exchange : public testing::TestWithParam<std::string> {
         wiring.wakes_thread = true;
       }
       wiring.on_error = [this, rank](const absl::Status& status) { ranks[rank]->Abort(status); };
-      ranks[rank] = MakePolledExchange(std::move(wiring));
+      ranks[rank] = MakeBoundaryExchange(std::move(wiring));
     }
     for (GrpcMessenger* server : servers) server->SetPeers(targets);
   }
@@ -164,13 +164,13 @@ TEST_P(Exchange, ManySwapsOfAnySizeArriveWholeThoughOneRankStartsAllOfItsOwnFirs
   int64_t first_ranks_bytes = 0;
   for (int rank = 0; rank < kRanks; ++rank) {
     for (int swap = 0; swap < kSwaps; ++swap) {
-      std::vector<Parcel> parcels;
+      std::vector<PeerBuffers> buffers;
       for (const int peer : {(rank + 1) % kRanks, (rank + 2) % kRanks}) {
-        parcels.push_back(
+        buffers.push_back(
             {peer, sent[link({swap, rank, peer})], received[link({swap, peer, rank})]});
-        if (rank == 0) first_ranks_bytes += static_cast<int64_t>(parcels.back().out.size_bytes());
+        if (rank == 0) first_ranks_bytes += static_cast<int64_t>(buffers.back().out.size_bytes());
       }
-      tickets.push_back(ranks[rank]->Swap(parcels, nullptr));
+      tickets.push_back(ranks[rank]->Swap(buffers, nullptr));
     }
   }
   for (const Ticket& ticket : tickets) ASSERT_OK(ticket.Wait());

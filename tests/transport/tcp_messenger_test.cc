@@ -1,6 +1,9 @@
 #include "transport/tcp_messenger.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -16,9 +19,11 @@ using Bytes = std::vector<std::byte>;
 class TcpMessengerTest : public testing::Test, public Receiver {
  protected:
   TcpMessengerTest() {
-    auto [own, other] = Socket::Pair().value();
-    receiver = To(1, std::move(own));
-    far_end = std::move(other);
+    // Unlike TCP, a socket pair has delivered a write by the time it returns.
+    std::array<int, 2> fds{};
+    EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds.data()), 0);
+    receiver = To(1, Socket(fds[0]));
+    far_end = Socket(fds[1]);
   }
 
   static std::unique_ptr<Messenger> To(int peer, Socket socket) {
@@ -85,7 +90,7 @@ TEST_F(TcpMessengerTest, APayloadMustBeOfItsChunksSize) {
 TEST_F(TcpMessengerTest, APeerThatHangsUpMidMessageIsNamed) {
   EXPECT_OK(Hear({{.chunk = {.bytes = 8}}, 8}));
   EXPECT_TRUE(receiver->busy());
-  far_end.EndWrites();
+  shutdown(far_end.fd(), SHUT_WR);
   EXPECT_THAT(receiver->Poll(*this).status(), FailsWith("lost the connection to rank 1"));
   EXPECT_TRUE(kinds.empty());
 }

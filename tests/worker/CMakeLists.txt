@@ -1,4 +1,1 @@
-add_subdirectory(data)
-add_subdirectory(graph)
-
-gradsync_test(worker_test SOURCES *_test.cc DEPS gradsync_worker)
+gradsync_test(worker_test SOURCES *_test.cc DEPS gradsync_request gradsync_worker)

@@ -1,16 +1,16 @@
 #include <unistd.h>
 
+#include <array>
 #include <filesystem>
 #include <fstream>
-#include <numeric>
-#include <sstream>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tests/job/jobs.h"
 #include "tests/status_matchers.h"
 #include "worker/checkpoint/checkpoint_folder.h"
-#include "worker/checkpoint/safetensors.h"
 
 namespace gradsync {
 namespace {
@@ -18,61 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 using testing::ElementsAre;
 
-std::string FileOf(const std::vector<NamedTensor>& tensors) {
-  std::string file;
-  WriteSafetensors(tensors, [&](std::string_view bytes) { file += bytes; });
-  return file;
-}
-
-absl::Status Read(const std::string& file, const std::vector<NamedTensor>& tensors) {
-  std::istringstream stream(file);
-  return ReadSafetensors(stream, tensors);
-}
-
-TEST(Safetensors, ChannelsLastTensorsAreRowMajorInTheFile) {
-  std::vector<float> memory(12);
-  std::iota(memory.begin(), memory.end(), 0);
-  const TensorSpec spec = {"w", {2, 3, 1, 2}};
-  const std::string file = FileOf({{spec, ViewOf(memory), /*channels_last=*/true}});
-  std::vector<float> read(12);
-  ASSERT_OK(Read(file, {{spec, ViewOf(read)}}));
-  EXPECT_THAT(read, ElementsAre(0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11));
-  ASSERT_OK(Read(file, {{spec, ViewOf(read), /*channels_last=*/true}}));
-  EXPECT_EQ(read, memory);
-}
-
-TEST(Safetensors, NamesATensorThatDiffers) {
-  std::vector<float> values(4);
-  const std::string file = FileOf({{{"a", {4}}, ViewOf(values)}});
-  EXPECT_THAT(Read(file, {{{"a", {2, 2}}, ViewOf(values)}}),
-              FailsWith(R"(its a is {"dtype":"F32","shape":[4]})"));
-  EXPECT_THAT(Read(file, {{{"b", {4}}, ViewOf(values)}}), FailsWith("it lacks b"));
-  EXPECT_THAT(Read(file, {}), FailsWith("it has a, which this job lacks"));
-}
-
-TEST(Safetensors, RefusesEveryTruncationAndSurvivesEveryChangedByte) {
-  std::vector<float> values(4);
-  const std::vector<NamedTensor> tensors = {{{"a", {4}}, ViewOf(values)}};
-  const std::string file = FileOf(tensors);
-  for (size_t size = 0; size < file.size(); ++size) {
-    EXPECT_TRUE(absl::IsDataLoss(Read(file.substr(0, size), tensors))) << size;
-    for (const char byte : {'\0', '9', '[', '-', '\xFF'}) {
-      const absl::Status status = Read(std::string(file).replace(size, 1, 1, byte), tensors);
-      EXPECT_TRUE(status.ok() || absl::IsDataLoss(status) || absl::IsFailedPrecondition(status))
-          << status;
-    }
-  }
-}
-
 class CheckpointFolderTest : public testing::Test {
  protected:
   CheckpointFolderTest() {
-    job.set_out(fs::temp_directory_path() / absl::StrCat("gradsync-checkpoints-", getpid()));
-    job.set_model("mlp");
-    job.set_optimizer("sgd");
-    job.set_steps(100);
+    job.output.out = fs::temp_directory_path() / absl::StrCat("gradsync-checkpoints-", getpid());
   }
-  ~CheckpointFolderTest() override { fs::remove_all(job.out()); }
+  ~CheckpointFolderTest() override { fs::remove_all(job.output.out); }
 
   CheckpointFolder folder() const { return CheckpointFolder(job); }
 
@@ -86,7 +37,8 @@ class CheckpointFolderTest : public testing::Test {
     return described.ok() ? folder().Load(step, tensors) : described;
   }
 
-  v1::Job job;
+  Job job =
+      JobOfFlags("train --model mlp --data synthetic --optimizer sgd --steps 100 --workers 1");
   std::array<float, 2> weights{};
   std::array<int64_t, 1> epoch{};
   const CheckpointTensors tensors = {{{{"weight", {2}}, ViewOf(weights)}},
@@ -127,15 +79,16 @@ TEST_F(CheckpointFolderTest, AnyChangedOrMissingFileIsNamedAndChangesNoTensor) {
 
 TEST_F(CheckpointFolderTest, RefusesAnotherModelOptimizerOrAnEarlierEnd) {
   Save(50);
-  job.set_steps(49);
+  ImageModel& model = std::get<ImageModel>(job.workload);
+  job.steps = 49;
   EXPECT_THAT(Load(50), FailsWith("beyond this job's 49 steps"));
-  job.set_epochs(1);
-  job.set_workers(2);
-  job.set_batch_size(3);
+  model.training.epochs = 1;
+  job.workers = 2;
+  model.batch_size = 3;
   EXPECT_THAT(Load(50), FailsWith("with --epochs a step must keep its size"));
-  job.set_optimizer("adam");
+  model.training.optimizer = OptimizerKind::kAdam;
   EXPECT_THAT(Load(50), FailsWith("it is of --optimizer sgd, not adam"));
-  job.set_model("vgg16");
+  model.model = "vgg16";
   EXPECT_THAT(Load(50), FailsWith("it is of --model mlp, not vgg16"));
   EXPECT_TRUE(absl::IsInvalidArgument(Load(50)));
 }

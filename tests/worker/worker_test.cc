@@ -4,10 +4,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "proto/job.pb.h"
+#include "job/job.h"
 #include "tests/status_matchers.h"
 #include "worker/lr_schedule.h"
 #include "worker/step_loop.h"
+#include "worker/step_schedule.h"
 #include "worker/test_pattern.h"
 
 namespace gradsync {
@@ -16,14 +17,12 @@ namespace {
 using testing::DoubleNear;
 using testing::Pointwise;
 
-// Two stages, and a store, that write down what the loop asks of them.
-class Diary final : public Workload, public KVStore {
+// A trainer of two stages and a store, which both record the loop's calls.
+class CallRecorder final : public Trainer, public KVStore {
  public:
   std::string Take() { return absl::StrJoin(std::exchange(events_, {}), " "); }
 
-  std::string framework() const override { return "none"; }
   const std::vector<Stage>& stages() const override { return stages_; }
-  std::vector<NamedTensor> buffers() const override { return {}; }
   absl::Status Forward(int stage) override { return Note("forward", stage); }
   absl::StatusOr<double> Backward(const GradientSink& sink) override {
     for (const int stage : {1, 0}) {
@@ -33,7 +32,6 @@ class Diary final : public Workload, public KVStore {
     return 0.5;
   }
   absl::Status Update(int stage, double rate) override { return Note("update", stage, "@", rate); }
-  absl::StatusOr<Evaluation> Evaluate(const EvaluationProgress&) override { return Evaluation{}; }
 
   int rank() const override { return 0; }
   int workers() const override { return 1; }
@@ -58,15 +56,15 @@ class Diary final : public Workload, public KVStore {
 
 // What happens in a first step at rate 1, in a second at rate 2, and in the drain.
 std::array<std::string, 3> EventsUnder(Overlap overlap) {
-  Diary diary;
-  const auto loop = *StepLoop::Create(diary, diary, {overlap});
+  CallRecorder recorder;
+  const auto loop = *StepLoop::Create(recorder, recorder, {overlap});
   std::array<std::string, 3> events;
   for (const int step : {0, 1}) {
     EXPECT_OK(loop->Step(step + 1).status());
-    events[step] = diary.Take();
+    events[step] = recorder.Take();
   }
   EXPECT_OK(loop->Drain().status());
-  events[2] = diary.Take();
+  events[2] = recorder.Take();
   EXPECT_THAT(loop->TakeLosses(), testing::ElementsAre(0.5, 0.5));
   return events;
 }
@@ -89,14 +87,23 @@ TEST(StepLoop, UpdatesEachStageJustBeforeItsForwardAtTheRateOfItsOwnStep) {
                            "update0@2 update1@2"));
 }
 
-std::vector<double> Rates(const std::string& schedule, int steps, int warmup_steps) {
-  v1::Job job;
-  job.set_lr(1);
-  job.set_lr_schedule(schedule);
-  job.set_steps(steps);
-  job.set_warmup_steps(warmup_steps);
+TEST(StepSchedule, OnlyTheLastPassPushesAndTheReviewComesBeforeAnyUpdate) {
+  using enum StepAction::Kind;
+  using Actions = std::vector<StepAction>;
+  EXPECT_EQ(
+      ScheduleOfStep(/*stages=*/1, Overlap::kFull, /*passes=*/2),
+      (Actions{
+          {kUpdate}, {kForward}, {kAccumulate}, {kForward}, {kBackwardAndPush}, {kShareLoss}}));
+  EXPECT_EQ(
+      ScheduleOfStep(/*stages=*/1, Overlap::kNone, /*passes=*/1, /*needs_all_means=*/true),
+      (Actions{
+          {kForward}, {kBackwardAndHold}, {kPushHeld}, {kShareLoss}, {kReviewMeans}, {kUpdate}}));
+}
+
+std::vector<double> Rates(LrSchedule schedule, int steps, int warmup_steps) {
+  const Training training = {.lr = 1, .lr_schedule = schedule, .warmup_steps = warmup_steps};
   std::vector<double> rates(steps);
-  for (int step = 0; step < steps; ++step) rates[step] = LearningRate(job, step);
+  for (int step = 0; step < steps; ++step) rates[step] = LearningRate(training, step, steps);
   return rates;
 }
 
@@ -104,10 +111,10 @@ TEST(LearningRate, FollowsEachScheduleAfterTheWarmUp) {
   const auto near = [](const std::vector<double>& rates) {
     return Pointwise(DoubleNear(1e-9), rates);
   };
-  EXPECT_THAT(Rates("constant", 3, 0), near({1, 1, 1}));
-  EXPECT_THAT(Rates("step", 4, 0), near({1, 1, 0.1, 0.01}));
-  EXPECT_THAT(Rates("cosine", 5, 2), near({0.5, 1, 1, 0.75, 0.25}));
-  EXPECT_THAT(Rates("cosine", 2, 4), near({0.25, 0.5}));
+  EXPECT_THAT(Rates(LrSchedule::kConstant, 3, 0), near({1, 1, 1}));
+  EXPECT_THAT(Rates(LrSchedule::kStep, 4, 0), near({1, 1, 0.1, 0.01}));
+  EXPECT_THAT(Rates(LrSchedule::kCosine, 5, 2), near({0.5, 1, 1, 0.75, 0.25}));
+  EXPECT_THAT(Rates(LrSchedule::kCosine, 2, 4), near({0.25, 0.5}));
 }
 
 TEST(TestPattern, NoticesAWrongAMissingAndAStaleContribution) {

@@ -14,12 +14,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/file_lock.h"
-#include "core/status_macros.h"
-#include "core/text_file.h"
-#include "worker/checkpoint/checksummed_file.h"
-#include "worker/checkpoint/safetensors.h"
-#include "worker/checkpoint/same_run.h"
+#include "base/file_lock.h"
+#include "base/status_macros.h"
+#include "base/text_file.h"
+#include "data/checksummed_file.h"
+#include "data/safetensors.h"
+#include "job/same_run.h"
+#include "job/stored_job.h"
 
 namespace gradsync {
 namespace {
@@ -41,11 +42,11 @@ std::string ChecksumLine(std::string_view checksum, std::string_view file) {
   return absl::StrCat(checksum, "  ", file, "\n");
 }
 
-absl::Status Check(const std::error_code& error, const fs::path& path) {
+absl::Status WriteStatus(const std::error_code& error, const fs::path& path) {
   return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot write ", path.string()));
 }
 
-// Makes the names in it survive a power cut, where the file system can.
+// Makes the folder's entries survive a power cut, if the file system can.
 void SyncFolder(const fs::path& folder) {
   const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) return;
@@ -108,16 +109,16 @@ absl::Status CheckpointFolder::Save(int64_t step, const CheckpointTensors& tenso
   fs::remove_all(draft, ignored);
   absl::Status status = Write(step, tensors, draft);
   if (status.ok()) {
-    // A job comes to a step again only if that step's checkpoint was damaged.
+    // A job reaches a step again only if that step's checkpoint was damaged.
     fs::remove_all(PathOf(step), ignored);
     std::error_code error;
     fs::rename(draft, PathOf(step), error);
-    status = Check(error, PathOf(step));
+    status = WriteStatus(error, PathOf(step));
     SyncFolder(folder_);
   }
   fs::remove_all(draft, ignored);
   RETURN_IF_ERROR(status);
-  // Later ones are damaged too, and must not crowd out the sound.
+  // Checkpoints of later steps are damaged too, and must not count among those that are kept.
   for (int kept = 0; const int64_t other : Steps()) {
     if (other > step || ++kept <= kKept) continue;
     fs::rename(PathOf(other), draft, ignored);
@@ -133,8 +134,8 @@ absl::StatusOr<v1::Checkpoint> CheckpointFolder::Describe(int64_t step) const {
       ReadTextFile(PathOf(step) / kDescription).value_or(""), &saved,
       {.ignore_unknown_fields = true});
   if (!parsed.ok() || saved.step() != step) {
-    return About(step,
-                 absl::DataLossError(absl::StrCat(kDescription, " does not describe this step")));
+    return NameCheckpointIn(
+        step, absl::DataLossError(absl::StrCat(kDescription, " does not describe this step")));
   }
   RETURN_IF_ERROR(CheckResumable(saved));
   return saved;
@@ -142,10 +143,10 @@ absl::StatusOr<v1::Checkpoint> CheckpointFolder::Describe(int64_t step) const {
 
 absl::Status CheckpointFolder::CheckResumable(const v1::Checkpoint& saved) const {
   if (saved.format() == kFormat)
-    return About(saved.step(), CheckSameTraining(saved, job_, inputs_));
-  return About(saved.step(),
-               absl::FailedPreconditionError(absl::StrCat("its format is ", saved.format(),
-                                                          ", but this gradsync reads ", kFormat)));
+    return NameCheckpointIn(saved.step(), CheckSameTraining(saved, job_, inputs_));
+  return NameCheckpointIn(
+      saved.step(), absl::FailedPreconditionError(absl::StrCat(
+                        "its format is ", saved.format(), ", but this gradsync reads ", kFormat)));
 }
 
 absl::Status CheckpointFolder::VerifyTensors(int64_t step) const {
@@ -165,7 +166,7 @@ absl::Status CheckpointFolder::Load(int64_t step, const CheckpointTensors& tenso
   for (const auto& [name, wanted] : FilesOf(tensors)) RETURN_IF_ERROR(Verify(step, name));
   for (const auto& [name, wanted] : FilesOf(tensors)) {
     std::ifstream file(PathOf(step) / name, std::ios::binary);
-    RETURN_IF_ERROR(About(step, ReadSafetensors(file, wanted)));
+    RETURN_IF_ERROR(NameCheckpointIn(step, ReadSafetensors(file, wanted)));
   }
   return absl::OkStatus();
 }
@@ -174,11 +175,11 @@ absl::Status CheckpointFolder::Write(int64_t step, const CheckpointTensors& tens
                                      const fs::path& draft) const {
   std::error_code error;
   fs::create_directories(draft, error);
-  RETURN_IF_ERROR(Check(error, draft));
+  RETURN_IF_ERROR(WriteStatus(error, draft));
   v1::Checkpoint description;
   description.set_format(kFormat);
   description.set_step(step);
-  *description.mutable_job() = job_;
+  *description.mutable_job() = ToProto(job_);
   *description.mutable_inputs() = inputs_;
   description.set_partition(tensors.partition);
   std::string json;
@@ -204,15 +205,16 @@ absl::Status CheckpointFolder::Verify(int64_t step, const char* file) const {
   absl::StatusOr<std::string> checksum = ChecksumOfFile(PathOf(step) / kChecksums);
   if (checksum.ok()) checksum = ChecksumOfFile(PathOf(step) / file);
   if (absl::IsNotFound(checksum.status()))
-    return About(step, absl::DataLossError(checksum.status().message()));
-  // A file that cannot be read just now may well be sound.
-  RETURN_IF_ERROR(About(step, checksum.status()));
+    return NameCheckpointIn(step, absl::DataLossError(checksum.status().message()));
+  // A file that cannot be read just now may still be intact.
+  RETURN_IF_ERROR(NameCheckpointIn(step, checksum.status()));
   const std::string listed = ReadTextFile(PathOf(step) / kChecksums).value_or("");
   if (absl::StrContains(listed, ChecksumLine(*checksum, file))) return absl::OkStatus();
-  return About(step, absl::DataLossError(absl::StrCat(file, " does not match its checksum")));
+  return NameCheckpointIn(step,
+                          absl::DataLossError(absl::StrCat(file, " does not match its checksum")));
 }
 
-absl::Status CheckpointFolder::About(int64_t step, const absl::Status& fault) const {
+absl::Status CheckpointFolder::NameCheckpointIn(int64_t step, const absl::Status& fault) const {
   if (fault.ok()) return fault;
   const std::string path = PathOf(step);
   if (absl::IsDataLoss(fault))

@@ -5,40 +5,40 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "data/named_tensor.h"
+#include "job/job.h"
 #include "proto/checkpoint.pb.h"
-#include "proto/job.pb.h"
-#include "worker/workload.h"
 
 namespace gradsync {
 
 // What a checkpoint's files of tensors hold.
 struct CheckpointTensors {
-  std::vector<NamedTensor> model;     // What PyTorch's model has.
-  std::vector<NamedTensor> training;  // The rest of what a job needs to go on.
+  std::vector<NamedTensor> model;     // The state_dict of the same model in PyTorch.
+  std::vector<NamedTensor> training;  // Everything else that a job needs to resume.
   // Only in a pipelined run: each rank's stale values, and the digest of their partition.
   std::vector<NamedTensor> stale;
   std::string partition;
 };
 
-// The checkpoints of a resolved job, under its `out`. Each is a folder, which appears whole or not
-// at all. docs/checkpoints.md has the format.
+// The checkpoints of a resolved job, under its --out. Each is a folder, which appears atomically.
+// docs/training.md has the format.
 class CheckpointFolder {
  public:
   static constexpr int kKept = 3;
 
-  // `inputs` are the job's. Checkpoints store them, and those of other inputs are refused.
-  explicit CheckpointFolder(v1::Job job, v1::Inputs inputs = {})
+  // `inputs` identify the job's data. Checkpoints store them, and a checkpoint with other inputs is
+  // refused.
+  explicit CheckpointFolder(Job job, v1::Inputs inputs = {})
       : job_(std::move(job)),
         inputs_(std::move(inputs)),
-        folder_(std::filesystem::path(job_.out()) / "checkpoints") {}
+        folder_(std::filesystem::path(job_.output.out) / "checkpoints") {}
 
-  // The latest first.
+  // The steps that have a checkpoint, the latest first.
   std::vector<int64_t> Steps() const;
 
   std::filesystem::path PathOf(int64_t step) const;
@@ -50,13 +50,14 @@ class CheckpointFolder {
   // Whether some object, in any process, has claimed the folder. Creates nothing.
   bool IsClaimed() const;
 
-  // Then removes all but the last few. A failure leaves the earlier ones as they were.
+  // Writes a checkpoint, and then removes all but the last kKept. A failure leaves the earlier
+  // checkpoints as they were.
   absl::Status Save(int64_t step, const CheckpointTensors& tensors) const;
 
-  // These four give DataLoss for a checkpoint that is damaged, and InvalidArgument for a sound one
-  // from which this job cannot go on. Both name it.
+  // The next four return DataLoss for a damaged checkpoint, and InvalidArgument for an intact one
+  // that this job cannot resume from. Both errors name the checkpoint.
 
-  // Reads no tensors.
+  // Reads and checks the checkpoint's description, but no tensors.
   absl::StatusOr<v1::Checkpoint> Describe(int64_t step) const;
 
   // The part of Describe that compares a description with this job.
@@ -65,8 +66,7 @@ class CheckpointFolder {
   // Compares each file of tensors with its checksum.
   absl::Status VerifyTensors(int64_t step) const;
 
-  // Changes no tensor unless all checksums hold. It reads stale values only if there are tensors
-  // for them.
+  // Changes no tensor unless all checksums match. Reads stale values only if `tensors` has any.
   absl::Status Load(int64_t step, const CheckpointTensors& tensors) const;
 
   // The error of a job that has found only damaged checkpoints.
@@ -76,9 +76,9 @@ class CheckpointFolder {
   absl::Status Write(int64_t step, const CheckpointTensors& tensors,
                      const std::filesystem::path& draft) const;
   absl::Status Verify(int64_t step, const char* file) const;
-  absl::Status About(int64_t step, const absl::Status& fault) const;
+  absl::Status NameCheckpointIn(int64_t step, const absl::Status& fault) const;
 
-  const v1::Job job_;
+  const Job job_;
   const v1::Inputs inputs_;
   const std::filesystem::path folder_;
   std::shared_ptr<std::FILE> lock_;

@@ -13,15 +13,16 @@ cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 set(release ${root}/build)
 
 set(under_test
-  cli/config_file.cc cli/flags.cc cli/graph_settings.cc cli/make_request.cc cli/values.cc
-  cluster/hostfile.cc cluster/rate.cc cluster/slurm.cc
-  control/address.cc control/interfaces.cc control/job_state.cc control/stall.cc
-  control/tracker/spanning_tree.cc control/tracker/*_state.cc
-  core/buffer_pool.cc core/chunk.cc core/kernels.cc core/text_file.cc
+  job/*.cc job/workloads/*.cc
+  cluster/hostfile.cc base/rate.cc cluster/slurm.cc
+  base/address.cc base/interfaces.cc control/job_state*.cc control/stall.cc
+  control/tracker/spanning_tree.cc control/tracker/tracker_state.cc control/tracker/neighbours.cc
+  core/buffer_pool.cc core/chunk.cc core/kernels.cc base/text_file.cc
   ps/shard.cc ps/update_rule.cc ps/weight_shard.cc ps/wire.cc
   transport/frame_reader.cc
-  worker/checkpoint/*.cc worker/data/*.cc runtime/job_options.cc worker/profile.cc
-  worker/graph/csv.cc worker/graph/graph.cc worker/graph/numbered_headers.cc worker/graph/ogb.cc)
+  worker/checkpoint/*.cc data/checksummed_file.cc data/files.cc data/safetensors.cc
+  data/images/*.cc
+  data/graph/csv.cc data/graph/graph.cc data/graph/numbered_headers.cc data/graph/ogb.cc)
 list(TRANSFORM under_test PREPEND ${root}/)
 file(GLOB under_test CONFIGURE_DEPENDS ${under_test})
 
@@ -47,8 +48,7 @@ target_link_libraries(instrumented PUBLIC gRPC::grpc++ hwy::hwy protobuf::libpro
   utf8_range::utf8_validity yaml-cpp::yaml-cpp crypto jpeg metis dl nl-3 png prometheus-cpp-core
   prometheus-cpp-pull xxhash z)
 
-file(GLOB libraries ${release}/*/libgradsync_*.a ${release}/compare/*/libgradsync_*.a
-  ${release}/worker/*/libgradsync_*.a)
+file(GLOB libraries ${release}/*/libgradsync_*.a)
 
 file(GLOB sources CONFIGURE_DEPENDS ../*_fuzz.cc)
 foreach(source IN LISTS sources)

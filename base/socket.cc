@@ -1,0 +1,250 @@
+#include "base/socket.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+
+namespace gradsync {
+namespace {
+
+constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+absl::Status ErrorOf(int number) {
+  return absl::UnavailableError(std::generic_category().message(number));
+}
+
+absl::StatusOr<size_t> BytesOrError(ssize_t result) {
+  if (result >= 0) return result;
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  return ErrorOf(errno);
+}
+
+void SetOption(int fd, int level, int option, int value) {
+  setsockopt(fd, level, option, &value, sizeof(value));
+}
+
+// Turns off Nagle's algorithm, since small messages are all urgent. Keep-alive probes stop
+// firewalls from forgetting an idle connection, and end one whose peer has vanished.
+void TuneConnection(int fd) {
+  SetOption(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  SetOption(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  SetOption(fd, IPPROTO_TCP, TCP_KEEPIDLE, /*value=*/60);
+}
+
+// Calls getsockname or getpeername.
+Endpoint EndpointBy(decltype(&getsockname) call, int fd) {
+  sockaddr_in address{};
+  socklen_t length = sizeof(address);
+  call(fd, reinterpret_cast<sockaddr*>(&address), &length);
+  return {ntohl(address.sin_addr.s_addr), ntohs(address.sin_port)};
+}
+
+}  // namespace
+
+struct Socket::SocketAddress {
+  sockaddr_storage storage{};
+  socklen_t length = 0;
+
+  static SocketAddress From(const void* address, socklen_t address_bytes) {
+    SocketAddress result{.length = address_bytes};
+    std::memcpy(&result.storage, address, address_bytes);
+    return result;
+  }
+
+  static SocketAddress From(Endpoint endpoint) {
+    const sockaddr_in address{
+        .sin_family = AF_INET, .sin_port = htons(endpoint.port), .sin_addr = {htonl(endpoint.ip)}};
+    return From(&address, sizeof(address));
+  }
+
+  // Returns at least one address, those of IPv4 first.
+  static absl::StatusOr<std::vector<SocketAddress>> AllOf(const std::string& host, uint16_t port) {
+    const addrinfo hints{.ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (const int error = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'", host, "' has no address: ", gai_strerror(error)));
+    }
+    std::vector<SocketAddress> addresses;
+    for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+      addresses.push_back(From(each->ai_addr, each->ai_addrlen));
+    }
+    freeaddrinfo(found);
+    std::ranges::stable_partition(
+        addresses, [](const SocketAddress& each) { return each.family() == AF_INET; });
+    return addresses;
+  }
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  int family() const { return storage.ss_family; }
+};
+
+absl::StatusOr<Endpoint> Resolve(const std::string& host, uint16_t port) {
+  const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", host, "' has no IPv4 address: ", gai_strerror(error)));
+  }
+  const uint32_t ip = ntohl(reinterpret_cast<sockaddr_in*>(found->ai_addr)->sin_addr.s_addr);
+  freeaddrinfo(found);
+  return Endpoint{ip, port};
+}
+
+absl::StatusOr<Socket> Socket::Listen(Endpoint endpoint) {
+  return ListenAt(SocketAddress::From(endpoint), /*reuse_address=*/endpoint.port != 0);
+}
+
+absl::StatusOr<Socket> Socket::Connect(Endpoint to, uint32_t from_ip, absl::Time deadline) {
+  return ConnectTo(SocketAddress::From(to),
+                   from_ip != 0 ? SocketAddress::From({from_ip}) : SocketAddress{}, deadline);
+}
+
+absl::StatusOr<Socket> Socket::ListenOnHost(const std::string& host) {
+  ASSIGN_OR_RETURN(const auto addresses, SocketAddress::AllOf(host, /*port=*/0));
+  absl::StatusOr<Socket> listener = ListenAt(addresses.front(), /*reuse_address=*/false);
+  // A kernel may lack IPv6.
+  if (!listener.ok() && host == "::") return Listen({});
+  return listener;
+}
+
+absl::StatusOr<Socket> Socket::ConnectToHost(const std::string& host, uint16_t port,
+                                             const std::string& from_host, absl::Time deadline) {
+  ASSIGN_OR_RETURN(const auto addresses, SocketAddress::AllOf(host, port));
+  SocketAddress from;
+  if (!from_host.empty()) {
+    ASSIGN_OR_RETURN(const auto ours, SocketAddress::AllOf(from_host, /*port=*/0));
+    from = ours.front();
+  }
+  absl::Status first_error;
+  for (const SocketAddress& to : addresses) {
+    absl::StatusOr<Socket> connected = ConnectTo(to, from, deadline);
+    if (connected.ok()) return connected;
+    first_error.Update(connected.status());
+  }
+  return first_error;
+}
+
+absl::StatusOr<Socket> Socket::ListenAt(const SocketAddress& address, bool reuse_address) {
+  Socket listener(socket(address.family(), SOCK_STREAM | kFlags, 0));
+  if (!listener.is_open()) return ErrorOf(errno);
+  if (reuse_address) SetOption(listener.fd_, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family() == AF_INET6) SetOption(listener.fd_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(listener.fd_, address.get(), address.length) != 0 ||
+      listen(listener.fd_, SOMAXCONN) != 0) {
+    return ErrorOf(errno);
+  }
+  return listener;
+}
+
+absl::StatusOr<Socket> Socket::ConnectTo(const SocketAddress& to, const SocketAddress& from,
+                                         absl::Time deadline) {
+  Socket own(socket(to.family(), SOCK_STREAM | kFlags, 0));
+  if (!own.is_open() ||
+      (from.family() == to.family() && bind(own.fd_, from.get(), from.length) != 0) ||
+      (connect(own.fd_, to.get(), to.length) != 0 && errno != EINPROGRESS)) {
+    return ErrorOf(errno);
+  }
+  RETURN_IF_ERROR(own.Await(POLLOUT, deadline));
+  int error = 0;
+  socklen_t length = sizeof(error);
+  getsockopt(own.fd_, SOL_SOCKET, SO_ERROR, &error, &length);
+  if (error != 0) return ErrorOf(error);
+  TuneConnection(own.fd_);
+  return own;
+}
+
+Socket::~Socket() {
+  if (is_open()) close(fd_);
+}
+
+uint16_t Socket::local_port() const {
+  // Both families have the port in the same place.
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  return local().port;
+}
+
+Endpoint Socket::local() const { return EndpointBy(getsockname, fd_); }
+Endpoint Socket::remote() const { return EndpointBy(getpeername, fd_); }
+
+absl::StatusOr<std::optional<Socket>> Socket::Accept() const {
+  Socket accepted(accept4(fd_, nullptr, nullptr, kFlags));
+  if (accepted.is_open()) {
+    TuneConnection(accepted.fd_);
+    return std::optional(std::move(accepted));
+  }
+  if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+    return ErrorOf(errno);
+  }
+  // Any other error means that no connection is pending, or that the caller has already gone.
+  return std::nullopt;
+}
+
+absl::StatusOr<size_t> Socket::Read(std::span<std::byte> space) const {
+  const ssize_t result = recv(fd_, space.data(), space.size(), 0);
+  if (result == 0) return absl::UnavailableError("the connection was closed");
+  return BytesOrError(result);
+}
+
+absl::StatusOr<size_t> Socket::Append(std::string& text, size_t most_bytes) const {
+  const size_t had = text.size();
+  text.resize(had + most_bytes);
+  absl::StatusOr<size_t> count = Read(std::as_writable_bytes(std::span(text).subspan(had)));
+  text.resize(had + count.value_or(0));
+  return count;
+}
+
+absl::StatusOr<size_t> Socket::Write(std::span<const iovec> pieces) const {
+  const msghdr message{.msg_iov = const_cast<iovec*>(pieces.data()), .msg_iovlen = pieces.size()};
+  return BytesOrError(sendmsg(fd_, &message, MSG_NOSIGNAL));
+}
+
+absl::StatusOr<size_t> Socket::Write(std::string_view bytes) const {
+  return BytesOrError(send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+absl::StatusOr<std::string> Socket::ReadAll(size_t bytes, absl::Time deadline) const {
+  std::string text;
+  while (text.size() < bytes) {
+    RETURN_IF_ERROR(Await(POLLIN, deadline));
+    RETURN_IF_ERROR(Append(text, bytes - text.size()).status());
+  }
+  return text;
+}
+
+absl::Status Socket::WriteAll(std::string_view bytes, absl::Time deadline) const {
+  while (!bytes.empty()) {
+    RETURN_IF_ERROR(Await(POLLOUT, deadline));
+    ASSIGN_OR_RETURN(const size_t count, Write(bytes));
+    bytes.remove_prefix(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Socket::Await(short events, absl::Time deadline) const {
+  pollfd own{fd_, events};
+  do {
+    AwaitAny({&own, 1}, deadline - Now());
+    if (own.revents != 0) return absl::OkStatus();
+  } while (Now() < deadline);
+  return absl::DeadlineExceededError("there was no answer in time");
+}
+
+void AwaitAny(std::span<pollfd> sockets, absl::Duration timeout) {
+  const timespec span = absl::ToTimespec(std::clamp(timeout, absl::ZeroDuration(), absl::Hours(1)));
+  ppoll(sockets.data(), sockets.size(), &span, nullptr);
+}
+
+}  // namespace gradsync

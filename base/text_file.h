@@ -1,0 +1,17 @@
+#ifndef GRADSYNC_BASE_TEXT_FILE_H_
+#define GRADSYNC_BASE_TEXT_FILE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace gradsync {
+
+// Reads a text file with any system's line ends, and returns it as UTF-8 with LF and no byte-order
+// mark. The file is UTF-8, or UTF-16 with a byte-order mark. A file that is missing, a folder,
+// binary, in another encoding or over 16 MiB gives InvalidArgument, naming the path.
+absl::StatusOr<std::string> ReadTextFile(const std::string& path);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_BASE_TEXT_FILE_H_

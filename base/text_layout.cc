@@ -1,0 +1,42 @@
+#include "base/text_layout.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+
+namespace gradsync {
+
+std::string Wrap(std::string_view lead, std::string_view text) {
+  std::string lines;
+  std::string line(lead);
+  for (std::string_view word : absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty())) {
+    if (line.size() > lead.size() && line.size() + 1 + word.size() > kPageWidth) {
+      absl::StrAppend(&lines, line, "\n");
+      line.assign(lead.size(), ' ');
+    }
+    absl::StrAppend(&line, line.size() > lead.size() ? " " : "", word);
+  }
+  return absl::StrCat(lines, line, "\n");
+}
+
+std::string AlignColumns(std::span<const std::vector<std::string>> rows) {
+  std::vector<int> widths;
+  for (const std::vector<std::string>& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max<int>(widths[i], row[i].size());
+  }
+  std::string lines;
+  for (const std::vector<std::string>& row : rows) {
+    std::string line = absl::StrFormat("%-*s", widths[0], row[0]);
+    for (size_t i = 1; i < row.size(); ++i)
+      absl::StrAppendFormat(&line, "  %*s", widths[i], row[i]);
+    absl::StrAppend(&lines, absl::StripTrailingAsciiWhitespace(line), "\n");
+  }
+  return lines;
+}
+
+}  // namespace gradsync

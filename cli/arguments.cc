@@ -1,0 +1,222 @@
+#include "cli/arguments.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/status_macros.h"
+#include "base/text_layout.h"
+#include "base/version.h"
+#include "job/config_file.h"
+#include "job/make_request.h"
+#include "job/rules.h"
+#include "job/settings.h"
+#include "job/suggestions.h"
+#include "job/values.h"
+
+namespace gradsync {
+namespace {
+
+std::string UsageOf(const Flag& flag, bool takes_list) {
+  if (flag.name == kCommandFlag) return "-- PROGRAM [ARGUMENTS]";
+  return absl::StrCat("--", flag.name, " ", flag.type.placeholder, takes_list ? ",..." : "");
+}
+
+std::string ProgramHelp() {
+  std::string help =
+      "gradsync trains a model under a parameter server or allreduce, and compares the two.\n\n"
+      "usage: gradsync COMMAND [FLAGS]\n\n";
+  for (const CommandInfo& command : kCommands) {
+    absl::StrAppendFormat(&help, "  %-9s%s\n", command.name, command.summary);
+  }
+  return help +
+         "\ngradsync COMMAND --help lists its flags; gradsync --version names this release.\n";
+}
+
+std::string CommandHelp(const CommandInfo& command) {
+  constexpr int kIndent = 28;
+  const bool runs_programs = FindFlag(kCommandFlag, command.command) != nullptr;
+  std::string help = absl::StrCat("usage: gradsync ", command.name, " [FLAGS]",
+                                  runs_programs ? " [-- PROGRAM [ARGUMENTS]]" : "", "\n\n",
+                                  command.summary, ".\n\n");
+  for (const Flag& flag : Settings().flags) {
+    if ((flag.commands & command.command) == 0) continue;
+    std::string usage = "  " + UsageOf(flag, flag.TakesList(command));
+    if (usage.size() + 2 > kIndent) absl::StrAppend(&help, std::exchange(usage, ""), "\n");
+    usage.resize(kIndent, ' ');
+    std::string text(flag.help);
+    if (!flag.default_value.empty()) absl::StrAppend(&text, " (default: ", flag.default_value, ")");
+    help += Wrap(usage, text);
+  }
+  return help;
+}
+
+// The whole of docs/flags.md.
+std::string FlagReference() {
+  std::string page = R"(# Flags
+
+<!-- Generated from job/settings.cc by `gradsync help --markdown > docs/flags.md`. -->
+
+`gradsync COMMAND --help` lists the flags of one command. Each flag is also a key of the file that
+`--config` reads, where the program is `command`. A command in **bold** takes a comma list, as in
+`--workers 2,4`. A flag has several rows where commands differ in its default or its meaning.
+
+| flag and values | commands | default | meaning |
+| --- | --- | --- | --- |
+)";
+  for (const Flag& flag : Settings().flags) {
+    std::vector<std::string> commands;
+    for (const CommandInfo& command : kCommands) {
+      const bool is_bold = flag.TakesList(command) && flag.name != kCommandFlag;
+      if ((flag.commands & command.command) != 0)
+        commands.push_back(absl::StrCat(is_bold ? "**" : "", command.name, is_bold ? "**" : ""));
+    }
+    const std::string usage = absl::StrReplaceAll(UsageOf(flag, false), {{"|", "\\|"}});
+    absl::StrAppendFormat(
+        &page, "| `%s` | %s | %s | %s |\n", absl::StripAsciiWhitespace(usage),
+        absl::StrJoin(commands, ", "),
+        flag.default_value.empty() ? "" : absl::StrCat("`", flag.default_value, "`"), flag.help);
+  }
+  return page;
+}
+
+absl::StatusOr<const CommandInfo*> FindCommand(std::string_view word) {
+  const auto found = std::ranges::find(kCommands, absl::AsciiStrToLower(word), &CommandInfo::name);
+  if (found != kCommands.end()) return &*found;
+  std::vector<std::string_view> names(kCommands.size());
+  std::ranges::transform(kCommands, names.begin(), &CommandInfo::name);
+  if (word.starts_with('-')) names.insert(names.end(), {"--help", "--version"});
+  return absl::InvalidArgumentError(
+      absl::StrCat("'", word, "' is not a command; ", Suggest(word, names)));
+}
+
+absl::Status RefuseArgument(std::string_view argument, const CommandInfo& command) {
+  const size_t dashes = argument.find_first_not_of('-');
+  if (dashes == 0 || dashes == std::string_view::npos) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "unexpected argument '", argument,
+        "'; a value follows its flag, and a list has commas "
+        "without spaces",
+        FindFlag(kCommandFlag, command.command) ? ". A program to run follows --" : ""));
+  }
+  const std::string_view spelled = argument.substr(0, argument.find('='));
+  const std::string_view name = spelled.substr(dashes);
+  if (name == kCommandFlag) return absl::InvalidArgumentError("a program to run follows a bare --");
+  if (const auto why = WhyCommandCannotTake(command, name)) return absl::InvalidArgumentError(*why);
+  return absl::InvalidArgumentError(absl::StrCat(spelled, " is not a flag of ", command.name, "; ",
+                                                 FindFlag(name, command.command) != nullptr
+                                                     ? absl::StrCat("did you mean --", name, "?")
+                                                     : ExplainUnknownFlag(name, command, "--")));
+}
+
+// A shell makes two words of "--timeout 30 s".
+std::vector<std::string> JoinUnits(const CommandInfo& command,
+                                   std::span<const std::string> arguments) {
+  std::vector<std::string> joined;
+  for (const std::string& word : arguments) {
+    const std::string_view name = joined.size() < 2 ? std::string_view() : *(joined.end() - 2);
+    const Flag* flag = name.starts_with("--") ? FindFlag(name.substr(2), command.command) : nullptr;
+    if (flag != nullptr && flag->type.has_unit && !word.empty() && absl::ascii_isalpha(word[0]) &&
+        flag->type.read(absl::StrCat(joined.back(), " ", word), {}).ok()) {
+      absl::StrAppend(&joined.back(), " ", word);
+    } else {
+      joined.push_back(word);
+    }
+  }
+  return joined;
+}
+
+// CLI11 only splits the arguments into flags and their text: the table of settings gives them
+// meaning, so that a configuration file gets the same checks and messages.
+absl::StatusOr<std::vector<GivenFlag>> ReadFlags(const CommandInfo& command,
+                                                 std::span<const std::string> arguments) {
+  CLI::App app;
+  app.set_help_flag();
+  app.allow_extras();
+  std::vector<std::pair<const Flag*, const CLI::Option*>> options;
+  for (const Flag& flag : Settings().flags) {
+    if ((flag.commands & command.command) == 0 || flag.name == kCommandFlag) continue;
+    const std::string name = absl::StrCat("--", flag.name);
+    CLI::Option* option = flag.type.placeholder.empty() ? app.add_flag(name) : app.add_option(name);
+    if (!flag.type.implied.empty()) option->expected(0, 1);
+    options.emplace_back(&flag, option->take_all());
+  }
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::ArgumentMismatch&) {
+    // A flag takes whatever follows it, so only the last can go without.
+    return absl::InvalidArgumentError(absl::StrCat(arguments.back(), " needs a value"));
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what());
+  }
+  std::vector<GivenFlag> settings;
+  for (const auto& [flag, option] : options) {
+    if (option->count() == 0) continue;
+    // The last wins, so that a script's caller can override the script.
+    std::string value = option->results().back();
+    if (value.empty()) value = flag->type.implied;
+    const std::string origin = absl::StrCat("--", flag->name);
+    if (value.starts_with("--")) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(origin, " needs a value (", flag->type.placeholder, ") before ", value));
+    }
+    settings.push_back({flag, {value}, origin});
+  }
+  if (app.remaining_size() > 0) return RefuseArgument(app.remaining().front(), command);
+  return settings;
+}
+
+absl::StatusOr<GivenFlag> ReadProgram(const CommandInfo& command,
+                                      std::span<const std::string> words) {
+  const Flag* flag = FindFlag(kCommandFlag, command.command);
+  if (flag == nullptr) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(command.name, " runs no program; train, compare, predict and profile do"));
+  }
+  if (words.empty() || words[0].empty())
+    return absl::InvalidArgumentError("give a program after --, as in: -- python train.py");
+  return GivenFlag{flag, ValueList(words.begin(), words.end()), "the program"};
+}
+
+bool AsksForHelp(std::string_view argument) { return argument == "--help" || argument == "-h"; }
+
+}  // namespace
+
+absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> arguments) {
+  if (arguments.empty()) {
+    return absl::InvalidArgumentError(
+        "give a command, such as compare; gradsync --help lists them");
+  }
+  if (arguments[0] == "--version") return absl::StrCat("gradsync ", Version(), "\n");
+  if (AsksForHelp(arguments[0]) || arguments[0] == "help") {
+    if (arguments.size() == 1) return ProgramHelp();
+    if (arguments[1] == "--markdown") return FlagReference();
+    ASSIGN_OR_RETURN(const CommandInfo* topic, FindCommand(arguments[1]));
+    return CommandHelp(*topic);
+  }
+  ASSIGN_OR_RETURN(const CommandInfo* command, FindCommand(arguments[0]));
+  const auto divide = std::ranges::find(arguments, "--");
+  const std::span flags(arguments.begin() + 1, divide);
+  if (std::ranges::any_of(flags, AsksForHelp)) return CommandHelp(*command);
+
+  ASSIGN_OR_RETURN(std::vector<GivenFlag> given, ReadFlags(*command, JoinUnits(*command, flags)));
+  if (divide != arguments.end()) {
+    ASSIGN_OR_RETURN(given.emplace_back(), ReadProgram(*command, {divide + 1, arguments.end()}));
+  }
+  std::vector<GivenFlag> from_file;
+  for (const GivenFlag& setting : given) {
+    if (setting.flag->name != "config") continue;
+    ASSIGN_OR_RETURN(from_file, ReadConfigFile(FormatValues(setting.values), *command));
+  }
+  return MakeRequest(*command, given, from_file);
+}
+
+}  // namespace gradsync

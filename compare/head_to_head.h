@@ -1,0 +1,51 @@
+#ifndef GRADSYNC_COMPARE_HEAD_TO_HEAD_H_
+#define GRADSYNC_COMPARE_HEAD_TO_HEAD_H_
+
+#include <string>
+#include <vector>
+
+#include "compare/figures.h"
+#include "compare/statistics.h"
+#include "proto/result.pb.h"
+
+// Sets one mode's run against the other's, and decides whether the figures show a winner.
+
+namespace gradsync {
+
+// A lead up to this is a tie.
+inline constexpr double kTieRatio = 1.02;
+
+// Runs of one worker count and link.
+using RunGroup = std::vector<const Measurement*>;
+
+// The best run of each mode.
+struct HeadToHead {
+  const Measurement* leader = nullptr;     // Null if no run has finished.
+  const Measurement* runner_up = nullptr;  // Null unless both modes have a run.
+  Ratio lead;                              // At least 1.
+  // A distorted run that might overturn the outcome. If there is a lead, this is a run of the
+  // runner-up's mode whose links would let it draw level. In a tie, it is any that was faster.
+  const Measurement* distorted_rival = nullptr;
+};
+
+// Ranks the runs by throughput, or by throughput per host. The result points into `group`.
+enum class Ranking { kBySpeed, kPerHost };
+HeadToHead PairBestRuns(const RunGroup& group, Ranking ranking = Ranking::kBySpeed);
+
+struct Decision {
+  std::string winner;  // ps | allreduce | tie | undecided
+  std::string reason;  // A clause.
+};
+
+Decision Decide(const HeadToHead& pair);
+
+// Whether `lead` is less than half of `whole_lead` on a logarithmic scale. Both are ratios.
+bool IsUnderHalfOf(double lead, double whole_lead);
+
+// Whether the runner-up's longer wait accounts for at least half of the leader's advantage in a
+// step.
+bool WaitingExplainsLead(const HeadToHead& pair);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_COMPARE_HEAD_TO_HEAD_H_

@@ -1,1 +1,0 @@
-gradsync_library(predict SOURCES *.cc DEPS gradsync_report)

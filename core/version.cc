@@ -1,7 +1,0 @@
-#include "core/version.h"
-
-namespace gradsync {
-
-std::string_view Version() { return GRADSYNC_VERSION; }
-
-}  // namespace gradsync

@@ -1,0 +1,121 @@
+#include "job/command_line.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/shell.h"
+#include "job/make_request.h"
+#include "job/setting_values.h"
+#include "job/settings.h"
+#include "job/stored_job.h"
+#include "job/values.h"
+#include "job/workload.h"
+
+namespace gradsync {
+namespace {
+
+const CommandInfo& InfoOf(Command command) {
+  return *std::ranges::find(kCommands, command, &CommandInfo::command);
+}
+
+// The command's defaults for the kind of workload that `job` has.
+SettingValues DefaultsBeside(const SettingValues& job, const CommandInfo& command) {
+  std::vector<GivenFlag> workload;
+  const auto give = [&](std::string_view name, std::string_view value) {
+    workload.push_back({FindFlag(name, kCompare), {std::string(value)}, "any", "/"});
+  };
+  if (job.Has("profile")) give("profile", "vgg16");
+  if (job.Has(kCommandFlag)) give(kCommandFlag, "true");
+  if (job.Is("model", GraphModel::kName)) give("model", GraphModel::kName);
+  SettingValues defaults = ValuesOf(MakeRequest(command, workload, {}).value().sweep);
+  for (const GivenFlag& given : workload) defaults.by_name.erase(given.flag->name);
+  defaults.by_name.erase("directory");
+  if (job.Has("target-accuracy")) defaults.by_name.erase("steps");
+  return defaults;
+}
+
+std::string Quoted(const std::string& word) {
+  const bool plain = std::ranges::all_of(
+      word, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("+,-./:_", c); });
+  return plain && !word.empty() ? word : ShellLine({word});
+}
+
+absl::StatusOr<Request> RequestOfService(const v1::Job& job, const std::filesystem::path& base,
+                                         bool is_recorded) {
+  std::vector<GivenFlag> settings;
+  for (const auto& [name, values] : UncheckedValuesOf(job).by_name) {
+    const std::string origin = absl::StrCat("job.", SettingNamed(name).stored_field->name());
+    const Flag* flag = FindFlag(name, kSubmit);
+    if (flag == nullptr || name == "out") {
+      return absl::InvalidArgumentError(
+          absl::StrCat(origin, " is not for the service's clients to set; leave it out"));
+    }
+    settings.push_back({flag, values, origin, base, is_recorded});
+  }
+  return MakeRequest(InfoOf(kCompare), {}, settings);
+}
+
+}  // namespace
+
+std::string CommandLineOf(const Request& request) {
+  const CommandInfo& command = *request.command;
+  SettingValues values = ValuesOf(request.sweep);
+  // A configuration file may have these beside the flags that replace them.
+  if (values.Has("epochs")) values.by_name.erase("steps");
+  if (values.Has("global-batch-size")) values.by_name.erase("batch-size");
+  const SettingValues defaults = DefaultsBeside(values, command);
+  const std::string bare = absl::StrCat("gradsync ", command.name);
+  std::string line = bare;
+  for (const Flag& flag : Settings().flags) {
+    const ValueList& given = values.Get(flag.name);
+    if ((flag.commands & command.command) == 0 || flag.name == kCommandFlag ||
+        flag.setting->BelongsTo<Output>() || given.empty() || given == defaults.Get(flag.name)) {
+      continue;
+    }
+    absl::StrAppend(&line, " --", flag.name);
+    if (!flag.type.placeholder.empty()) absl::StrAppend(&line, " ", Quoted(FormatValues(given)));
+  }
+  if (values.Has(kCommandFlag)) line += " --";
+  for (const Value& word : values.Get(kCommandFlag))
+    absl::StrAppend(&line, " ", Quoted(FormatValue(word)));
+  // A bare `gradsync compare` would run the short first answer instead.
+  if (line == bare && command.command == kCompare)
+    absl::StrAppend(&line, " --repeats ", request.sweep.base.repeats);
+  return line;
+}
+
+absl::StatusOr<Request> Recast(Sweep sweep, Command command, std::string_view model) {
+  sweep.base.output = {};
+  sweep.shrink_outside_lab = false;
+  std::vector<GivenFlag> settings;
+  for (const auto& [name, values] : ValuesOf(sweep).by_name) {
+    const Flag* own = FindFlag(name, command);
+    settings.push_back({.flag = own != nullptr ? own : FindFlag(name, kAllCommands),
+                        .values = values,
+                        .origin = absl::StrCat("--", name),
+                        .is_recorded = true});
+  }
+  std::vector<GivenFlag> given;
+  if (!model.empty())
+    given.push_back({FindFlag("model", command), {std::string(model)}, "--model"});
+  return MakeRequest(InfoOf(command), given, settings);
+}
+
+absl::StatusOr<Request> CompareRequestFor(const v1::Job& job, const std::filesystem::path& base) {
+  // `submit` sends its job with every default filled in, idle ones too, and so does a client that
+  // sends back a stored job. Such a job comes out as it went in.
+  absl::StatusOr<Request> whole = StoredRequestFor(job, base);
+  if (whole.ok() && ToProto(whole->sweep).SerializeAsString() == job.SerializeAsString())
+    return whole;
+  return RequestOfService(job, base, /*is_recorded=*/false);
+}
+
+absl::StatusOr<Request> StoredRequestFor(const v1::Job& job, const std::filesystem::path& base) {
+  return RequestOfService(job, base, /*is_recorded=*/true);
+}
+
+}  // namespace gradsync

@@ -1,0 +1,312 @@
+#include "job/plan.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/status_macros.h"
+#include "base/units.h"
+#include "core/data_type.h"
+#include "job/profile.h"
+#include "job/workloads/kinds.h"
+
+namespace gradsync {
+namespace {
+
+// More workers than this on one machine only measure its memory bus.
+constexpr int kMostDefaultLocalWorkers = 16;
+// A replay's workers sleep, so they need not have a core each.
+constexpr int kDefaultReplayWorkers = 8;
+
+// How often a run checks its --target-accuracy, unless --eval-every is given.
+constexpr int64_t kDefaultEvaluations = 50;
+// A baseline only gives a speed, so it need not train to the target accuracy.
+constexpr int64_t kMostBaselineSteps = 20;
+
+// The traffic that one core carries in the lab with time to spare, sender and receiver together.
+constexpr double kLabBytesPerCoreSecond = 160e6;
+// Beyond this, chunks are so small that their headers distort the timing.
+constexpr int kMostAutomaticShrink = 128;
+
+bool IsSimulated(const Job& job) { return std::holds_alternative<SimulatedCluster>(job.placement); }
+
+bool HasMode(const std::vector<Job>& jobs, Mode mode) {
+  return std::ranges::count(jobs, mode, ModeOf) > 0;
+}
+
+// The whole sweep gets one device, or its runs could not be compared.
+absl::StatusOr<Device> ChooseDevice(Task task, const Sweep& sweep, const Resources& resources) {
+  const Device asked = sweep.base.device;
+  if (IsSimulated(sweep.base)) return asked;
+  const bool asks_for_nccl = std::ranges::count(sweep.algorithm, Algorithm::kNccl) > 0;
+  if (asked == Device::kCpu || resources.profile) {
+    if (!asks_for_nccl) return Device::kCpu;
+    return absl::InvalidArgumentError("--algorithm nccl needs --device cuda, and no --profile");
+  }
+  if (asked == Device::kCuda || asks_for_nccl) {
+    if (resources.gpu_capacity.ok()) return Device::kCuda;
+    return absl::InvalidArgumentError(
+        absl::StrCat(asked == Device::kCuda ? "--device cuda: " : "--algorithm nccl: ",
+                     resources.gpu_capacity.status().message()));
+  }
+  // A program chooses for itself, however few the GPUs are.
+  if (TraitsOf(sweep.base.workload).has_own_loop && resources.gpu_capacity.ok())
+    return Device::kAuto;
+  const int fewest_by_default = task == Task::kTrain ? 1 : 2;
+  const int workers = sweep.workers.empty() ? fewest_by_default : std::ranges::max(sweep.workers);
+  return resources.gpu_capacity.value_or(0) >= workers ? Device::kCuda : Device::kCpu;
+}
+
+// Here and below, the job's device has been chosen.
+Transport ChooseTransport(Task task, const Job& job, const Resources& resources) {
+  // Emulated and simulated hosts have nothing else between them.
+  if (NetworkOf(job.placement) != nullptr) return Transport::kTcp;
+  // On one machine, TCP is the only wire that both modes share.
+  const bool has_gpu_links = job.device != Device::kCpu && resources.gpu_capacity.value_or(0) > 1;
+  const bool needs_one_wire =
+      task == Task::kMeasure && HostfileOf(job.placement).empty() && !has_gpu_links;
+  return job.communication.transport.value_or(needs_one_wire ? Transport::kTcp : Transport::kAuto);
+}
+
+// A sweep gets the two ends of the scaling curve. A launch of the default model takes about 7 s, so
+// a third count would take the default comparison past 3 minutes.
+std::vector<int> DefaultWorkerCounts(Task task, const Job& job, const Resources& resources) {
+  if (resources.profile) return {kDefaultReplayWorkers};
+  const bool on_gpus = job.device != Device::kCpu;
+  int most = on_gpus ? resources.gpu_capacity.value_or(0) : resources.capacity;
+  if (task == Task::kTrain) return {std::max(1, most)};
+  if (!on_gpus && resources.memory_bytes) {
+    const int64_t worker_bytes = std::visit(
+        [](const auto& kind) { return workloads::WorkerMemoryBytes(kind); }, job.workload);
+    most =
+        std::min<int64_t>({most, kMostDefaultLocalWorkers, *resources.memory_bytes / worker_bytes});
+  }
+  if (most <= 2) return {2};
+  return {2, most};
+}
+
+// Fills in the defaults that all of a sweep's jobs share.
+absl::StatusOr<Sweep> WithDefaults(Task task, Sweep sweep, const Resources& resources) {
+  Job& base = sweep.base;
+  base.repeats = std::max(base.repeats, 1);
+  ASSIGN_OR_RETURN(base.device, ChooseDevice(task, sweep, resources));
+  base.communication.transport = ChooseTransport(task, base, resources);
+  std::visit([&](auto& kind) { workloads::Resolve(kind, resources); }, base.workload);
+  if (resources.profile) {
+    sweep.precision.clear();
+    if (sweep.overlap.empty())
+      sweep.overlap = {EnumNamed<Overlap>(resources.profile->overlap()).value_or(Overlap::kFull)};
+  }
+  if (sweep.workers.empty()) sweep.workers = DefaultWorkerCounts(task, base, resources);
+  return sweep;
+}
+
+// Empty if the servers can update this job's weights, or need not.
+std::string_view WhyServersCannotUpdate(const Job& job) {
+  if (!ServerOptimizerOf(job)) return "";
+  if (CompressionOf(job) != Compression::kNone)
+    return "--staleness sends weights back, which --compression would round";
+  if (NeedsAllMeans(job.workload))
+    return "--clip-norm and --precision fp16 need a step's whole gradient, which under --staleness "
+           "no server has";
+  if (job.communication.deterministic && IsStale(StalenessOf(job)))
+    return "stale updates come in any order, so cannot be --deterministic";
+  return "";
+}
+
+absl::Status LeaveOutWhatCannotRun(const Sweep& sweep, Plan& plan) {
+  std::string_view reason;
+  for (Job& job : std::exchange(plan.jobs, {})) {
+    reason = WhyServersCannotUpdate(job);
+    if (reason.empty()) {
+      plan.jobs.push_back(std::move(job));
+    } else {
+      plan.left_out.push_back(absl::StrCat(RunId(job), ": ", reason));
+    }
+  }
+  if (plan.jobs.empty()) return absl::InvalidArgumentError(reason);
+  if (std::ranges::any_of(sweep.staleness, IsStale) && HasMode(plan.jobs, Mode::kAllreduce))
+    plan.left_out.push_back(absl::StrCat("stale runs of allreduce: ", kWhyAllreduceIsNeverStale));
+  return absl::OkStatus();
+}
+
+// One worker alone and undisturbed. Each precision has its own, since it changes the compute time.
+std::vector<Job> BaselinesOf(const std::vector<Job>& jobs) {
+  const auto precision_of = [](const Job& job) { return PrecisionOf(job.workload); };
+  std::vector<Job> baselines;
+  for (const Job& job : jobs) {
+    if (std::ranges::count(baselines, precision_of(job), precision_of) > 0) continue;
+    Job& baseline = baselines.emplace_back(job);
+    baseline.communication.mode = Allreduce{};
+    if (job.communication.compression) baseline.communication.compression = Compression::kNone;
+    baseline.workload = WithoutPipeline(job.workload);
+    baseline.workers = 1;
+    baseline.straggler.reset();
+    baseline.jitter.reset();
+  }
+  return baselines;
+}
+
+// Surrounds a comparison's jobs with those that it adds by itself. `asked` is the user's sweep.
+void AddReferenceJobs(const Sweep& asked, Plan& plan) {
+  const std::vector<Job> swept = std::exchange(plan.jobs, BaselinesOf(plan.jobs));
+  plan.baselines = static_cast<int>(plan.jobs.size());
+  // Allreduce may take RDMA or NVLink, which the parameter server cannot. So that the modes also
+  // meet on one wire, each job is followed by the same job over TCP.
+  const bool repeats_over_tcp = !asked.base.communication.transport && HasMode(swept, Mode::kPs) &&
+                                HasMode(swept, Mode::kAllreduce);
+  for (const Job& job : swept) {
+    plan.jobs.push_back(job);
+    if (repeats_over_tcp && job.communication.transport == Transport::kAuto && job.workers > 1)
+      plan.jobs.emplace_back(job).communication.transport = Transport::kTcp;
+  }
+  // A profile that was recorded with less overlap also shows what full overlap would gain.
+  if (plan.profile && asked.overlap.empty() && swept[0].communication.overlap != Overlap::kFull) {
+    plan.with_full_overlap = static_cast<int>(swept.size());
+    for (const Job& job : swept) plan.jobs.emplace_back(job).communication.overlap = Overlap::kFull;
+  }
+}
+
+// The memory of all workers, each of which has two buffers for every gradient.
+double ReplayBytes(const Job& job, int shrink, const v1::Profile& profile) {
+  // A replay holds float32 stand-ins, which have the recorded gradients' size on the wire.
+  const Compression compression = CompressionOf(job);
+  const int64_t elements =
+      GradientBytesOf(profile, compression) / SizeOf(WireTypeOf(DataType::kFloat32, compression));
+  return 2.0 * job.workers * sizeof(float) * elements / shrink;
+}
+
+// The least power of two at which this machine carries the replay's traffic and holds its tensors.
+int AutomaticShrink(const Job& job, const Resources& resources) {
+  if (!resources.profile) return 1;
+  int shrink = 1;
+  while (shrink < kMostAutomaticShrink && (!LabCarries(job, shrink, resources.cores) ||
+                                           ReplayBytes(job, shrink, *resources.profile) >
+                                               resources.memory_bytes.value_or(0) / 2.0)) {
+    shrink *= 2;
+  }
+  return shrink;
+}
+
+absl::Status CheckReplayFits(const Job& job, const Resources& resources) {
+  if (!resources.profile || !resources.memory_bytes) return absl::OkStatus();
+  const double bytes = ReplayBytes(job, ShrinkOf(job.placement), *resources.profile);
+  if (bytes <= *resources.memory_bytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "replaying on %d workers takes %s, but this machine has %s free; use %s", job.workers,
+      FormatBytes(bytes), FormatBytes(*resources.memory_bytes),
+      InLab(job.placement) ? "a larger --shrink" : "--link, which shrinks the tensors"));
+}
+
+// Turns epochs into steps, and spreads the evaluations over the steps.
+absl::Status ResolveSchedule(int64_t training_samples, Job& job) {
+  Training* training = TrainingOf(job.workload);
+  if (training == nullptr) return absl::OkStatus();
+  if (training->epochs > 0) {
+    const int64_t steps = training->epochs * (training_samples / GlobalBatchOf(job));
+    // A recorded configuration has both, in agreement.
+    if (job.steps.value_or(steps) != steps) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "epochs %d makes %d steps here, but steps is %d; give either --steps or --epochs",
+          training->epochs, steps, *job.steps));
+    }
+    job.steps = steps;
+  }
+  if (training->target_accuracy && !training->eval_every)
+    training->eval_every = std::max<int64_t>(1, job.steps.value_or(0) / kDefaultEvaluations);
+  return absl::OkStatus();
+}
+
+// Checks and fills in what depends on the job's own choices.
+absl::Status ResolveJob(const Resources& resources, Job& job) {
+  // The count may come from a hostfile's slots or a launcher, which no flag's limit has checked.
+  if (job.workers > kMostWorkers) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%d workers are over the limit of %d; give --workers", job.workers, kMostWorkers));
+  }
+  if (job.straggler && job.straggler->rank >= job.workers) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--straggler ", job.straggler->rank, ":", job.straggler->factor,
+                     " names no rank of a job of ", job.workers, "; they count from 0"));
+  }
+  if (IsSimulated(job)) return absl::OkStatus();
+  if (NetworkLayout* network = NetworkOf(job.placement); network != nullptr && !network->shrink)
+    network->shrink = AutomaticShrink(job, resources);
+  RETURN_IF_ERROR(CheckReplayFits(job, resources));
+  RETURN_IF_ERROR(
+      std::visit([&](auto& kind) { return workloads::DivideWork(kind, job.workers, resources); },
+                 job.workload));
+  return ResolveSchedule(resources.training_samples, job);
+}
+
+// Makes the baselines as cheap as they can be, once all jobs are resolved.
+void LightenBaselines(Plan& plan) {
+  // A baseline sends nothing, so it takes the smallest tensors, with the link that goes with them.
+  const auto shrink_of = [](const Job& job) { return ShrinkOf(job.placement); };
+  const Placement most_shrunk = std::ranges::max_element(plan.jobs, {}, shrink_of)->placement;
+  for (Job& baseline : std::span(plan.jobs).first(plan.baselines)) {
+    baseline.placement = most_shrunk;
+    if (!TargetAccuracyOf(baseline.workload)) continue;
+    Training* training = TrainingOf(baseline.workload);
+    training->target_accuracy.reset();
+    training->eval_every.reset();
+    training->epochs = 0;
+    baseline.steps = std::min(baseline.steps.value_or(0), kMostBaselineSteps);
+  }
+}
+
+std::optional<Rate> LinkOf(const Job& job) {
+  const NetworkLayout* network = NetworkOf(job.placement);
+  return network != nullptr ? std::optional(network->link) : std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(Task task, const Sweep& sweep, const Resources& resources) {
+  ASSIGN_OR_RETURN(const Sweep filled, WithDefaults(task, sweep, resources));
+  Plan plan = {.task = task, .repeats = filled.base.repeats, .profile = resources.profile};
+  ASSIGN_OR_RETURN(plan.jobs, Expand(filled));
+  RETURN_IF_ERROR(LeaveOutWhatCannotRun(filled, plan));
+  if (task == Task::kMeasure) AddReferenceJobs(sweep, plan);
+  // The most workers come first, so that an error's advice holds for the whole sweep.
+  for (auto job = plan.jobs.rbegin(); job != plan.jobs.rend(); ++job)
+    RETURN_IF_ERROR(ResolveJob(resources, *job));
+  LightenBaselines(plan);
+  return plan;
+}
+
+std::vector<int> OrderOfLaunches(const Plan& plan) {
+  const int jobs = plan.jobs.size();
+  std::vector<int> order;
+  for (int round = 0; round < plan.repeats; ++round) {
+    for (int i = 0; i < jobs; ++i) order.push_back((round + i) % jobs);
+  }
+  return order;
+}
+
+bool IsTcpRepeat(const Plan& plan, int index) {
+  return index > 0 && plan.jobs[index].communication.transport == Transport::kTcp &&
+         plan.jobs[index - 1].communication.transport == Transport::kAuto;
+}
+
+std::string RunId(const Plan& plan, int index) {
+  const Job& job = plan.jobs[index];
+  if (index < plan.baselines) {
+    if (plan.baselines == 1) return kBaselineId;
+    return absl::StrCat(kBaselineId, "-", NameOf(PrecisionOf(job.workload)));
+  }
+  const bool names_link =
+      std::ranges::count(plan.jobs, LinkOf(job), LinkOf) < std::ssize(plan.jobs);
+  return absl::StrCat(RunId(job, names_link), IsTcpRepeat(plan, index) ? "-tcp" : "");
+}
+
+bool LabCarries(const Job& job, int shrink, int cores) {
+  // However many cores there are, one thread moves most of a link's bytes.
+  const double cores_for_each_link = std::min(4.0, 1.0 * cores / job.workers);
+  return LinkOf(job).value_or(Rate{}).bytes_per_second() / shrink <=
+         cores_for_each_link * kLabBytesPerCoreSecond;
+}
+
+}  // namespace gradsync

@@ -1,0 +1,49 @@
+#ifndef GRADSYNC_JOB_PROFILE_H_
+#define GRADSYNC_JOB_PROFILE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gradsync/tensor.h"
+#include "job/workload.h"
+#include "proto/profile.pb.h"
+
+namespace gradsync {
+
+inline constexpr int kProfileFormat = 1;
+
+// The profiles that are compiled into the program.
+std::vector<std::string_view> ShippedProfileNames();
+
+// Reads and checks a profile's JSON. InvalidArgument names `origin` and the cause.
+absl::StatusOr<v1::Profile> ParseProfile(std::string_view json, std::string_view origin);
+
+// Loads a shipped profile or a file, and stretches it to the replay's step time if there is one.
+absl::StatusOr<v1::Profile> LoadProfile(const Replay& replay);
+
+// Likewise, but returns nothing for a workload that replays no profile.
+absl::StatusOr<std::optional<v1::Profile>> LoadProfile(const Workload& workload);
+
+// The batch size that the profile was recorded with, if it says.
+std::optional<int> BatchSizeOf(const v1::Profile& profile);
+
+// The time of one step: the forward, backward and update times of every layer.
+double ComputeSeconds(const v1::Profile& profile);
+
+int64_t ParametersOf(const v1::Profile::Layer& layer);
+int64_t ParametersOf(const v1::Profile& profile);
+
+// The type of the gradient of a layer's tensor, in a profile that has been checked.
+DataType GradientTypeOf(const v1::Profile& profile, const v1::Profile::Layer& layer, int tensor);
+
+// The size of a layer's gradients, or of all, as they travel under `compression`.
+int64_t GradientBytesOf(const v1::Profile& profile, const v1::Profile::Layer& layer,
+                        Compression compression);
+int64_t GradientBytesOf(const v1::Profile& profile, Compression compression);
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_JOB_PROFILE_H_

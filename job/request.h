@@ -1,0 +1,84 @@
+#ifndef GRADSYNC_JOB_REQUEST_H_
+#define GRADSYNC_JOB_REQUEST_H_
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "job/job.h"
+#include "job/sweep.h"
+
+namespace gradsync {
+
+// One bit each, so that a setting can name several.
+enum Command : unsigned {
+  kCompare = 1,
+  kTrain = 2,
+  kBench = 4,
+  kServer = 8,
+  kProfile = 16,
+  kServe = 32,
+  kSubmit = 64,
+  kJobs = 128,
+  kTracker = 256,
+  kPredict = 512,
+};
+
+struct CommandInfo {
+  Command command;
+  std::string_view name;
+  Task task;  // Of its workers, if it has any.
+  bool sweeps;
+  std::string_view summary;
+};
+
+inline constexpr auto kCommands = std::to_array<CommandInfo>({
+    {kCompare, "compare", Task::kMeasure, true,
+     "Time training under both modes, and say which scales better"},
+    {kTrain, "train", Task::kTrain, false, "Train one configuration"},
+    {kBench, "bench", Task::kBench, true, "Time push-pull alone, and check every element"},
+    {kProfile, "profile", Task::kProfile, false,
+     "Record a model's timeline, for --profile to replay"},
+    {kPredict, "predict", Task::kMeasure, true,
+     "Simulate a comparison on a cluster that you do not have"},
+    {kServer, "server", {}, false,
+     "Run one dedicated shard of a job whose workers were started by hand"},
+    {kTracker, "tracker", {}, false,
+     "Connect processes started by hand in spanning trees, as Vowpal Wabbit's daemon does"},
+    {kServe, "serve", {}, false,
+     "Run comparisons for others, one at a time, and keep their results"},
+    {kSubmit, "submit", Task::kMeasure, true, "Have the service run a comparison"},
+    {kJobs, "jobs", {}, false, "List, show, watch or cancel the service's jobs"},
+});
+
+// A command line, or a call to the service, that was understood.
+struct Request {
+  const CommandInfo* command = nullptr;
+  Sweep sweep;  // With every default that does not depend on the machine or the data.
+  std::vector<std::string_view> given_flags;  // The names of those on the command line.
+  std::vector<std::string> notes;             // To tell the user before the command starts.
+  std::string listen;
+  bool json = false;
+  bool dry_run = false;
+  absl::Duration metrics_linger;
+  // The flags of the token and of TLS stand for these variables, and so are in no job or result.
+  std::map<std::string, std::string> environment;
+
+  // Of the service and its clients.
+  std::vector<std::string> allowed_folders;
+  bool allows_commands = false;
+  int most_queued = 0;
+  std::string service;
+  bool detach = false;
+  int64_t job_to_show = 0;
+  int64_t job_to_watch = 0;
+  int64_t job_to_cancel = 0;
+};
+
+}  // namespace gradsync
+
+#endif  // GRADSYNC_JOB_REQUEST_H_

@@ -1,0 +1,290 @@
+#include "job/rules.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "job/job.h"
+#include "job/plan.h"
+#include "job/profile.h"
+#include "job/settings.h"
+#include "job/workload.h"
+#include "job/workloads/graph_model.h"
+
+namespace gradsync {
+namespace {
+
+// Where a setting may be idle without being an error. These can be combined.
+enum Leniency : unsigned {
+  kStrict = 0,
+  kRecorded = 1,     // A run's `config` may have a value, since gradsync fills one in.
+  kDefault = 2 | 1,  // Likewise, and the job gets the flag's default instead of no value.
+  kOtherMode = 4,    // With --mode on the command line, a file may have settings for each mode.
+};
+
+struct IdleRule {
+  bool applies;
+  std::vector<std::string_view> flags;
+  // Follows the setting's name. Empty if the setting only says what happens anyway.
+  std::string why;
+  unsigned leniency = kStrict;
+};
+
+// The settings that are members of these parts of a job, so that a new member needs no new rule.
+template <typename... Parts>
+std::vector<std::string_view> MembersOf(std::initializer_list<std::string_view> except = {}) {
+  std::vector<std::string_view> names;
+  for (const Setting* setting : Settings().stored) {
+    if (setting->BelongsTo<Parts...>() && std::ranges::count(except, setting->name) == 0)
+      names.push_back(setting->name);
+  }
+  return names;
+}
+
+// A profile that is yet to be recorded, or that can be read only once, may be a GPU's.
+bool MayPredictGpus(const Draft& job) {
+  if (!job.Is("device", "auto")) return job.Is("device", "cuda");
+  if (job.Is("algorithm", "nccl")) return true;
+  if (!job.Has("profile")) return !job.Has("sizes");
+  const Replay replay = {.profile = FormatValues(job.Get("profile"))};
+  if (std::error_code ignored; std::filesystem::is_fifo(replay.profile, ignored)) return true;
+  const absl::StatusOr<v1::Profile> profile = LoadProfile(replay);
+  return !profile.ok() || profile->device() == "cuda";
+}
+
+// Of several rules for one flag, the first that applies gives the message.
+std::vector<IdleRule> IdleRulesFor(const Draft& job) {
+  const bool program = job.Has(kCommandFlag);
+  const bool replays = job.Has("profile");
+  const bool graph = job.IsGraph();
+  const bool one_layer = job.Number("layers") == 1;
+  const bool predicts = job.command == kPredict;
+  const bool ps = job.Is("mode", "ps");
+  const double workers_per_rack =
+      job.Number("hosts-per-rack") * std::max(1.0, job.Number("workers-per-host"));
+  // On GPUs, `auto` is NCCL.
+  const bool only_nccl = !ps && !job.HasOtherThan("algorithm", {"auto", "nccl"});
+  const std::string for_program =
+      " has no meaning for a program, which has a training loop of its own; leave it out, or put "
+      "it after the program's name";
+  const std::string for_replay =
+      " has no meaning with --profile, which computes nothing; leave it out";
+  const std::string for_graphs = " is for graphs; give --model graphsage";
+  const std::string for_one_layer =
+      " is of the features between two layers, but --layers is 1; leave it out";
+  // clang-format off
+  return {
+      // The workload. CheckCombinations has its own messages for the members that are left out.
+      {program, MembersOf<ImageModel, Training>({"model", "data", "batch-size"}), for_program,
+       kRecorded},
+      {program, {"staleness", "trace", "checkpoint-every"}, for_program, kRecorded},
+      {program && !predicts, {"seed", "straggler", "jitter"}, for_program, kRecorded},
+      {program && job.command == kTrain, {"steps", "resume"}, for_program, kRecorded},
+      {!program, {"directory"}, " is that of a program after --"},
+      {replays, MembersOf<ImageModel, Training>({"model", "data", "epochs", "global-batch-size"}),
+       for_replay, kDefault},
+      {replays && !predicts, {"threads", "device"}, for_replay, kDefault},
+      {!replays, {"step-time"}, " stretches a profile; give --profile too"},
+
+      // Graphs.
+      {!graph, MembersOf<GraphModel>(), for_graphs},
+      {graph, MembersOf<ImageModel>({"model"}),
+       " has no meaning for a graph, all of which is in each step"},
+      {!job.Is("data", kSyntheticData), {"nodes", "edges"},
+       " sizes the synthetic graph; leave it or --data out", kRecorded},
+      {one_layer && job.Number("dropout") > 0, {"dropout"}, for_one_layer, kDefault},
+      {one_layer && graph, {"hidden"}, for_one_layer, kDefault},
+      {job.Number("smoothing") > 0 && !job.Is("pipeline", "on"), {"smoothing"},
+       " averages stale values; give --pipeline on"},
+
+      // Training.
+      {job.Is("optimizer", "adam"), {"momentum"},
+       " has no meaning for Adam; leave it out, or give --optimizer sgd", kDefault},
+      {job.Has("global-batch-size"), {"batch-size"},
+       " follows from --global-batch-size; give only one of them", kRecorded},
+      {!graph && job.command == kTrain, {"eval-every"}, for_graphs, kRecorded},
+      {!graph && !job.Has("target-accuracy"), {"eval-every"},
+       " needs --target-accuracy, or --model graphsage", kRecorded},
+      {(replays || predicts) && job.Number("jitter") == 0, {"seed"},
+       " decides only the jitter of a replay or a prediction; give --jitter, or leave it out",
+       kDefault},
+
+      // The modes.
+      {!ps, MembersOf<Ps>({"staleness"}),
+       " has no meaning with --mode allreduce; leave it out, or use --mode ps", kOtherMode},
+      {!ps && job.HasOtherThan("staleness", {"none", "0"}), {"staleness"},
+       absl::StrCat(": ", kWhyAllreduceIsNeverStale, "; use --mode ps"), kOtherMode},
+      {!ps, {"staleness"}},
+      {!job.Is("mode", "allreduce"), MembersOf<Allreduce>(),
+       " has no meaning with --mode ps; leave it out, or use --mode allreduce", kOtherMode},
+
+      // The lab.
+      {job.IsInLab() && job.Is("transport", "auto"), {"transport"},
+       " cannot be auto with --link, as the lab's hosts have only TCP; leave it out", kRecorded},
+      {job.IsInLab(), {"interface"},
+       " has no meaning with --link, as the lab's hosts have one interface; leave it out"},
+      {!job.IsInLab(), MembersOf<NetworkLayout>({"link", "shrink"}),
+       " lays out the lab; give --link too. For real hosts, a hostfile has slots=N and rack=NAME"},
+      {!job.Has("hosts-per-rack"), {"uplink"}, " is that of a rack; give --hosts-per-rack too"},
+      {job.Has("workers") && job.Number("workers") <= workers_per_rack, {"uplink"},
+       " would carry nothing, as all hosts are in one rack; give a smaller --hosts-per-rack, or "
+       "more --workers", kRecorded},
+      {!job.IsInLab() && job.Number("shrink") > 1, {"shrink"},
+       " divides the rate of --link; give that too"},
+
+      // Predictions.
+      {predicts && job.Has("sizes") && !replays,
+       {"model", "data", "optimizer", "batch-size", "precision", "threads", "steps", "overlap",
+        "straggler", "jitter", "seed", "measured", "target-efficiency", "worker-price",
+        "server-price"},
+       " has no meaning with --sizes, which predicts a bench; leave it out", kDefault},
+      {!job.Has("worker-price"), {"server-price"}, " needs --worker-price"},
+      {job.Number("workers-per-host") <= 1, {"host-link"},
+       " joins the workers of one host; give --workers-per-host 2 or more", kRecorded},
+      {job.Has("pcie") && !MayPredictGpus(job), {"pcie"},
+       " is the rate of a GPU; give --device cuda, or leave it out"},
+      {job.Has("pcie") && only_nccl, {"pcie"},
+       " has no meaning for NCCL, which copies nothing to the host; leave it out, or give another "
+       "--mode or --algorithm", kRecorded | kOtherMode},
+      {predicts && replays && job.Is("device", "cuda"), {"threads"},
+       " has no meaning beside a GPU, where compute takes one of the --cores; leave it out",
+       kDefault},
+
+      // Access and output.
+      {(job.command & (kTrain | kBench)) != 0 && !job.Has("coordinator"), {"token-file"},
+       " is for ranks started by hand with --coordinator; any other job makes its own token"},
+      {!job.Has("metrics-listen"), {"metrics-linger"},
+       " waits for a scrape of the metrics; give --metrics-listen too"},
+      {job.Number("detach") > 0, {"out", "json"},
+       " needs a result, for which --detach does not wait; give it to 'gradsync jobs --watch' "
+       "instead"},
+      {job.command == kJobs && !job.Has("show") && !job.Has("watch"), {"out"},
+       " saves one job's result; give --show or --watch too"},
+      {job.Has("cancel"), {"json"},
+       " has no meaning with --cancel, which prints no document; leave it out"},
+  };
+  // clang-format on
+}
+
+// A flag of `compare` that changes the time of a step in a way that `predict` does not simulate.
+struct Unmodelled {
+  std::string_view flag;
+  std::string_view neutral;  // The value that asks for nothing, if there is one.
+  std::string_view why;      // Follows "predict cannot model --FLAG".
+};
+
+constexpr auto kUnmodelled = std::to_array<Unmodelled>({
+    {"staleness", "none", ", where the servers update; compare runs it in the lab"},
+    {"global-batch-size", "", ", as a profile has the times of one batch size"},
+    {"accumulate", "1", "; give a --profile of a script that accumulates"},
+    {"clip-norm", "", ", which holds every update back; --overlap backward comes closest"},
+    {"epochs", "", ", as it has no data to pass over; leave it out"},
+    {"deterministic", "false", "; leave it out"},
+});
+
+}  // namespace
+
+absl::Status DropIdleSettings(const Draft& draft, const Draft& if_file_won,
+                              std::span<const std::string_view> on_command_line,
+                              const GivenFlags& defaults, GivenFlags& settings) {
+  const std::vector<IdleRule> rules = IdleRulesFor(draft);
+  const std::vector<IdleRule> rules_if_file_won = IdleRulesFor(if_file_won);
+  const auto is_given = [&](std::string_view flag) {
+    return std::ranges::count(on_command_line, flag) > 0;
+  };
+  absl::Status refusal;
+  for (size_t i = 0; i < rules.size(); ++i) {
+    const IdleRule& rule = rules[i];
+    const auto allows = [&](Leniency leniency) { return (rule.leniency & leniency) == leniency; };
+    for (const std::string_view flag : rule.flags) {
+      if (!rule.applies || !settings.contains(flag)) continue;
+      const GivenFlag setting = settings.extract(flag).mapped();
+      const bool is_excused = (setting.is_recorded && allows(kRecorded)) ||
+                              (is_given("mode") && allows(kOtherMode)) ||
+                              !rules_if_file_won[i].applies;
+      if (!setting.origin.empty() && !rule.why.empty() && (is_given(flag) || !is_excused))
+        refusal.Update(absl::InvalidArgumentError(setting.origin + rule.why));
+      if (allows(kDefault) && defaults.contains(flag)) settings.insert(*defaults.find(flag));
+    }
+  }
+  return refusal;
+}
+
+absl::Status CheckCombinations(const Draft& job, const CommandInfo& command) {
+  const bool graph = job.IsGraph();
+  const bool predicts = job.command == kPredict;
+  const bool program = job.Has(kCommandFlag);
+  const bool replays = job.Has("profile");
+  const bool trains = job.Has("model") || job.Has("data");
+  const bool nccl = job.Is("algorithm", "nccl");
+  const bool resumes = job.Number("resume") > 0;
+  const bool checkpoints = job.Has("checkpoint-every") || job.Number("max-restarts") > 0;
+  const auto nodes = static_cast<int64_t>(job.Number("nodes"));
+  // Each rule is whether it is broken, and what to say then. The first broken one is reported.
+  const std::pair<bool, std::string> rules[] = {
+      {graph && FindFlag("layers", job.command) == nullptr,
+       absl::StrCat(command.name, " cannot take --model graphsage, as a profile has no boundary ",
+                    "traffic; compare runs it in the lab, with --link")},
+      {job.Number("edges") > MostSyntheticEdges(nodes),
+       absl::StrCat("a synthetic graph of ", nodes, " nodes has at most ",
+                    MostSyntheticEdges(nodes), " --edges")},
+      {graph && job.HasOtherThan("precision", {"fp32"}),
+       "a graph model computes in fp32; leave --precision out"},
+      {graph && job.HasOtherThan("staleness", {"none"}),
+       "a graph's workers wait for each other at every layer, so cannot have --staleness; "
+       "--pipeline on is what makes them stale"},
+
+      {predicts && job.Is("precision", "fp16"),
+       "predict cannot model --precision fp16, which holds every update back; --overlap backward "
+       "comes closest"},
+      {predicts && nccl && job.Is("device", "cpu"), "--algorithm nccl needs --device cuda"},
+      {predicts && job.Has("shrink") && (nccl || job.Is("device", "cuda") || job.Has("pcie")),
+       "--shrink predicts a run in the lab, which has no GPUs; leave it out"},
+      {job.Number("latency") > kMostLatencySeconds, "--latency is over the limit of 10s"},
+      {job.Has("sizes") && (replays || program),
+       "--sizes predicts a bench, which has neither a --profile nor a program"},
+
+      {job.IsInLab() && job.Has("hostfile"), "give either --link or --hostfile, not both"},
+      {program && (trains || replays), "a command replaces model, data and profile"},
+      {job.Has("baseline") && program && !job.Has("batch-size"),
+       "--baseline counts samples, so a program needs --batch-size too"},
+      {!job.Has("out") && ((checkpoints && !program) || resumes),
+       "--checkpoint-every, --resume and --max-restarts need --out DIR"},
+      {replays && job.command == kTrain && (checkpoints || resumes),
+       "a replay has no weights for --checkpoint-every, --resume or --max-restarts"},
+      {replays && trains, "--profile replaces --model and --data"},
+      {replays && job.Has("epochs"), "a profile has no data to take --epochs over; give --steps"},
+      {replays && job.Has("global-batch-size"),
+       "--global-batch-size needs real compute, as a profile has the times of one batch size"},
+      {job.Has("eval-every") && job.Number("eval-every") == 0 && job.Has("target-accuracy"),
+       "--eval-every 0 would never look at --target-accuracy"},
+      {job.Is("data", kSyntheticData) && job.Has("target-accuracy") && !graph,
+       "--target-accuracy needs a test set, which synthetic data lacks; give --data"},
+      {job.Number("shrink") > 1 && !replays && !job.Has("sizes"),
+       "--shrink must be 1 with real compute, whose tensors cannot be divided; give --profile"},
+  };
+  for (const auto& [is_broken, message] : rules) {
+    if (is_broken) return absl::InvalidArgumentError(message);
+  }
+  return absl::OkStatus();
+}
+
+std::optional<std::string> WhyCommandCannotTake(const CommandInfo& command, std::string_view flag,
+                                                const ValueList& values) {
+  const auto row = std::ranges::find(kUnmodelled, flag, &Unmodelled::flag);
+  if (command.command != kPredict || row == kUnmodelled.end()) return std::nullopt;
+  const absl::StatusOr<Value> value =
+      SettingNamed(flag).type.read(values.size() == 1 ? values[0] : FormatValues(values), {});
+  if (value.ok() && FormatValue(*value) == row->neutral) return std::nullopt;
+  return absl::StrCat("predict cannot model --", flag, row->why);
+}
+
+}  // namespace gradsync

@@ -1,0 +1,93 @@
+#include "job/workload.h"
+
+#include <utility>
+
+#include "job/workloads/kinds.h"
+
+namespace gradsync {
+namespace {
+
+workloads::Facts FactsOfAny(const Workload& workload) {
+  return std::visit([](const auto& kind) { return workloads::FactsOf(kind); }, workload);
+}
+
+}  // namespace
+
+WorkloadTraits TraitsOf(const Workload& workload) { return FactsOfAny(workload).traits; }
+
+const Training* TrainingOf(const Workload& workload) {
+  const auto training_of = [](const auto& kind) -> const Training* {
+    if constexpr (requires { kind.training; }) return &kind.training;
+    return nullptr;
+  };
+  return std::visit(training_of, workload);
+}
+
+Training* TrainingOf(Workload& workload) {
+  return const_cast<Training*>(TrainingOf(std::as_const(workload)));
+}
+
+std::optional<Precision> PrecisionOf(const Workload& workload) {
+  const Training* training = TrainingOf(workload);
+  return training != nullptr ? training->precision : std::nullopt;
+}
+
+std::optional<double> TargetAccuracyOf(const Workload& workload) {
+  const Training* training = TrainingOf(workload);
+  return training != nullptr ? training->target_accuracy : std::nullopt;
+}
+
+std::string_view ModelNameOf(const Workload& workload) { return FactsOfAny(workload).model_name; }
+
+std::optional<int> BatchSizeOf(const Workload& workload) { return FactsOfAny(workload).batch_size; }
+
+int PassesOf(const Workload& workload) { return FactsOfAny(workload).passes; }
+
+int64_t SamplesPerStep(const Workload& workload) {
+  return int64_t{BatchSizeOf(workload).value_or(0)} * PassesOf(workload);
+}
+
+int64_t GlobalBatchOf(const Workload& workload, int workers) {
+  return FactsOfAny(workload).global_batch.value_or(workers * SamplesPerStep(workload));
+}
+
+bool ScalesStrongly(const Workload& workload) { return FactsOfAny(workload).scales_strongly; }
+
+bool NeedsAllMeans(const Workload& workload) {
+  const Training* training = TrainingOf(workload);
+  return training != nullptr && (training->clip_norm || training->precision == Precision::kFp16);
+}
+
+std::optional<Pipeline> PipelineOf(const Workload& workload) {
+  return FactsOfAny(workload).pipeline;
+}
+
+Workload WithoutPipeline(Workload workload) {
+  std::visit([](auto& kind) { workloads::TurnPipelineOff(kind); }, workload);
+  return workload;
+}
+
+std::optional<absl::Duration> StepTimeOf(const Workload& workload) {
+  return FactsOfAny(workload).step_time;
+}
+
+std::span<const int64_t> BenchSizesOf(const Workload& workload) {
+  return FactsOfAny(workload).bench_sizes;
+}
+
+std::string InputOf(const Workload& workload) { return std::string(FactsOfAny(workload).input); }
+
+std::vector<std::string> InputPathsOf(const Workload& workload) {
+  std::vector<std::string> paths = {InputOf(workload)};
+  // Any other input is a name, such as "synthetic".
+  if (!paths[0].starts_with('/')) return {};
+  std::visit([&](const auto& kind) { workloads::AddRelatedPaths(kind, paths); }, workload);
+  return paths;
+}
+
+std::string Describe(const Workload& workload, std::string_view hardware) {
+  return std::visit([&](const auto& kind) { return workloads::Describe(kind, hardware); },
+                    workload);
+}
+
+}  // namespace gradsync

@@ -1,0 +1,76 @@
+#ifndef GRADSYNC_JOB_WORKLOADS_KINDS_H_
+#define GRADSYNC_JOB_WORKLOADS_KINDS_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "job/plan.h"
+#include "job/workload.h"
+
+// What each kind of workload answers, for job/workload.cc and job/plan.cc to visit. Each overload
+// is defined in its kind's file. A template is the answer of every kind without an overload.
+namespace gradsync::workloads {
+
+// Each field is the answer to the function of job/workload.h that has its name.
+struct Facts {
+  WorkloadTraits traits;
+  std::string_view model_name;
+  std::string_view input;
+  std::optional<int> batch_size;
+  int passes = 1;
+  std::optional<int64_t> global_batch;  // Only where it does not follow from the batch size.
+  bool scales_strongly = false;
+  std::optional<Pipeline> pipeline;
+  std::optional<absl::Duration> step_time;
+  std::span<const int64_t> bench_sizes;
+};
+Facts FactsOf(const ImageModel& model);
+Facts FactsOf(const GraphModel& model);
+Facts FactsOf(const Replay& replay);
+Facts FactsOf(const UserProgram& program);
+Facts FactsOf(const Bench& bench);
+
+std::string Describe(const ImageModel& model, std::string_view hardware);
+std::string Describe(const GraphModel& model, std::string_view hardware);
+std::string Describe(const Replay& replay, std::string_view hardware);
+std::string Describe(const UserProgram& program, std::string_view hardware);
+std::string Describe(const Bench& bench, std::string_view hardware);
+
+// Adds the paths that it reads besides its input.
+void AddRelatedPaths(const auto& /*kind*/, std::vector<std::string>& /*paths*/) {}
+void AddRelatedPaths(const GraphModel& model, std::vector<std::string>& paths);
+
+void TurnPipelineOff(auto& /*kind*/) {}
+void TurnPipelineOff(GraphModel& model);
+
+// A generous guess at the memory of one worker, which limits the default number of workers.
+inline constexpr int64_t kProcessBytes = int64_t{768} << 20;
+int64_t WorkerMemoryBytes(const auto& /*kind*/) { return kProcessBytes; }
+int64_t WorkerMemoryBytes(const ImageModel& model);
+int64_t WorkerMemoryBytes(const GraphModel& model);
+int64_t WorkerMemoryBytes(const UserProgram& program);
+int64_t WorkerMemoryBytes(const Bench& bench);
+
+// Fills in the settings that the profile or the data decide, for a whole sweep.
+void Resolve(auto& /*kind*/, const Resources& /*resources*/) {}
+void Resolve(ImageModel& model, const Resources& resources);
+void Resolve(GraphModel& model, const Resources& resources);
+void Resolve(Replay& replay, const Resources& resources);
+void Resolve(UserProgram& program, const Resources& resources);
+
+// Divides a step's work among the workers of one job. InvalidArgument if it cannot be divided so.
+absl::Status DivideWork(auto& /*kind*/, int /*workers*/, const Resources& /*resources*/) {
+  return absl::OkStatus();
+}
+absl::Status DivideWork(ImageModel& model, int workers, const Resources& resources);
+absl::Status DivideWork(GraphModel& model, int workers, const Resources& resources);
+
+}  // namespace gradsync::workloads
+
+#endif  // GRADSYNC_JOB_WORKLOADS_KINDS_H_

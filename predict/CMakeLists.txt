@@ -1,0 +1,1 @@
+gradsync_library(predict SOURCES *.cc DEPS gradsync_report gradsync_request)

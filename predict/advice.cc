@@ -1,0 +1,242 @@
+#include "predict/advice.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <future>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/rate.h"
+#include "base/units.h"
+#include "job/job.h"
+#include "job/stored_job.h"
+#include "predict/hardware.h"
+#include "report/wording.h"
+
+namespace gradsync::predict {
+namespace {
+
+// The rates that can be bought, from the fastest.
+constexpr auto kRates = std::to_array<Rate>({{800e9},
+                                             {400e9},
+                                             {200e9},
+                                             {100e9},
+                                             {50e9},
+                                             {40e9},
+                                             {25e9},
+                                             {10e9},
+                                             {5e9},
+                                             {2.5e9},
+                                             {1e9},
+                                             {100e6}});
+
+Rate RateOf(const v1::Run& run) { return ParseRate(run.link()).value(); }
+
+std::optional<double> TargetOf(const v1::Run& run) {
+  return ClusterOf(JobOf(run)).target_efficiency;
+}
+
+bool Reaches(const v1::Run& run) { return run.efficiency() >= TargetOf(run).value_or(0); }
+
+std::string Percent(double ratio) { return absl::StrFormat("%.1f%%", 100 * ratio); }
+
+std::string Target(const v1::Run& run) {
+  return absl::StrFormat("%g%%", 100 * TargetOf(run).value_or(0));
+}
+
+v1::Advice Answer(std::string_view question, std::string_view answer,
+                  const std::optional<v1::Run>& run) {
+  v1::Advice advice;
+  advice.set_question(question);
+  advice.set_answer(answer);
+  if (run.has_value()) *advice.mutable_run() = *run;
+  return advice;
+}
+
+// Searches numbered variants of a run, whose efficiency falls as their number rises.
+class Search {
+ public:
+  using Variation = std::function<void(int number, Job& job)>;
+
+  Search(const Predictor& predictor, const v1::Run& start, Variation vary)
+      : predictor_(predictor), job_(JobOf(start)), vary_(std::move(vary)) {}
+
+  v1::Run Try(int number) const {
+    Job job = job_;
+    vary_(number, job);
+    return predictor_.PredictRun(job);
+  }
+
+  // Finds by bisection the last variant that reaches the target, or nothing if the first misses it.
+  std::optional<v1::Run> Last(int first, int last) const {
+    std::optional<v1::Run> found = Try(first);
+    if (!Reaches(*found)) return std::nullopt;
+    while (first < last) {
+      const int middle = (first + last + 1) / 2;
+      v1::Run run = Try(middle);
+      if (Reaches(run)) {
+        first = middle;
+        found = std::move(run);
+      } else {
+        last = middle - 1;
+      }
+    }
+    return found;
+  }
+
+ private:
+  const Predictor& predictor_;
+  const Job job_;
+  const Variation vary_;
+};
+
+v1::Advice FewestServers(const Predictor& predictor, const v1::Run& start) {
+  // One server for each host is enough for the links, but the servers' CPUs may need more.
+  const int most = std::min(2 * start.worker_hosts(), kMostWorkers);
+  const Search search(predictor, start, [&](int fewer, Job& job) {
+    std::get<Ps>(job.communication.mode).servers = most - fewer;
+  });
+  const std::optional<v1::Run> run = search.Last(0, most - 1);
+  const std::string setting = absl::StrCat(Plural(start.workers(), "worker"), " on ", start.link());
+  return Answer("fewest_servers",
+                run ? absl::StrFormat(
+                          "For %s with %s, the fewest dedicated servers give %s, at %s.",
+                          Target(start), setting, report::RunName(*run), Percent(run->efficiency()))
+                    : absl::StrFormat("With %s, ps misses %s even on %s.", setting, Target(start),
+                                      Plural(most, "dedicated server")),
+                run);
+}
+
+v1::Advice SlowestLink(const Predictor& predictor, const v1::Run& start) {
+  const Search search(predictor, start,
+                      [](int i, Job& job) { ClusterOf(job).network.link = kRates[i]; });
+  const std::optional<v1::Run> run = search.Last(0, kRates.size() - 1);
+  const std::string workers = Plural(start.workers(), "worker");
+  return Answer("slowest_link",
+                run ? absl::StrFormat("For %s with %s, %s needs links of %s%s (%s).", Target(start),
+                                      workers, report::RunName(start), run->link(),
+                                      RateOf(*run) == kRates.back() ? " at most" : "",
+                                      Percent(run->efficiency()))
+                    : absl::StrFormat("With %s, %s misses %s even on links of %s.", workers,
+                                      report::RunName(start), Target(start), FormatRate(kRates[0])),
+                run);
+}
+
+v1::Advice MostWorkers(const Predictor& predictor, const v1::Run& start) {
+  const Job base = JobOf(start);
+  const int per_host = ClusterOf(base).network.workers_per_host.value_or(1);
+  const int straggler = base.straggler.value_or(Straggler{}).rank;
+  const int fewest = std::max(1, straggler) / per_host + 1;
+  const int most = std::max(fewest, kMostWorkers / per_host);
+  const Search search(predictor, start,
+                      [&](int hosts, Job& job) { job.workers = hosts * per_host; });
+  // More workers are not always worse: they give ps more streams, and so more cores.
+  int reached = Reaches(start) ? std::max(fewest, start.workers() / per_host) : fewest;
+  int missed = most + 1;
+  for (int hosts = most; hosts > reached; hosts /= 2) {
+    (Reaches(search.Try(hosts)) ? reached : missed) = hosts;
+  }
+  const std::optional<v1::Run> run = search.Last(reached, missed - 1);
+  const std::string subject = absl::StrCat("On ", start.link(), ", ", report::RunName(start));
+  return Answer(
+      "most_workers",
+      run ? absl::StrFormat("%s keeps %s up to %s (%s)%s.", subject, Target(start),
+                            Plural(run->workers(), "worker"), Percent(run->efficiency()),
+                            reached == most ? ", the most that a job may have" : "")
+          : absl::StrFormat("%s misses %s with every number of workers that was tried, from %d.",
+                            subject, Target(start), fewest * per_host),
+      run);
+}
+
+std::vector<v1::Advice> SearchForTarget(const v1::Result& result, const Predictor& predictor) {
+  std::vector<std::future<v1::Advice>> searches;
+  for (const std::string_view mode : {"ps", "allreduce"}) {
+    const v1::Run& start = *std::ranges::max_element(result.runs(), {}, [&](const v1::Run& run) {
+      return std::tuple(run.mode() == mode, run.workers(), RateOf(run), run.efficiency());
+    });
+    if (start.mode() != mode) continue;
+    for (const auto search : {FewestServers, SlowestLink, MostWorkers}) {
+      if (search == FewestServers && mode != "ps") continue;
+      searches.push_back(
+          std::async(std::launch::async, search, std::cref(predictor), std::cref(start)));
+    }
+  }
+  std::vector<v1::Advice> advice(searches.size());
+  std::ranges::transform(searches, advice.begin(), [](auto& search) { return search.get(); });
+  return advice;
+}
+
+v1::Advice Cheapest(const std::vector<v1::Run>& runs, std::string_view among) {
+  const v1::Run& run = *std::ranges::min_element(runs, {}, [](const v1::Run& each) {
+    return std::tuple(!Reaches(each), each.cost_per_million_samples(), RateOf(each));
+  });
+  std::string condition;
+  if (TargetOf(run)) {
+    condition = absl::StrCat(Reaches(run) ? " that reaches " : ", though none reaches ",
+                             Target(run), Reaches(run) ? "" : ",");
+  }
+  return Answer(
+      "cheapest",
+      absl::StrFormat("The cheapest%s%s is %s, %s on %s: %.4g for a million samples.", among,
+                      condition, report::RunName(run), Plural(run.workers(), "worker"), run.link(),
+                      run.cost_per_million_samples()),
+      run);
+}
+
+v1::Advice DescribeChoice(const v1::Run& run) {
+  const Job job = JobOf(run);
+  const NetworkLayout& network = ClusterOf(job).network;
+  std::string answer =
+      absl::StrFormat("The command is for %s, %s on %s, at %s%s.", report::RunName(run),
+                      Plural(run.workers(), "worker"), run.link(), Percent(run.efficiency()),
+                      Reaches(run) ? "" : ", which misses the target");
+  if (!ModelsLab(job)) {
+    absl::StrAppend(
+        &answer, " Its hosts.txt lists ", Plural(run.worker_hosts(), "host"),
+        " with slots=", std::min(network.workers_per_host.value_or(1), run.workers()),
+        network.hosts_per_rack ? absl::StrCat(", ", *network.hosts_per_rack, " to each rack=NAME")
+                               : "",
+        run.servers() > 0 ? absl::StrCat(", and ", run.servers(), " with role=server") : "", ".");
+  }
+  return Answer("choice", answer, run);
+}
+
+}  // namespace
+
+std::vector<v1::Advice> Advise(const v1::Result& result, const Predictor& predictor) {
+  const SimulatedCluster cluster = ClusterOf(JobOf(result.runs(0)));
+  std::vector<v1::Advice> all;
+  std::vector<v1::Run> runs(result.runs().begin(), result.runs().end());
+  const int workers = std::ranges::max(runs, {}, &v1::Run::workers).workers();
+  if (cluster.target_efficiency) all = SearchForTarget(result, predictor);
+  // Links have no price, and the user has chosen the workers. So only servers make a new candidate.
+  for (const v1::Advice& advice : all) {
+    if (advice.question() == "fewest_servers" && advice.has_run()) runs.push_back(advice.run());
+  }
+  std::vector<v1::Run> largest = runs;
+  std::erase_if(largest, [&](const v1::Run& run) { return run.workers() < workers; });
+  if (!cluster.worker_price) {
+    const v1::Run choice = std::ranges::min(largest, {}, [](const v1::Run& run) {
+      return Reaches(run) ? std::tuple(run.hosts(), RateOf(run), -run.efficiency())
+                          : std::tuple(std::numeric_limits<int>::max(), Rate{}, -run.efficiency());
+    });
+    all.push_back(DescribeChoice(choice));
+    return all;
+  }
+  const v1::Advice cheapest = Cheapest(runs, "");
+  if (cheapest.run().workers() < workers) {
+    all.push_back(Cheapest(largest, absl::StrCat(" with ", Plural(workers, "worker"))));
+  }
+  all.push_back(cheapest);
+  all.push_back(DescribeChoice(cheapest.run()));
+  return all;
+}
+
+}  // namespace gradsync::predict

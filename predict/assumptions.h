@@ -1,0 +1,25 @@
+#ifndef GRADSYNC_PREDICT_ASSUMPTIONS_H_
+#define GRADSYNC_PREDICT_ASSUMPTIONS_H_
+
+#include <string>
+#include <vector>
+
+#include "job/plan.h"
+#include "predict/calibration.h"
+#include "predict/simulation.h"
+#include "proto/report.pb.h"
+
+// What a reader needs to know before trusting a prediction.
+
+namespace gradsync::predict {
+
+// Returns a sentence for each thing that the plan's predictions take for granted.
+std::vector<std::string> AssumptionsOf(const Plan& plan, const Calibration& calibration);
+
+// Returns the warnings of one predicted run.
+std::vector<v1::Notice> WarningsAbout(const Job& job, const SimulatedStep& simulated,
+                                      const Calibration& calibration);
+
+}  // namespace gradsync::predict
+
+#endif  // GRADSYNC_PREDICT_ASSUMPTIONS_H_

@@ -1,0 +1,66 @@
+#include "predict/fabric.h"
+
+#include <algorithm>
+#include <string>
+
+#include "cluster/lab.h"
+
+namespace gradsync::predict {
+
+Fabric::Fabric(const Job& job, const Hardware& hardware) : hardware_(hardware) {
+  const Queue link(hardware.link_burst_seconds);
+  const Queue uplink(hardware.uplink_burst_seconds);
+  std::vector<Site> sites;
+  for (const Host& host : RunningLab::LayoutOf(job)) {
+    const int rack = host.rack.empty() ? 0 : std::stoi(host.rack);
+    nodes_.resize(nodes_.size() + host.slots, {.host = hosts(), .rack = rack});
+    if (!host.server) sites.resize(nodes_.size(), {host.name, host.rack});
+    hosts_.push_back({link, link});
+    if (rack == racks()) racks_.push_back({uplink, uplink});
+  }
+  topology_ = Topology(sites);
+}
+
+Path Fabric::PathBetween(int from, int to, const Multiplicity& multiplicity) {
+  Node& sender = nodes_[from];
+  Node& receiver = nodes_[to];
+  const auto cost = [&](Node& node, const Multiplicity::End& end) {
+    return CpuCost{&node.process, hardware_.cpu.seconds_per_byte(),
+                   hardware_.cpu.seconds_per_message(), end.process};
+  };
+  Path path = {.sender = cost(sender, multiplicity.from),
+               .receiver = cost(receiver, multiplicity.to)};
+  if (sender.host == receiver.host) {
+    path.hops = {{&sender.within_host.out, hardware_.within_host * multiplicity.from.process},
+                 {&receiver.within_host.in, hardware_.within_host * multiplicity.to.process}};
+    return path;
+  }
+  path.latency_seconds = hardware_.latency_seconds;
+  path.hops.push_back({&hosts_[sender.host].out, hardware_.link * multiplicity.from.host});
+  if (sender.rack != receiver.rack) {
+    path.hops.push_back({&racks_[sender.rack].out, hardware_.uplink * multiplicity.from.rack});
+    path.hops.push_back({&racks_[receiver.rack].in, hardware_.uplink * multiplicity.to.rack});
+  }
+  path.hops.push_back({&hosts_[receiver.host].in, hardware_.link * multiplicity.to.host});
+  return path;
+}
+
+double Fabric::BusiestLinkSeconds() const {
+  double busiest = 0;
+  const auto consider = [&](const Port& port) {
+    busiest = std::max({busiest, port.out.busy_seconds(), port.in.busy_seconds()});
+  };
+  std::ranges::for_each(hosts_, consider);
+  std::ranges::for_each(racks_, consider);
+  std::ranges::for_each(nodes_, consider, &Node::within_host);
+  std::ranges::for_each(nodes_, consider, &Node::stager);
+  return busiest;
+}
+
+double Fabric::BusiestCpuSeconds() const {
+  double busiest = 0;
+  for (const Node& node : nodes_) busiest = std::max(busiest, node.process.cpu.busy_seconds());
+  return busiest;
+}
+
+}  // namespace gradsync::predict

@@ -1,0 +1,204 @@
+#include "report/result_charts.h"
+
+#include <algorithm>
+#include <map>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/units.h"
+#include "compare/figures.h"
+#include "job/stored_job.h"
+#include "report/bar_chart.h"
+#include "report/line_chart.h"
+#include "report/wording.h"
+
+namespace gradsync::report {
+namespace {
+
+// With more workers than this, a linear axis heaps the smaller counts in its corner.
+constexpr int kMostWorkersOnLinearAxes = 32;
+
+// Returns a style for each run name. Each mode's first configuration has the same style in every
+// report.
+std::map<std::string, int> Styles(const v1::Result& result) {
+  std::map<std::string, int> styles;
+  std::map<std::string_view, int> firsts = {{"ps", 0}, {"allreduce", 1}};
+  int next = firsts.size();
+  for (const v1::Run& run : result.runs()) {
+    const auto [style, is_new] = styles.try_emplace(RunName(run));
+    if (!is_new) continue;
+    const auto first = firsts.extract(run.mode());
+    style->second = first.empty() ? next++ : first.mapped();
+  }
+  return styles;
+}
+
+Estimate EfficiencyOf(const v1::Run& run) {
+  return {run.efficiency(), run.efficiency_low(), run.efficiency_high(), run.efficiency_bound(),
+          IsDistorted(run)};
+}
+
+// For one of the result's own runs. Its efficiency is also distorted if its baseline is.
+Estimate Efficiency(const v1::Result& result, const v1::Run& run) {
+  if (!HasFigures(run)) return {};
+  Estimate estimate = EfficiencyOf(run);
+  estimate.distorted |= IsDistorted(BaselineOf(result, run));
+  return estimate;
+}
+
+// The interval and the bound are those of the efficiency, scaled to a throughput.
+Estimate ThroughputOf(const v1::Run& run) {
+  const double ideal = run.efficiency() > 0 ? Throughput(run) / run.efficiency() : 0;
+  return {Throughput(run), ideal * run.efficiency_low(), ideal * run.efficiency_high(),
+          ideal * run.efficiency_bound(), IsDistorted(run)};
+}
+
+std::string ShortPercent(double ratio) { return absl::StrFormat("%.3g%%", 100 * ratio); }
+
+std::string ShortCount(double count) {
+  if (count >= 999.5e3) return absl::StrFormat("%.3gM", count / 1e6);
+  return count >= 999.5 ? absl::StrFormat("%.3gk", count / 1e3) : absl::StrFormat("%.3g", count);
+}
+
+void AddPoint(const v1::Run& run, int style, const Estimate& estimate, LineChart& chart) {
+  auto curve = std::ranges::find(chart.curves, style, &Curve::style);
+  if (curve == chart.curves.end()) curve = chart.curves.insert(curve, {RunName(run), style});
+  curve->points[run.workers()] = estimate;
+}
+
+// Returns the prediction's measured runs that belong on `link`. A run on real hosts names no link,
+// so it is shown only if the prediction has a single one.
+Runs MeasuredOn(const v1::Result& result, const std::string& link) {
+  const bool is_only_link = LinksOf(result).size() == 1;
+  Runs runs;
+  for (const v1::Run& run : result.prediction().measured()) {
+    if (HasFigures(run) && (run.link().empty() ? is_only_link : run.link() == link)) {
+      runs.push_back(&run);
+    }
+  }
+  return runs;
+}
+
+// Does nothing unless the run has this figure, and the chart has a curve with the run's name.
+void AddMeasured(const v1::Run& run, Estimate estimate, double ideal, LineChart& chart) {
+  const auto curve = std::ranges::find(chart.curves, RunName(run), &Curve::name);
+  if (curve == chart.curves.end() || estimate.value == 0) return;
+  estimate.bound = 0;  // The curve has its own.
+  curve->lone_points.push_back({run.workers(), estimate, run.source()});
+  if (!chart.ideal.empty()) chart.ideal[run.workers()] = ideal;
+}
+
+void FitAxes(LineChart& chart) {
+  for (const Curve& curve : chart.curves) {
+    int most = curve.points.rbegin()->first;
+    for (const LonePoint& point : curve.lone_points) most = std::max(most, point.x);
+    chart.log_log |= most > kMostWorkersOnLinearAxes;
+  }
+  if (chart.log_log) chart.x_title += " (both axes are logarithmic)";
+}
+
+// At least one run on `link` has figures.
+ScalingCharts DrawLink(const v1::Result& result, const std::string& link) {
+  LineChart efficiency = {"Scaling efficiency", "workers", ShortPercent, /*spread=*/true};
+  const v1::Run& baseline = result.baseline();
+  const bool counts_samples = GlobalBatchOf(JobOf(baseline)) > 0;
+  LineChart throughput = {counts_samples
+                              ? absl::StrCat("Throughput, in ", TraitsOf(baseline).unit, "s/s")
+                              : "Throughput, in steps/s times workers",
+                          "workers", ShortCount};
+  const double alone = Throughput(baseline);
+  const std::map<std::string, int> styles = Styles(result);
+  for (const v1::Run& run : result.runs()) {
+    if (run.link() != link || !HasFigures(run)) continue;
+    const int style = styles.at(RunName(run));
+    AddPoint(run, style, ThroughputOf(run), throughput);
+    if (!HasFigures(BaselineOf(result, run))) continue;
+    AddPoint(run, style, Efficiency(result, run), efficiency);
+    efficiency.ideal[run.workers()] = 1;
+    throughput.ideal[run.workers()] = alone * run.workers();
+  }
+  for (const v1::Run* run : MeasuredOn(result, link)) {
+    AddMeasured(*run, EfficiencyOf(*run), 1, efficiency);
+    // Samples and steps cannot share an axis.
+    if ((run->samples_per_second() > 0) != counts_samples) continue;
+    AddMeasured(*run, ThroughputOf(*run), alone * run->workers(), throughput);
+  }
+  FitAxes(throughput);
+  if (!HasFigures(baseline)) return {link, DrawLegend(throughput), "", DrawLines(throughput)};
+
+  for (const auto& [chart, value] : {std::pair(&efficiency, 1.0), std::pair(&throughput, alone)}) {
+    chart->ideal[1] = value;
+    chart->origin[1] = {.value = value, .bound = value, .distorted = IsDistorted(baseline)};
+  }
+  // Each precision has an ideal throughput of its own.
+  if (!result.other_baselines().empty()) {
+    throughput.ideal.clear();
+    throughput.origin.clear();
+  }
+  return {link, DrawLegend(efficiency), DrawLines(efficiency), DrawLines(throughput)};
+}
+
+std::string Marked(std::string_view figure, bool distorted) {
+  return absl::StrCat(figure, distorted ? kDagger : "");
+}
+
+SplitBar StepBar(const v1::Result& result, const v1::Run& run) {
+  if (!HasFigures(run)) return {{RunName(run), WhyNoFigures(result, run)}};
+  const double waiting = run.exposed_comm_seconds() / run.step_seconds();
+  return {{RunName(run), Marked(FormatSeconds(run.step_seconds()), IsDistorted(run)),
+           absl::StrFormat("%.0f%% exposed", 100 * waiting)},
+          run.compute_seconds(),
+          run.exposed_comm_seconds(),
+          IsDistorted(run)};
+}
+
+bool AnyHasFigures(const Setting& setting) {
+  return std::ranges::any_of(setting.runs, [](const v1::Run* run) { return HasFigures(*run); });
+}
+
+}  // namespace
+
+std::vector<ScalingCharts> DrawScaling(const v1::Result& result) {
+  std::vector<ScalingCharts> charts;
+  for (const v1::Run& run : result.runs()) {
+    if (HasFigures(run) && std::ranges::count(charts, run.link(), &ScalingCharts::link) == 0) {
+      charts.push_back(DrawLink(result, run.link()));
+    }
+  }
+  return charts;
+}
+
+std::string DrawEfficiencies(const v1::Result& result, const Setting& setting) {
+  if (!HasFigures(result.baseline()) || !AnyHasFigures(setting)) return "";
+  const std::map<std::string, int> styles = Styles(result);
+  std::vector<EstimateBar> bars;
+  for (const v1::Run* run : setting.runs) {
+    const Estimate efficiency = Efficiency(result, *run);
+    BarLabels labels = {RunName(*run), WhyNoFigures(result, *run)};
+    if (HasFigures(*run)) {
+      labels.figure = Marked(Percent(efficiency.value), efficiency.distorted);
+      labels.remark = Interval(*run);
+    }
+    bars.push_back({labels, styles.at(labels.name), efficiency});
+  }
+  return DrawEstimateBars(bars, /*ideal=*/1);
+}
+
+std::string DrawSteps(const v1::Result& result, const Setting& setting) {
+  if (!AnyHasFigures(setting)) return "";
+  double longest = 0;
+  for (const v1::Run* run : AllRuns(result)) {
+    if (HasFigures(*run)) longest = std::max(longest, run->step_seconds());
+  }
+  std::vector<SplitBar> bars;
+  for (const v1::Run* run : BaselinesOf(result)) bars.push_back(StepBar(result, *run));
+  for (const v1::Run* run : setting.runs) bars.push_back(StepBar(result, *run));
+  return DrawSplitBars(bars, longest);
+}
+
+std::string DrawStepLegend() {
+  return DrawSplitLegend("compute", "exposed communication: waiting for gradients");
+}
+
+}  // namespace gradsync::report

@@ -1,0 +1,81 @@
+#include "report/result_view.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "base/text_layout.h"
+#include "compare/warnings.h"
+#include "job/stored_job.h"
+
+namespace gradsync::report {
+
+std::vector<Setting> SettingsOf(const v1::Result& result) {
+  std::vector<Setting> settings;
+  for (const v1::Run& run : result.runs()) {
+    const auto is_alike = [&](const auto& other) {
+      return other.workers() == run.workers() && other.link() == run.link();
+    };
+    auto setting =
+        std::ranges::find_if(settings, [&](const Setting& s) { return is_alike(*s.runs[0]); });
+    if (setting == settings.end()) {
+      setting = settings.emplace(settings.end());
+      const auto verdict = std::ranges::find_if(result.verdicts(), is_alike);
+      if (verdict != result.verdicts().end()) setting->verdict = &*verdict;
+    }
+    setting->runs.push_back(&run);
+  }
+  return settings;
+}
+
+std::vector<std::string> LinksOf(const v1::Result& result) {
+  std::vector<std::string> links;
+  for (const v1::Run& run : result.runs()) {
+    if (std::ranges::count(links, run.link()) == 0) links.push_back(run.link());
+  }
+  return links;
+}
+
+bool IsPrediction(const v1::Result& result) { return result.command() == "predict"; }
+
+v1::Result PredictedPart(const v1::Result& result) {
+  v1::Result part = result;
+  part.set_command("predict");
+  *part.mutable_baseline() = result.first_answer().baseline();
+  part.clear_first_answer();
+  part.clear_runs();
+  for (const v1::Run& run : result.runs()) {
+    if (run.source() == "predicted") *part.add_runs() = run;
+  }
+  return part;
+}
+
+const v1::Run& BaselineOf(const v1::Result& result, const v1::Run& run) {
+  for (const v1::Run& other : result.other_baselines()) {
+    if (PrecisionOf(JobOf(other).workload) == PrecisionOf(JobOf(run).workload)) return other;
+  }
+  return result.baseline();
+}
+
+std::vector<Note> NotesOf(const v1::Result& result, bool brief) {
+  std::vector<Note> notes;
+  for (const v1::Run* run : AllRuns(result)) {
+    const auto add = [&](const char* kind, std::string_view text) {
+      const std::string message(brief ? FirstLine(text) : text);
+      auto note = std::ranges::find(notes, message, &Note::message);
+      if (note == notes.end()) note = notes.insert(note, {kind, message});
+      note->ids.push_back(run->id());
+    };
+    if (run->status() == "failed") add("failed", run->error());
+    for (const v1::Warning& warning : run->warnings())
+      add(warning.distorts() ? "distorted" : "warning", warning.message());
+  }
+  return notes;
+}
+
+WorkloadTraits TraitsOf(const v1::Run& run) { return TraitsOf(JobOf(run).workload); }
+
+bool HasFigures(const v1::Run& run) { return run.status() == "ok"; }
+
+bool IsDistorted(const v1::Run& run) { return FindDistortion(run) != nullptr; }
+
+}  // namespace gradsync::report

@@ -1,0 +1,52 @@
+#ifndef GRADSYNC_REPORT_RESULT_VIEW_H_
+#define GRADSYNC_REPORT_RESULT_VIEW_H_
+
+#include <string>
+#include <vector>
+
+#include "compare/result_file.h"
+#include "job/workload.h"
+#include "proto/result.pb.h"
+
+// Selections from a result. The pointers that they return point into it.
+
+namespace gradsync::report {
+
+// The runs of one worker count and link.
+struct Setting {
+  Runs runs;                             // Never empty.
+  const v1::Verdict* verdict = nullptr;  // Null until one of them has been launched.
+};
+
+std::vector<Setting> SettingsOf(const v1::Result& result);
+
+// Returns each link once, in the order of the runs. Outside the lab there is one, which is empty.
+std::vector<std::string> LinksOf(const v1::Result& result);
+
+bool IsPrediction(const v1::Result& result);
+
+// Copies the predicted runs and verdicts of a result that has a `first_answer` into the result of a
+// prediction.
+v1::Result PredictedPart(const v1::Result& result);
+
+const v1::Run& BaselineOf(const v1::Result& result, const v1::Run& run);
+
+// A failure or a warning, with the runs that have it.
+struct Note {
+  std::string kind;  // failed | distorted | warning
+  std::string message;
+  std::vector<std::string> ids;
+};
+
+// Returns each message once, in the order of the runs. It is cut to its first line if `brief`.
+std::vector<Note> NotesOf(const v1::Result& result, bool brief);
+
+using gradsync::TraitsOf;
+WorkloadTraits TraitsOf(const v1::Run& run);
+
+bool HasFigures(const v1::Run& run);
+bool IsDistorted(const v1::Run& run);
+
+}  // namespace gradsync::report
+
+#endif  // GRADSYNC_REPORT_RESULT_VIEW_H_

@@ -1,0 +1,60 @@
+#include "report/winner_map.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/rate.h"
+#include "report/result_view.h"
+#include "report/wording.h"
+
+namespace gradsync::report {
+namespace {
+
+// As in a verdict, a distorted figure counts only where there is no other.
+std::string BestEfficiency(const v1::Result& result, const Setting& setting) {
+  std::pair<bool, double> best = {false, 0};
+  for (const v1::Run* run : setting.runs) {
+    if (!HasFigures(*run) || run->efficiency() == 0) continue;
+    const bool sound = !IsDistorted(*run) && !IsDistorted(BaselineOf(result, *run));
+    best = std::max(best, {sound, run->efficiency()});
+  }
+  const auto [sound, efficiency] = best;
+  return efficiency > 0 ? absl::StrCat(Percent(efficiency), sound ? "" : kDagger) : "";
+}
+
+WinnerMap::Cell MakeCell(const v1::Result& result, const Setting& setting) {
+  const std::string& outcome = setting.verdict->fastest();
+  return {outcome, OutcomeName(outcome), WinningMargin(*setting.verdict),
+          BestEfficiency(result, setting)};
+}
+
+}  // namespace
+
+WinnerMap MakeWinnerMap(const v1::Result& result) {
+  const std::vector<Setting> settings = SettingsOf(result);
+  std::vector<std::string> links = LinksOf(result);
+  std::ranges::stable_sort(
+      links, {}, [](const std::string& link) { return ParseRate(link).value_or(Rate{}); });
+  std::set<int> counts;
+  for (const v1::Run& run : result.runs()) counts.insert(run.workers());
+  const bool varies_both = links.size() > 1 && counts.size() > 1;
+  if (IsPrediction(result) ? settings.size() < 2 : !varies_both) return {};
+
+  WinnerMap map;
+  for (const std::string& link : links) map.links.push_back(LinkName(link));
+  for (int workers : counts) {
+    map.rows.push_back(
+        {workers, std::vector<WinnerMap::Cell>(links.size(), {"", WhyNoFigures(result)})});
+  }
+  for (const Setting& setting : settings) {
+    if (setting.verdict == nullptr) continue;
+    const v1::Run& run = *setting.runs[0];
+    const auto row = std::ranges::find(map.rows, run.workers(), &WinnerMap::Row::workers);
+    row->cells[std::ranges::find(links, run.link()) - links.begin()] = MakeCell(result, setting);
+  }
+  return map;
+}
+
+}  // namespace gradsync::report

@@ -1,0 +1,334 @@
+#include "report/wording.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <span>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/rate.h"
+#include "base/units.h"
+#include "compare/warnings.h"
+#include "compare/wires.h"
+#include "job/job.h"
+#include "job/plan.h"
+#include "job/stored_job.h"
+
+namespace gradsync::report {
+namespace {
+
+std::string ModeName(std::string_view mode) {
+  return mode == "ps" ? "the parameter server" : "allreduce";
+}
+
+std::string Margin(double ratio) {
+  return absl::StrFormat("%.*f%%", ratio < 0.0995 ? 1 : 0, 100 * ratio);
+}
+
+std::string_view Fastest(const Setting& setting) {
+  if (setting.verdict == nullptr) return "undecided";
+  return setting.verdict->fastest();
+}
+
+// The runs that the setting's verdict sets against each other.
+Runs RivalsIn(const Setting& setting) {
+  Runs rivals = setting.runs;
+  std::erase_if(rivals, [&](const v1::Run* run) {
+    return setting.verdict == nullptr ||
+           std::ranges::count(setting.verdict->runs(), run->id()) == 0;
+  });
+  return rivals;
+}
+
+std::string WhyUndecided(const Setting& setting) {
+  const Runs rivals = RivalsIn(setting);
+  const auto finished = std::ranges::count(setting.runs, "ok", &v1::Run::status);
+  const bool has_unranked = std::ranges::any_of(setting.runs, [](const v1::Run* run) {
+    const Job job = JobOf(*run);
+    return TargetAccuracyOf(job.workload) ? !run->has_seconds_to_accuracy()
+                                          : IsStale(StalenessOf(job));
+  });
+  if (rivals.size() < 2 && finished > std::ssize(rivals) && has_unranked)
+    return "too few runs can be ranked";
+  if (rivals.empty()) return "no run has finished";
+  if (rivals.size() == 1)
+    return absl::StrCat("only ", ModeName(rivals[0]->mode()), " has a result");
+  if (FindWarning(*rivals[0], kNothingSentCode) != nullptr)
+    return "the program sent no gradients through gradsync";
+  if (IsDistorted(*rivals[0]) || IsDistorted(*rivals[1])) return "the figures are distorted";
+  return "these runs cannot tell the two modes apart";
+}
+
+// Returns a clause that says in which settings `outcome` is the fastest, or nothing if in none.
+std::string DescribeWins(std::span<const Setting> settings, std::string_view outcome) {
+  std::vector<const v1::Verdict*> found;
+  for (const Setting& setting : settings) {
+    if (Fastest(setting) == outcome) found.push_back(setting.verdict);
+  }
+  if (found.empty()) return "";
+  std::string where = absl::StrFormat("in %d of %d settings", found.size(), settings.size());
+  if (settings.size() == 1) {
+    where = "with " + SettingName(found[0]->workers(), found[0]->link());
+  } else if (found.size() == settings.size()) {
+    where = found.size() == 2 ? "in both settings"
+                              : absl::StrFormat("in all %d settings", found.size());
+  }
+  const bool everywhere = found.size() == settings.size();
+  if (outcome == "tie") {
+    return (everywhere ? "the parameter server and allreduce tie " : "the two modes tie ") + where;
+  }
+  const auto [least, most] = std::ranges::minmax(found, {}, &v1::Verdict::margin);
+  std::string margin = Margin(most->margin());
+  if (Margin(least->margin()) != margin) margin = Margin(least->margin()) + " to " + margin;
+  const std::string than =
+      everywhere ? " than " + ModeName(outcome == "ps" ? "allreduce" : "ps") : "";
+  return absl::StrCat(ModeName(outcome), " is ", margin, " faster", than, " ", where);
+}
+
+std::string Summary(std::span<const Setting> settings) {
+  std::vector<std::string> clauses = {DescribeWins(settings, "allreduce"),
+                                      DescribeWins(settings, "ps")};
+  std::erase(clauses, "");
+  const int ties = std::ranges::count(settings, "tie", Fastest);
+  if (ties > 0) {
+    clauses.push_back(clauses.empty() ? DescribeWins(settings, "tie")
+                                      : absl::StrCat(ties, ties == 1 ? " is a tie" : " are ties"));
+  }
+  std::vector<std::string> causes;
+  for (const Setting& setting : settings) {
+    if (Fastest(setting) == "undecided") causes.push_back(WhyUndecided(setting));
+  }
+  if (clauses.empty()) {
+    const bool alike =
+        !causes.empty() && std::ranges::count(causes, causes[0]) == std::ssize(causes);
+    return "no verdict: " + (alike ? causes[0] : "every setting is undecided");
+  }
+  if (!causes.empty()) {
+    clauses.push_back(
+        absl::StrCat(causes.size(), causes.size() == 1 ? " is" : " are", " undecided"));
+  }
+  const auto wire_decided = [](const Setting& setting) {
+    return setting.verdict != nullptr && WireMadeTheDifference(*setting.verdict);
+  };
+  if (const auto count = std::ranges::count_if(settings, wire_decided); count > 0) {
+    clauses.push_back(absl::StrCat("the wire made the difference", count < std::ssize(settings)
+                                                                       ? absl::StrCat(" in ", count)
+                                                                       : ""));
+  }
+  return absl::StrJoin(clauses, "; ");
+}
+
+// A sentence for each way in which the wires of a verdict's two runs differ.
+std::vector<std::string> UnequalWires(const v1::Result& result) {
+  std::vector<std::string> sentences;
+  for (const Setting& setting : SettingsOf(result)) {
+    const Runs rivals = RivalsIn(setting);
+    if (rivals.size() != 2) continue;
+    const v1::Run& first = *rivals[0];
+    const v1::Run& second = *rivals[1];
+    if (!UseDifferentWires(first, second) && first.tls() == second.tls()) continue;
+    std::string sentence = absl::StrCat("The wires differ: ", ModeName(first.mode()), " ran over ",
+                                        DescribeWire(first), ", and ", ModeName(second.mode()),
+                                        " over ", DescribeWire(second), ".");
+    if (std::ranges::count(sentences, sentence) == 0) sentences.push_back(std::move(sentence));
+  }
+  return sentences;
+}
+
+}  // namespace
+
+std::string Headline(const v1::Result& result) {
+  std::string text = Summary(SettingsOf(result));
+  const bool has_ended = result.status() == "ok" || result.status() == "failed";
+  if (IsPrediction(result)) {
+    return (has_ended ? "In simulation, " : "So far in simulation, ") + text;
+  }
+  if (!has_ended) return "So far, " + text;
+  text[0] = absl::ascii_toupper(text[0]);
+  return text;
+}
+
+std::vector<std::string> Caveats(const v1::Result& result) {
+  std::vector<std::string> caveats;
+  const bool is_unfinished = result.status() == "running" || result.status() == "stopped";
+  if (is_unfinished && IsPrediction(result)) {
+    caveats.push_back(absl::StrFormat("Unfinished: %d of %s simulated.",
+                                      std::ranges::count_if(result.runs(), HasFigures),
+                                      Plural(result.runs_size(), "run")));
+  } else if (is_unfinished) {
+    int finished = 0;
+    int launches = 0;
+    for (const v1::Run* run : AllRuns(result)) {
+      finished += run->repeats();
+      launches += run->status() == "failed" ? run->repeats() : JobOf(*run).repeats;
+    }
+    caveats.push_back(absl::StrFormat(
+        "Unfinished: %s after %d of %d launches.",
+        result.status() == "stopped" ? "the comparison was stopped" : "this page was written",
+        finished, launches));
+  }
+  const auto share = [&](int count) {
+    return absl::StrCat(count, " of ", Plural(result.runs_size(), "run"));
+  };
+  if (const int failed = std::ranges::count(result.runs(), "failed", &v1::Run::status)) {
+    caveats.push_back(share(failed) + " failed.");
+  }
+  if (const int distorted = std::ranges::count_if(result.runs(), IsDistorted)) {
+    caveats.push_back(absl::StrCat("The test set-up distorted ", share(distorted),
+                                   ". Distorted figures are marked ", kDagger,
+                                   " and decide no verdict."));
+  }
+  for (std::string& sentence : UnequalWires(result)) caveats.push_back(std::move(sentence));
+  for (const std::string& text : result.left_out())
+    caveats.push_back(absl::StrCat("Left out ", text, "."));
+  if (result.baseline().status() == "failed") {
+    caveats.emplace_back("The baseline failed, so there are no efficiencies.");
+  } else if (IsDistorted(result.baseline())) {
+    caveats.push_back(absl::StrCat("The baseline was distorted, so every efficiency may be too ",
+                                   "high, and is marked ", kDagger, "."));
+  }
+  return caveats;
+}
+
+std::vector<std::string> DescribePartitions(const v1::Result& result) {
+  using Part = v1::Partition::Part;
+  std::vector<std::string> sentences;
+  std::set<int> described;
+  for (const v1::Run& run : result.runs()) {
+    const v1::Partition& partition = run.partition();
+    if (partition.parts_size() < 2 || !described.insert(partition.parts_size()).second) continue;
+    const auto [least, most] = std::ranges::minmax(partition.parts(), {}, &Part::boundary_nodes);
+    sentences.push_back(absl::StrFormat(
+        "%d parts cut %d of %d edges, and have boundaries of %d to %d nodes. The fullest hold "
+        "%.2f times the mean of nodes, and %.2f times that of edges.",
+        partition.parts_size(), partition.cut_edges(), partition.edges(), least.boundary_nodes(),
+        most.boundary_nodes(), partition.node_balance(), partition.edge_balance()));
+  }
+  return sentences;
+}
+
+std::vector<std::string> FullOverlapGains(const v1::Result& result) {
+  std::vector<std::string> sentences;
+  int next = 0;
+  for (const v1::Run& recorded : result.runs()) {
+    if (IsRepeatOverTcp(recorded) || next == result.with_full_overlap_size()) continue;
+    const v1::Run& full = result.with_full_overlap(next++);
+    if (!HasFigures(recorded) || !HasFigures(full) || full.workers() == 1) continue;
+    const double gain = recorded.step_seconds() / full.step_seconds() - 1;
+    sentences.push_back(absl::StrFormat(
+        "%s with %s would take %s a step, not %s: %s%s.", RunName(full),
+        SettingName(full.workers(), full.link()), FormatSeconds(full.step_seconds()),
+        FormatSeconds(recorded.step_seconds()), gain < 0.02 ? "no gain" : Margin(gain) + " faster",
+        IsDistorted(recorded) || IsDistorted(full) ? ", by distorted figures" : ""));
+  }
+  return sentences;
+}
+
+std::string DescribeLayout(const Job& job) {
+  const NetworkLayout* network = NetworkOf(job.placement);
+  if (network == nullptr) return "";
+  std::string text;
+  if (network->workers_per_host > 1)
+    absl::StrAppend(&text, ", ", *network->workers_per_host, " workers to a host");
+  if (network->hosts_per_rack) {
+    absl::StrAppend(&text, ", ", Plural(*network->hosts_per_rack, "host"), " to a rack with ",
+                    network->uplink ? "an uplink of " + LinkName(FormatRate(*network->uplink))
+                                    : "one such link");
+  }
+  return text;
+}
+
+std::string DescribeSlowdown(const Job& job) {
+  std::string text;
+  if (job.straggler) {
+    absl::StrAppend(&text, ", worker ", job.straggler->rank, " slowed ", job.straggler->factor,
+                    " times");
+  }
+  if (job.jitter > 0) absl::StrAppend(&text, ", jitter of ", 100 * *job.jitter, "%");
+  return text;
+}
+
+std::string OutcomeName(std::string_view outcome) {
+  return std::string(outcome == "ps" ? "PS" : outcome);
+}
+
+std::string WinningMargin(const v1::Verdict& verdict) {
+  const bool has_winner = verdict.fastest() == "ps" || verdict.fastest() == "allreduce";
+  return has_winner ? Percent(verdict.margin()) : "";
+}
+
+std::vector<std::string> Reasons(const Setting& setting) {
+  if (setting.verdict == nullptr) return {};
+  const std::string& link = setting.verdict->link();
+  std::vector<std::pair<std::string, std::string>> names = {
+      {". ", ".\n"}, {" ps ", " PS "}, {" on " + link + ",", " on " + LinkName(link) + ","}};
+  for (const v1::Run* run : setting.runs) names.emplace_back(run->id(), RunName(*run));
+  return absl::StrSplit(absl::StrReplaceAll(setting.verdict->reason(), names), '\n');
+}
+
+std::string RunName(const v1::Run& run) {
+  if (IsBaselineId(run.id())) return run.id();
+  const Job job = JobOf(run);
+  std::vector<std::string> choices;
+  if (run.mode() == "ps") {
+    choices.push_back(run.colocated() ? "colocated" : Plural(run.servers(), "server"));
+  } else if (run.algorithm() != "auto" && AlgorithmOf(job) != Algorithm::kAuto) {
+    choices.push_back(run.algorithm());
+  }
+  if (ServerOptimizerOf(job)) {
+    choices.push_back(run.staleness() == "async" ? "async" : "staleness " + run.staleness());
+  }
+  if (const Overlap overlap = job.communication.overlap.value_or(Overlap::kFull);
+      overlap != Overlap::kFull) {
+    choices.push_back(absl::StrCat(overlap == Overlap::kNone ? "no" : NameOf(overlap), " overlap"));
+  }
+  if (const Precision precision = PrecisionOf(job.workload).value_or(Precision::kFp32);
+      precision != Precision::kFp32) {
+    choices.emplace_back(NameOf(precision));
+  }
+  if (CompressionOf(job) != Compression::kNone)
+    choices.push_back(absl::StrCat(NameOf(CompressionOf(job)), " on the wire"));
+  if (IsPipelined(job.workload)) choices.emplace_back("pipelined");
+  if (IsRepeatOverTcp(run)) choices.emplace_back("over TCP");
+  if (choices.empty()) return OutcomeName(run.mode());
+  return absl::StrCat(OutcomeName(run.mode()), " (", absl::StrJoin(choices, ", "), ")");
+}
+
+std::string SettingName(int workers, std::string_view link) {
+  return absl::StrCat(Plural(workers, "worker"), link.empty() ? "" : " on ", LinkName(link));
+}
+
+std::string LinkName(std::string_view link) {
+  const double bits = ParseRate(link).value_or(Rate{}).bits_per_second;
+  if (bits == 0) return std::string(link);
+  return bits >= 1e9 ? absl::StrCat(bits / 1e9, " Gbit/s") : absl::StrCat(bits / 1e6, " Mbit/s");
+}
+
+std::string WhyNoFigures(const v1::Result& result, const v1::Run& run) {
+  if (run.status() == "failed") return "failed";
+  // A run stays "planned" until a launch of it has finished, even if a signal cut one short.
+  if (result.status() != "stopped") return "not run";
+  return result.command() == "train" ? "stopped" : "not finished";
+}
+
+std::string Percent(double ratio) { return absl::StrFormat("%.1f%%", 100 * ratio); }
+
+std::string SampleCost(const v1::Run& run) {
+  if (!run.has_cost_per_million_samples()) return "";
+  const double cost = run.cost_per_million_samples();
+  const int more_decimals = cost > 0 && cost < 1 ? std::ceil(-std::log10(cost)) : 0;
+  return absl::StrFormat("%.*f", 2 + more_decimals, cost);
+}
+
+std::string Interval(const v1::Run& run) {
+  if (run.efficiency_low() == run.efficiency_high()) return "";
+  return absl::StrFormat("%.1f–%s", 100 * run.efficiency_low(), Percent(run.efficiency_high()));
+}
+
+}  // namespace gradsync::report

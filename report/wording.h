@@ -1,0 +1,67 @@
+#ifndef GRADSYNC_REPORT_WORDING_H_
+#define GRADSYNC_REPORT_WORDING_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "job/job.h"
+#include "proto/result.pb.h"
+#include "report/result_view.h"
+
+// A comparison in plain text, for a reader who has never seen gradsync's flags or run ids.
+
+namespace gradsync::report {
+
+// All verdicts in one sentence.
+std::string Headline(const v1::Result& result);
+
+// What a reader must know before trusting it: unfinished, failed or distorted runs, and unequal
+// wires.
+std::vector<std::string> Caveats(const v1::Result& result);
+
+// Each returns clauses that begin with a comma, or nothing. The first describes the hosts and racks
+// of the lab or a prediction, and the second --straggler and --jitter.
+std::string DescribeLayout(const Job& job);
+std::string DescribeSlowdown(const Job& job);
+
+// A verdict's `fastest` or `cheapest`: "PS", "allreduce", "tie", "undecided".
+std::string OutcomeName(std::string_view outcome);
+
+// How much faster the winner is. Empty for a tie, or if the verdict is undecided.
+std::string WinningMargin(const v1::Verdict& verdict);
+
+// The sentences of the reason for the setting's verdict, if it has one, with names in place of ids.
+std::vector<std::string> Reasons(const Setting& setting);
+
+// "PS (2 servers)". Runs that differ only in workers and link have the same name.
+std::string RunName(const v1::Run& run);
+
+// "8 workers on 10 Gbit/s".
+std::string SettingName(int workers, std::string_view link);
+std::string LinkName(std::string_view link);
+
+// Says why a run of the result has no figures. Without `run`, says it of one that has not failed.
+std::string WhyNoFigures(const v1::Result& result,
+                         const v1::Run& run = v1::Run::default_instance());
+
+// Follows a figure that is distorted.
+inline constexpr std::string_view kDagger = "†";
+
+std::string Percent(double ratio);
+
+// The cost of a million samples, to three digits or more. Empty without prices.
+std::string SampleCost(const v1::Run& run);
+
+// The efficiency's interval: "98.4–99.1%". Empty if it has none.
+std::string Interval(const v1::Run& run);
+
+// A sentence on the boundaries and the balance of each partition that has several parts.
+std::vector<std::string> DescribePartitions(const v1::Result& result);
+
+// A sentence for each run that was repeated with full overlap.
+std::vector<std::string> FullOverlapGains(const v1::Result& result);
+
+}  // namespace gradsync::report
+
+#endif  // GRADSYNC_REPORT_WORDING_H_

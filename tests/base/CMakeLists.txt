@@ -1,0 +1,1 @@
+gradsync_test(base_test SOURCES *_test.cc DEPS gradsync_base)

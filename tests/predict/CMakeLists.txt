@@ -1,0 +1,1 @@
+gradsync_test(predict_test SOURCES *_test.cc DEPS gradsync_predict gradsync_request)
