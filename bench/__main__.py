@@ -15,22 +15,20 @@ from bench import (
     topology,
     wheel,
 )
-from bench.case import Row, run_case
+from bench.case import Row, run_case, table_of
+from bench.page import write_page
 from bench.processes import MeasurementError
 
-MODULES = [
-    one_host,
-    lab,
-    scrape,
-    growth,
-    compression,
-    topology,
-    scripts,
-    predictions,
-    graphs,
-    wheel,
-]
-CASES = {case.name: case for module in MODULES for case in module.CASES}
+GROUPS = {
+    "One host": one_host.CASES + growth.CASES + scrape.CASES,
+    "The lab": lab.CASES,
+    "16-bit gradients": compression.CASES,
+    "Layouts and staleness": topology.CASES,
+    "Python scripts": scripts.CASES + wheel.CASES,
+    "Predictions": predictions.CASES,
+    "Graphs": graphs.CASES,
+}
+CASES = {case.name: case for cases in GROUPS.values() for case in cases}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -45,18 +43,19 @@ def parse_arguments() -> argparse.Namespace:
         "cases", nargs="*", choices=CASES, metavar="CASE", help="what to run (default: all)"
     )
     parser.add_argument("--rounds", type=int, default=5, help="runs of each program (default: 5)")
+    parser.add_argument(
+        "--write", action="store_true", help="put the results of all cases in docs/benchmarks.md"
+    )
     arguments = parser.parse_args()
+    if arguments.write and arguments.cases:
+        parser.error("--write runs every case, so that the page's figures come from one run")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     return arguments
 
 
 def print_table(rows: list[Row]) -> None:
-    lines = [("work", "gradsync", "peer", "ratio", "target", "")]
-    for row in rows:
-        ratio = "" if row.ratio is None else f"{row.ratio:.2f}x"
-        verdict = "met" if row.met else "MISSED"
-        lines.append((row.work, row.ours, row.peer, ratio, row.target, verdict))
+    lines = table_of(rows, missed="MISSED")
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  " + "  ".join(map(str.ljust, line, widths)).rstrip())
@@ -64,13 +63,15 @@ def print_table(rows: list[Row]) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
+    results: dict[str, list[Row] | MeasurementError] = {}
     unmet = []
     for name in arguments.cases or CASES:
         case = CASES[name]
         try:
-            rows = run_case(case, arguments.rounds)
+            rows = results[name] = run_case(case, arguments.rounds)
         except MeasurementError as error:
             print(f"{name} failed: {error}", file=sys.stderr)
+            results[name] = error
             unmet.append(name)
             continue
         print(f"{name}: {case.summary} (medians of {arguments.rounds})")
@@ -78,6 +79,8 @@ def main() -> int:
         print(flush=True)
         if not all(row.met for row in rows):
             unmet.append(name)
+    if arguments.write:
+        write_page(GROUPS, results, arguments.rounds)
     print(f"Missed or failed: {', '.join(unmet)}." if unmet else "Every target is met.")
     return 1 if unmet else 0
 

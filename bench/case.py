@@ -4,6 +4,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 # What one run of a program measured, in an order that its case knows.
 type Figures = Sequence[float]
@@ -29,6 +30,7 @@ class Case:
     summary: str
     programs: Mapping[str, Callable[[], Figures]]
     judge: Callable[[Mapping[str, Figures]], Iterable[Row]]
+    source: Literal["measured", "replayed", "predicted"] = "measured"
 
 
 def run_case(case: Case, rounds: int) -> list[Row]:
@@ -48,3 +50,13 @@ def run_case(case: Case, rounds: int) -> list[Row]:
         for name, figures in runs.items()
     }
     return list(case.judge(medians))
+
+
+def table_of(rows: Iterable[Row], missed: str) -> list[list[str]]:
+    """A heading and the cells of each row, without the columns that no row fills."""
+    lines = [["work", "gradsync", "peer", "ratio", "target", "result"]]
+    for row in rows:
+        ratio = "" if row.ratio is None else f"{row.ratio:.2f}x"
+        lines.append([row.work, row.ours, row.peer, ratio, row.target, "met" if row.met else missed])
+    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    return [list(line) for line in zip(*columns, strict=True)]

@@ -199,18 +199,21 @@ CASES = [
         f"the predicted step of {len(SEEDS)} random configurations against the lab's",
         {f"seed {seed}": partial(replayed_and_predicted, seed) for seed in SEEDS},
         judge_random,
+        "predicted",
     ),
     Case(
         "predict-real",
         "real vgg16-cifar on 2 workers, predicted from a bench and a profile",
         {"ours": trained_and_predicted},
         judge_training,
+        "predicted",
     ),
     Case(
         "predict-delay",
         "a bench between two hosts with a real delay, which is fitted or given (needs root)",
         {f"{delay} ms": partial(delayed_and_predicted, delay) for delay in [2, 5]},
         judge_delayed,
+        "predicted",
     ),
     Case(
         "predict-speed",

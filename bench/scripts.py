@@ -82,6 +82,7 @@ CASES = [
         "the transformer example's replayed profile against the script, at 1 Gbit/s",
         {"ours": real_and_replayed},
         judge_replay,
+        "replayed",
     ),
     Case(
         "python-drift",

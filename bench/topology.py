@@ -138,6 +138,7 @@ CASES = [
         "4 replayed workers of which one is 3 times as slow, beside synchronous steps",
         {name: partial(step_seconds_with_straggler, name) for name in ["async", "none"]},
         judge_async,
+        "replayed",
     ),
     Case(
         "stale-accuracy",
