@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "job/setting_values.h"
+#include "job/settings.h"
 
 namespace gradsync {
 
@@ -42,13 +44,15 @@ Compression CompressionOf(const Job& job) {
 std::optional<ServerOptimizer> ServerOptimizerOf(const Job& job) {
   const Staleness staleness = StalenessOf(job);
   if (staleness.kind == Staleness::Kind::kNone) return std::nullopt;
-  // In a replay, the servers do the work of the default optimizer: SGD with momentum.
-  ServerOptimizer optimizer = {.momentum = 0.9, .staleness = staleness.steps};
+  ServerOptimizer optimizer = {.staleness = staleness.steps};
   if (staleness.kind == Staleness::Kind::kAsync) optimizer.staleness.reset();
   if (const Training* training = TrainingOf(job.workload)) {
     if (training->optimizer == OptimizerKind::kAdam) optimizer.rule = ServerOptimizer::Rule::kAdam;
     optimizer.momentum = training->momentum;
     optimizer.weight_decay = training->weight_decay;
+  } else {
+    // In a replay, the servers do the work of the default optimizer: SGD with momentum.
+    optimizer.momentum = std::get<double>(DefaultOf(SettingNamed("momentum")).at(0));
   }
   return optimizer;
 }
