@@ -66,13 +66,14 @@ absl::StatusOr<std::vector<Host>> RunningLab::HostsFor(const Job& job) {
        {std::pair("--link", network.link), {"--uplink", UplinkOf(network)}}) {
     if (rate.bits_per_second / shrink >= kSlowestRate) continue;
     return absl::InvalidArgumentError(
-        absl::StrFormat("%s %s shrunk %d times is under %s; lower --shrink", flag, FormatRate(rate),
-                        shrink, FormatRate({kSlowestRate})));
+        absl::StrFormat("%s %s divided by a shrink of %d is under %s; lower --shrink", flag,
+                        FormatRate(rate), shrink, FormatRate({kSlowestRate})));
   }
   for (const std::string& path : InputPathsOf(job.workload)) {
     if (!path.starts_with(absl::StrCat(kLabScratch, "/"))) continue;
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the lab has a ", kLabScratch, " of its own, and cannot see ", path, "; move it"));
+    return absl::InvalidArgumentError(absl::StrCat("the lab has its own ", kLabScratch,
+                                                   ", so it cannot see ", path,
+                                                   "; move that to another folder"));
   }
   return hosts;
 }

@@ -30,7 +30,7 @@ absl::Status PartitionInChild(bool announces, const v1::PartitionRequest& reques
   std::optional<ProcessExit> exit = child.ReadUntilExit(Now() + absl::Seconds(3));
   if (!exit && announces) {
     std::cerr << absl::StrCat("gradsync: ", request.parts() > 1 ? "partitioning" : "preparing",
-                              " the graph, once for all later runs\n");
+                              " the graph; later runs will reuse the result\n");
   }
   while (!exit) exit = child.ReadUntilExit(absl::InfiniteFuture());
   const std::string& text = child.text;
@@ -40,7 +40,7 @@ absl::Status PartitionInChild(bool announces, const v1::PartitionRequest& reques
   }
   return absl::InternalError(
       absl::StrCat("the process that reads and partitions the graph ", exit->ToString(),
-                   exit->signal == SIGKILL ? ", as when memory runs out" : "",
+                   exit->signal == SIGKILL ? ", probably because memory ran out" : "",
                    text.empty() ? "" : ": ", absl::StripAsciiWhitespace(text)));
 }
 

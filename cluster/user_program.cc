@@ -75,7 +75,7 @@ absl::StatusOr<std::string> FindUserProgram(const Job& job) {
   return absl::InvalidArgumentError(absl::StrCat(
       "cannot run '", name,
       "': ", absl::StrContains(name, '/') ? "it is not an executable file" : "it is not on PATH",
-      absl::StrContains(name, ' ') ? "; give each of a command's words by itself"
+      absl::StrContains(name, ' ') ? "; do not put the whole command in quotes"
       : name.ends_with(".py")      ? "; put python before it"
                                    : ""));
 }

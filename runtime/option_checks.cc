@@ -40,7 +40,7 @@ absl::Status Validate(const ServerOptimizer& optimizer, const Options& options) 
   }
   if (options.deterministic && optimizer.staleness != 0) {
     return absl::InvalidArgumentError(
-        "stale updates come in any order, so cannot be deterministic");
+        "with staleness, updates arrive in any order, so the job cannot be deterministic");
   }
   return absl::OkStatus();
 }

@@ -56,7 +56,7 @@ absl::StatusOr<ProgramJob> JoinLauncher(const Options& own, JoinExtras extras,
   if (placement.workers != assignment.workers()) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "this process is one of %d ranks, but the gradsync command started %d. The command starts "
-        "every rank itself, so give it the script without torchrun or a spawn of its own",
+        "every rank itself, so run the script without torchrun, and do not let it spawn ranks",
         placement.workers, assignment.workers()));
   }
   extras.may_spin = assignment.may_spin();
@@ -89,8 +89,8 @@ absl::Status SteerNccl(const Options& options, bool has_started) {
       (options.algorithm == Algorithm::kAuto || options.algorithm == Algorithm::kNccl);
   if (!uses_nccl) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      "the interface and the transport can no longer steer NCCL, which torch.distributed has "
-      "started; call gradsync.init() before the process group is first used");
+      "torch.distributed has already started NCCL, so the interface and transport settings would "
+      "have no effect; call gradsync.init() before the process group is first used");
 }
 
 absl::StatusOr<ProgramJob> JoinAsProgram(const Options& options, JoinExtras extras) {

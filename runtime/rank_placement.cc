@@ -30,7 +30,7 @@ absl::StatusOr<RankPlacement> Read(const EnvironmentLookup& lookup, const char* 
       !absl::SimpleAtoi(workers, &placement.workers) || placement.rank < 0 ||
       placement.rank >= placement.workers) {
     return absl::InvalidArgumentError(absl::StrFormat(
-        "%s is %s and %s is %s: set both, the first to a whole number from 0 to below the second",
+        "%s is %s and %s is %s: set both to whole numbers, with 0 <= rank < number of ranks",
         rank_name, rank ? rank : "unset", workers_name, workers ? workers : "unset"));
   }
   return placement;
