@@ -109,10 +109,10 @@ std::string_view WhyServersCannotUpdate(const Job& job) {
   if (CompressionOf(job) != Compression::kNone)
     return "--staleness sends weights back, which --compression would round";
   if (NeedsAllMeans(job.workload))
-    return "--clip-norm and --precision fp16 need a step's whole gradient, which under --staleness "
-           "no server has";
+    return "--clip-norm and --precision fp16 need a step's whole gradient, but under --staleness "
+           "each server updates its part without seeing the rest";
   if (job.communication.deterministic && IsStale(StalenessOf(job)))
-    return "stale updates come in any order, so cannot be --deterministic";
+    return "stale updates are applied in any order, so a stale run cannot be --deterministic";
   return "";
 }
 
@@ -229,7 +229,7 @@ absl::Status ResolveJob(const Resources& resources, Job& job) {
   if (job.straggler && job.straggler->rank >= job.workers) {
     return absl::InvalidArgumentError(
         absl::StrCat("--straggler ", job.straggler->rank, ":", job.straggler->factor,
-                     " names no rank of a job of ", job.workers, "; they count from 0"));
+                     " names no rank of a job of ", job.workers, "; ranks count from 0"));
   }
   if (IsSimulated(job)) return absl::OkStatus();
   if (NetworkLayout* network = NetworkOf(job.placement); network != nullptr && !network->shrink)

@@ -15,17 +15,19 @@ namespace {
 
 constexpr MetricName kActive = {"launch_active", "1 while this configuration runs, else 0."};
 constexpr MetricName kLoss = {"loss", "The latest step's mean loss over all workers."};
-constexpr MetricName kStep = {"step_duration_seconds", "From one step's start to the next's."};
+constexpr MetricName kStep = {"step_duration_seconds",
+                              "The time from one step's start to the next step's start."};
 constexpr MetricName kSamples = {"samples_total", "Samples that a rank has trained on."};
 constexpr MetricName kCompute = {"compute_seconds_total", "A rank's time in steps, not waiting."};
-constexpr MetricName kWait = {"wait_seconds_total", "A rank's time spent waiting for means."};
+constexpr MetricName kWait = {"wait_seconds_total",
+                              "A rank's time spent waiting for averaged gradients."};
 constexpr MetricName kSent = {"sent_bytes_total", "Payload that has left a worker's process."};
 constexpr MetricName kReceived = {"received_bytes_total",
                                   "Payload that has reached a worker's process."};
 constexpr MetricName kSummed = {"shard_summed_bytes_total",
-                                "Workers' copies that a shard has added."};
-constexpr MetricName kQueue = {"shard_queue_bytes",
-                               "A shard's recent peak of sums that lacked a copy."};
+                                "Bytes of workers' gradients that a shard has added."};
+constexpr MetricName kQueue = {
+    "shard_queue_bytes", "The recent peak size of a shard's sums that still wait for a worker."};
 
 // The histogram's buckets go from a small model's 0.1 ms to a large model's minutes. They are fine
 // enough for a quantile to show that steps take 50% longer.

@@ -13,7 +13,9 @@ namespace {
 
 constexpr MetricName kBuildInfo = {"build_info", "1, with the versions of this program."};
 constexpr MetricName kJobState = {"job_state", "1 for the state of the latest job, else 0."};
-constexpr MetricName kProgress = {"progress_timestamp_seconds", "When the job last got further."};
+constexpr MetricName kProgress = {
+    "progress_timestamp_seconds",
+    "When a launch last began, or a step, test batch or sum last ended."};
 constexpr MetricName kServiceJobs = {"service_jobs", "The jobs that the service has stored."};
 
 using v1::Run;
@@ -26,9 +28,10 @@ struct Figure {
 
 constexpr auto kFigures = std::to_array<Figure>({
     {{"scaling_efficiency_ratio",
-      "Samples/s over that of as many workers that do not communicate."},
+      "Samples/s divided by that of the same number of workers that do not communicate."},
      &Run::efficiency},
-    {{"scaling_efficiency_per_machine_ratio", "Efficiency times worker hosts over all hosts."},
+    {{"scaling_efficiency_per_machine_ratio",
+      "Efficiency with the hosts of dedicated servers counted as machines too."},
      &Run::efficiency_per_machine},
     {{"scaling_efficiency_bound_ratio", "The best efficiency that the lab's links allow."},
      &Run::efficiency_bound},
@@ -37,16 +40,19 @@ constexpr auto kFigures = std::to_array<Figure>({
     {{"throughput_steps_per_second", "Steps/s of the job."}, &Run::steps_per_second},
     {{"baseline_samples_per_second", "Samples/s of one worker that does not communicate."},
      &Run::baseline_samples_per_second},
-    {{"step_compute_seconds", "The part of a step that is not spent waiting for means."},
+    {{"step_compute_seconds",
+      "The part of a step that is not spent waiting for averaged gradients."},
      &Run::compute_seconds,
      true},
-    {{"step_exposed_communication_seconds", "The part of a step that is spent waiting for means."},
+    {{"step_exposed_communication_seconds",
+      "The part of a step that is spent waiting for averaged gradients."},
      &Run::exposed_comm_seconds,
      true},
 });
 
 constexpr MetricName kMeasured = {"figures_timestamp_seconds", "When the figures were measured."};
-constexpr MetricName kDistorted = {"distorted", "1 if the machine set the figures, else 0."};
+constexpr MetricName kDistorted = {
+    "distorted", "1 if the test machine, and not the mode, limited the figures, else 0."};
 constexpr MetricName kWarning = {"warning", "1 for each warning about the figures."};
 
 // `sets` is a least-recently-used cache of up to `most` configurations, with the newest last.

@@ -64,7 +64,7 @@ absl::StatusOr<int64_t> Database::Number(std::string_view sql,
   ASSIGN_OR_RETURN(const std::vector<Row> rows, Query(sql, values));
   if (int64_t number = 0; rows.size() == 1 && absl::SimpleAtoi(rows[0].at(0), &number))
     return number;
-  return absl::InternalError(absl::StrCat(path_, ": no number came of ", sql));
+  return absl::InternalError(absl::StrCat(path_, ": expected one number from ", sql));
 }
 
 absl::Status Database::Transact(std::string_view script) {
