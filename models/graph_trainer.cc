@@ -160,7 +160,7 @@ class GraphTrainer final : public Trainer {
   }
 
   absl::Status ReviewMeans() override {
-    return CatchErrors("the review of the gradients", [&] {
+    return CatchErrors("clipping the gradients", [&] {
       if (parameters_.Clip(/*scale=*/1, model_.training.clip_norm.value_or(INFINITY)))
         return absl::OkStatus();
       return Diverged(absl::StrCat("the gradient is not finite at step ", steps_));
@@ -196,7 +196,8 @@ class GraphTrainer final : public Trainer {
       v1::Notice& notice = *result.add_notices();
       notice.set_code("graph_changed");
       notice.set_message(
-          "the checkpoint is of another graph or split, so its evaluations do not count");
+          "the checkpoint was trained on another graph or split, so its best accuracy so far is "
+          "discarded");
     }
     if (rank_ == 0) *result.mutable_partition() = partition_;
     return absl::OkStatus();

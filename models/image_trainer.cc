@@ -157,7 +157,7 @@ class ImageTrainer final : public Trainer {
   // Every rank has the same means, and so comes to the same decision. An overflow on any rank makes
   // the mean infinite or NaN.
   absl::Status ReviewMeans() override {
-    return CatchErrors("the review of the gradients", [&]() -> absl::Status {
+    return CatchErrors("clipping or unscaling the gradients", [&]() -> absl::Status {
       skipping_ = !parameters_.Clip(loss_scale_ != nullptr ? loss_scale_->scale : 1, clip_norm_);
       if (loss_scale_ != nullptr ? !loss_scale_->Adapt(skipping_) : skipping_) {
         return Diverged(absl::StrCat("the gradient is not finite at step ", steps_));

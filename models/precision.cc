@@ -25,16 +25,16 @@ EffectivePrecision EffectivePrecisionOf(Precision asked, const Hardware& hardwar
   const std::string_view overridden = tf32_override == nullptr ? "" : tf32_override;
   if (asked == Precision::kFp32 && hardware.has_tf32 && overridden == "1") {
     return {Precision::kTf32, false,
-            "NVIDIA_TF32_OVERRIDE=1 imposes tf32, so it did not compute in fp32"};
+            "NVIDIA_TF32_OVERRIDE=1 is set, so the run computed in tf32 and not in fp32"};
   }
   if (asked == Precision::kTf32) {
     if (!hardware.has_tf32) {
       return {Precision::kFp32, false,
-              absl::StrCat("this ", device, " has no tf32, so it computed in fp32")};
+              absl::StrCat("this ", device, " has no tf32, so the run computed in fp32")};
     }
     if (overridden == "0") {
       return {Precision::kFp32, false,
-              "NVIDIA_TF32_OVERRIDE=0 forbids tf32, so it computed in fp32"};
+              "NVIDIA_TF32_OVERRIDE=0 forbids tf32, so the run computed in fp32"};
     }
     return {Precision::kTf32};
   }
@@ -42,7 +42,8 @@ EffectivePrecision EffectivePrecisionOf(Precision asked, const Hardware& hardwar
   if (asked == Precision::kBf16 ? hardware.has_bf16 : hardware.has_fp16) return {asked};
   return {asked, true,
           absl::StrCat("this ", device, " has no ", NameOf(asked),
-                       " instructions, so the run has that rounding but not that speed")};
+                       " instructions, so the run emulated them: its numbers are as with such "
+                       "instructions, but its timings are not")};
 }
 
 bool LossScale::Adapt(bool overflowed) {

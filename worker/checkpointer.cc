@@ -124,8 +124,9 @@ absl::Status Checkpointer::Load() {
   if (steps.empty()) return absl::OkStatus();
   // The launcher checks this too, but it may not see this host's folder.
   if (!job_.output.resume) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        folder_.PathOf(steps[0]).string(), " is of another run; give --resume, or another --out"));
+    return absl::InvalidArgumentError(
+        absl::StrCat(folder_.PathOf(steps[0]).string(),
+                     " is a checkpoint of an earlier run; give --resume, or another --out"));
   }
   for (const int64_t step : steps) {
     absl::Status status = LoadStep(step);
@@ -213,7 +214,8 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   loaded_stale_ = loaded.stale;
   if (!partition.empty() && loaded_stale_.empty()) {
     Warn("pipeline_restarted",
-         absl::StrFormat("step %d has no stale values for this partition, so they start from zeros",
+         absl::StrFormat("the checkpoint of step %d has no boundary values for this partition, so "
+                         "the pipeline restarts from zeros",
                          step));
   }
   RETURN_IF_ERROR(CopyBack(trainer_.gpu().get(), loaded.model, tensors.model));
@@ -226,12 +228,13 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   if (saved.inputs().data().empty() && earlier_data != data && trainer_.has_data_position()) {
     Warn("data_unchecked",
          absl::StrCat("the checkpoint has no fingerprint of its data, ", earlier_data,
-                      ", so make sure that ", data, " holds the same"));
+                      ", so make sure that ", data, " holds the same data"));
   }
   if (GlobalBatchOf(earlier) != GlobalBatchOf(job_)) {
     Warn("global_batch_changed",
-         absl::StrFormat("a step had %d samples up to step %d, and now has %d, with --lr as given",
-                         GlobalBatchOf(earlier), step, GlobalBatchOf(job_)));
+         absl::StrFormat(
+             "the global batch was %d up to step %d, and is now %d; gradsync does not rescale --lr",
+             GlobalBatchOf(earlier), step, GlobalBatchOf(job_)));
   }
   return absl::OkStatus();
 }

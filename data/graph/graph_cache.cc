@@ -31,7 +31,7 @@ namespace fs = std::filesystem;
 // Change this number whenever the reader, the generator or a partitioner makes something else of
 // the same input.
 constexpr char kGraphsFolder[] = "graphs-2";
-constexpr char kAdvice[] = "; GRADSYNC_CACHE names the folder for graphs' partitions";
+constexpr char kAdvice[] = "; set GRADSYNC_CACHE to a writable folder for graph partitions";
 constexpr auto kKeptUnused = std::chrono::days(30);
 
 absl::StatusOr<fs::path> CacheRoot() {

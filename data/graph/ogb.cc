@@ -149,10 +149,11 @@ absl::Status CheckNoIds(const OgbTables& files, const CsvHeader& header, int64_t
     const bool may_have_gaps =
         has_names ? absl::EndsWithIgnoreCase(header.names[column], "id") : column == 0;
     if (!columns[column].LooksLikeIds(nodes, may_have_gaps)) continue;
-    return BadData(files.features,
-                   absl::StrFormat("column %d looks like the nodes' ids, as each row has another "
-                                   "whole number there; remove it, or scale it if it is a feature",
-                                   column + 1));
+    return BadData(
+        files.features,
+        absl::StrFormat("column %d looks like the nodes' ids, as each row has a different "
+                        "whole number there; remove it, or scale it if it is a feature",
+                        column + 1));
   }
   return absl::OkStatus();
 }
@@ -162,7 +163,9 @@ absl::StatusOr<int64_t> ReadFeatures(const OgbTables& files, Graph& graph) {
   int64_t nodes = 0;
   std::vector<IdDetector> columns;
   const auto take = [&](Fields fields) {
-    if (++nodes > kMostNodes) return absl::InvalidArgumentError("is a node too many");
+    if (++nodes > kMostNodes)
+      return absl::InvalidArgumentError(
+          absl::StrCat("is over the limit of ", kMostNodes, " nodes"));
     graph.features = static_cast<int>(fields.size());
     columns.resize(fields.size());
     for (size_t column = 0; const std::string_view field : fields) {
