@@ -15,6 +15,7 @@
 #include "absl/strings/str_format.h"
 #include "base/rate.h"
 #include "base/units.h"
+#include "compare/run_names.h"
 #include "job/job.h"
 #include "job/stored_job.h"
 #include "predict/hardware.h"
@@ -45,10 +46,8 @@ std::optional<double> TargetOf(const v1::Run& run) {
 
 bool Reaches(const v1::Run& run) { return run.efficiency() >= TargetOf(run).value_or(0); }
 
-std::string Percent(double ratio) { return absl::StrFormat("%.1f%%", 100 * ratio); }
-
 std::string Target(const v1::Run& run) {
-  return absl::StrFormat("%g%%", 100 * TargetOf(run).value_or(0));
+  return absl::StrFormat("%g%% efficiency", 100 * TargetOf(run).value_or(0));
 }
 
 v1::Advice Answer(std::string_view question, std::string_view answer,
@@ -104,12 +103,12 @@ v1::Advice FewestServers(const Predictor& predictor, const v1::Run& start) {
     std::get<Ps>(job.communication.mode).servers = most - fewer;
   });
   const std::optional<v1::Run> run = search.Last(0, most - 1);
-  const std::string setting = absl::StrCat(Plural(start.workers(), "worker"), " on ", start.link());
+  const std::string setting = SettingName(start.workers(), start.link());
   return Answer("fewest_servers",
-                run ? absl::StrFormat(
-                          "For %s with %s, the fewest dedicated servers give %s, at %s.",
-                          Target(start), setting, report::RunName(*run), Percent(run->efficiency()))
-                    : absl::StrFormat("With %s, ps misses %s even on %s.", setting, Target(start),
+                run ? absl::StrFormat("With %s, PS needs %s for %s (it then reaches %s).", setting,
+                                      Plural(run->servers(), "dedicated server"), Target(start),
+                                      report::Percent(run->efficiency()))
+                    : absl::StrFormat("With %s, PS misses %s even with %s.", setting, Target(start),
                                       Plural(most, "dedicated server")),
                 run);
 }
@@ -119,14 +118,15 @@ v1::Advice SlowestLink(const Predictor& predictor, const v1::Run& start) {
                       [](int i, Job& job) { ClusterOf(job).network.link = kRates[i]; });
   const std::optional<v1::Run> run = search.Last(0, kRates.size() - 1);
   const std::string workers = Plural(start.workers(), "worker");
-  return Answer("slowest_link",
-                run ? absl::StrFormat("For %s with %s, %s needs links of %s%s (%s).", Target(start),
-                                      workers, report::RunName(start), run->link(),
-                                      RateOf(*run) == kRates.back() ? " at most" : "",
-                                      Percent(run->efficiency()))
-                    : absl::StrFormat("With %s, %s misses %s even on links of %s.", workers,
-                                      report::RunName(start), Target(start), FormatRate(kRates[0])),
-                run);
+  return Answer(
+      "slowest_link",
+      run ? absl::StrFormat("With %s, %s needs links of %s%s for %s (it then reaches %s).", workers,
+                            RunName(start), RateOf(*run) == kRates.back() ? "at most " : "",
+                            LinkName(run->link()), Target(start),
+                            report::Percent(run->efficiency()))
+          : absl::StrFormat("With %s, %s misses %s even on links of %s.", workers, RunName(start),
+                            Target(start), LinkName(FormatRate(kRates[0]))),
+      run);
 }
 
 v1::Advice MostWorkers(const Predictor& predictor, const v1::Run& start) {
@@ -144,14 +144,15 @@ v1::Advice MostWorkers(const Predictor& predictor, const v1::Run& start) {
     (Reaches(search.Try(hosts)) ? reached : missed) = hosts;
   }
   const std::optional<v1::Run> run = search.Last(reached, missed - 1);
-  const std::string subject = absl::StrCat("On ", start.link(), ", ", report::RunName(start));
+  const std::string subject =
+      absl::StrCat("On links of ", LinkName(start.link()), ", ", RunName(start));
   return Answer(
       "most_workers",
-      run ? absl::StrFormat("%s keeps %s up to %s (%s)%s.", subject, Target(start),
-                            Plural(run->workers(), "worker"), Percent(run->efficiency()),
+      run ? absl::StrFormat("%s keeps %s up to %s (where it reaches %s)%s.", subject, Target(start),
+                            Plural(run->workers(), "worker"), report::Percent(run->efficiency()),
                             reached == most ? ", the most that a job may have" : "")
-          : absl::StrFormat("%s misses %s with every number of workers that was tried, from %d.",
-                            subject, Target(start), fewest * per_host),
+          : absl::StrFormat("%s misses %s with every worker count tried, from %d up.", subject,
+                            Target(start), fewest * per_host),
       run);
 }
 
@@ -177,33 +178,35 @@ v1::Advice Cheapest(const std::vector<v1::Run>& runs, std::string_view among) {
   const v1::Run& run = *std::ranges::min_element(runs, {}, [](const v1::Run& each) {
     return std::tuple(!Reaches(each), each.cost_per_million_samples(), RateOf(each));
   });
-  std::string condition;
-  if (TargetOf(run)) {
-    condition = absl::StrCat(Reaches(run) ? " that reaches " : ", though none reaches ",
-                             Target(run), Reaches(run) ? "" : ",");
-  }
+  const bool reaches = Reaches(run);
   return Answer(
       "cheapest",
-      absl::StrFormat("The cheapest%s%s is %s, %s on %s: %.4g for a million samples.", among,
-                      condition, report::RunName(run), Plural(run.workers(), "worker"), run.link(),
-                      run.cost_per_million_samples()),
+      absl::StrFormat("%sThe cheapest configuration%s%s is %s. A million samples cost %.4g.",
+                      reaches ? ""
+                              : absl::StrCat("No configuration", among,
+                                             " in this comparison reaches ", Target(run), ". "),
+                      among,
+                      reaches && TargetOf(run) ? absl::StrCat(" that reaches ", Target(run)) : "",
+                      DescribeInWords(run), run.cost_per_million_samples()),
       run);
 }
 
 v1::Advice DescribeChoice(const v1::Run& run) {
   const Job job = JobOf(run);
   const NetworkLayout& network = ClusterOf(job).network;
-  std::string answer =
-      absl::StrFormat("The command is for %s, %s on %s, at %s%s.", report::RunName(run),
-                      Plural(run.workers(), "worker"), run.link(), Percent(run.efficiency()),
-                      Reaches(run) ? "" : ", which misses the target");
+  std::string answer = absl::StrFormat(
+      "The command below runs %s. Its predicted efficiency is %s%s.", DescribeInWords(run),
+      report::Percent(run.efficiency()), Reaches(run) ? "" : ", which misses the target");
   if (!ModelsLab(job)) {
     absl::StrAppend(
-        &answer, " Its hosts.txt lists ", Plural(run.worker_hosts(), "host"),
+        &answer, " For it, write a hosts.txt that lists ", Plural(run.worker_hosts(), "host"),
         " with slots=", std::min(network.workers_per_host.value_or(1), run.workers()),
-        network.hosts_per_rack ? absl::StrCat(", ", *network.hosts_per_rack, " to each rack=NAME")
+        network.hosts_per_rack ? absl::StrCat(" (", *network.hosts_per_rack, " for each rack=NAME)")
                                : "",
-        run.servers() > 0 ? absl::StrCat(", and ", run.servers(), " with role=server") : "", ".");
+        run.servers() > 0
+            ? absl::StrCat(", and ", Plural(run.servers(), "host"), " with role=server")
+            : "",
+        ".");
   }
   return Answer("choice", answer, run);
 }

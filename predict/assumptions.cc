@@ -32,31 +32,34 @@ double LatencyOf(const Job& job) {
 
 std::string DescribeCompute(const Job& job, const v1::Profile& profile) {
   return absl::StrFormat(
-      "Every worker computes for %s a step, as %s has it, and never waits for data.",
+      "Every worker computes for %s in each step, according to %s, and never waits for input data.",
       FormatSeconds(ComputeSeconds(profile)),
       TraitsOf(job.workload).computes ? "a profile just recorded on this machine" : "the profile");
 }
 
 std::string DescribeLinks(const Job& job, const Calibration& calibration) {
   return absl::StrFormat(
-      "Links carry TCP payload at %.1f%% of their rate, with %s. Switches never block or drop%s.",
+      "Links carry TCP payload at %.1f%% of their rate, with %s. Switches never block or drop "
+      "packets%s.",
       100 * calibration.costs.payload_share(),
       LatencyOf(job) > 0 ? FormatSeconds(LatencyOf(job)) + " of latency each way" : "no latency",
-      ModelsLab(job) ? ", and links have the lab's burst" : "");
+      ModelsLab(job) ? ", and an idle link lets a short burst through at once, as in the lab" : "");
 }
 
 std::string DescribeCpu(const Job& job, const Calibration& calibration) {
   const bool fitted = std::ranges::count(calibration.modes, ModeOf(job)) > 0;
   const Hardware hardware = HardwareOf(job, calibration.costs);
   return absl::StrFormat(
-      "Each end of %s spends %.2g ns of CPU on a byte and %s on a message (%s), on %s.",
-      ModeOf(job) == Mode::kPs ? "gRPC" : "our allreduce",
+      "Under %s, the sender and the receiver each spend %.2g ns of CPU time per byte and %s per "
+      "message (%s). This work runs on %s.",
+      ModeOf(job) == Mode::kPs ? "PS" : "allreduce",
       hardware.cpu.seconds_per_byte() * 1e9 / ShrinkOf(job.placement),
-      FormatSeconds(hardware.cpu.seconds_per_message()), fitted ? "calibrated" : "the defaults",
-      hardware.compute_lost > 0 ? "the cores that compute"
-      : ModeOf(job) == Mode::kPs
-          ? absl::StrCat("a core for each stream, and ", hardware.worker_cores, " at most")
-          : "one thread");
+      FormatSeconds(hardware.cpu.seconds_per_message()),
+      fitted ? "calibrated" : "gradsync's default costs",
+      hardware.compute_lost > 0  ? "the same cores as the model, and slows it"
+      : ModeOf(job) == Mode::kPs ? absl::StrCat("one core for each gRPC stream, up to ",
+                                                hardware.worker_cores, " per worker")
+                                 : "one thread");
 }
 
 bool UsesNccl(const Job& job) {
@@ -76,12 +79,13 @@ std::vector<std::string> AssumptionsOf(const Plan& plan, const Calibration& cali
   if (plan.profile.has_value()) add(DescribeCompute(job, *plan.profile));
   if (plan.profile.has_value() && job.device == Device::kCuda && plan.profile->device() == "cpu" &&
       !StepTimeOf(job.workload)) {
-    add("GPUs compute as slowly as the CPU that was profiled; --step-time gives them their own "
-        "pace.");
+    add("The profile was recorded on a CPU, so the GPUs are taken to be as slow as that CPU. Give "
+        "--step-time to set their speed.");
   }
   if (job.jitter.value_or(0) > 0) {
-    add(absl::StrFormat("The jitter is that of seed %d over %s; more --steps average it better.",
-                        job.seed, Plural(job.steps.value_or(0), "step")));
+    add(absl::StrFormat(
+        "The jitter is drawn from seed %d for %s. More --steps give a steadier average.", job.seed,
+        Plural(job.steps.value_or(0), "step")));
   }
   add(DescribeLinks(job, calibration));
   if (cluster.network.workers_per_host > 1 && cluster.host_link) {
@@ -89,19 +93,21 @@ std::vector<std::string> AssumptionsOf(const Plan& plan, const Calibration& cali
                      FormatRate(*cluster.host_link), "."));
   }
   add(job.device == Device::kCuda
-          ? absl::StrCat("Gradients lie on GPUs. All but NCCL copy them over PCIe at ",
+          ? absl::StrCat("Gradients are in GPU memory. Except under NCCL, they are copied to the "
+                         "host over PCIe at ",
                          FormatRate(cluster.pcie.value()), ".")
-          : "Gradients lie in the hosts' memory, as without --device cuda.");
+          : "Gradients are in host memory. Give --device cuda to put them on GPUs.");
   for (const Job& each : std::span(plan.jobs).subspan(plan.baselines)) {
     if (!UsesNccl(each)) add(DescribeCpu(each, calibration));
   }
   if (calibration.link) {
-    add(absl::StrFormat(
-        "The calibration found links of %s, and misses its bench by %.0f%% on average.",
-        FormatRate(*calibration.link), 100 * calibration.mean_error));
+    add(
+        absl::StrFormat("The calibration found links of %s. Its simulated times differ from the "
+                        "measured bench by %.0f%% on average.",
+                        FormatRate(*calibration.link), 100 * calibration.mean_error));
   }
   if (cluster.worker_price) {
-    add(absl::StrFormat("An hour costs %g for a worker and %g for a server, whatever the link.",
+    add(absl::StrFormat("A worker costs %g per hour and a server %g, whatever the link rate.",
                         *cluster.worker_price, cluster.server_price.value_or(0)));
   }
   return all;
@@ -118,12 +124,14 @@ std::vector<v1::Notice> WarningsAbout(const Job& job, const SimulatedStep& simul
   if (simulated.busiest_cpu_seconds > simulated.busiest_link_seconds &&
       simulated.exposed_comm_seconds > 0.03 * simulated.step_seconds &&
       simulated.busiest_cpu_seconds > simulated.exposed_comm_seconds / 2) {
-    add(kCpuBoundCode, "the CPU cost of communicating is the limit, rather than the link");
+    add(kCpuBoundCode,
+        "the CPU time spent on communication limits this run more than the link does");
   }
   if (simulated.algorithm == "mpi" || simulated.algorithm == "nccl") {
     const bool nccl = simulated.algorithm == "nccl";
     add("approximated",
-        absl::StrFormat("%s is not simulated, but taken as a ring at %.0f%% of the slowest link",
+        absl::StrFormat("%s is not simulated; it is approximated as a ring at %.0f%% of the "
+                        "slowest link's rate",
                         nccl ? "NCCL" : "MPI", 100 * (nccl ? kNcclEfficiency : kMpiEfficiency)));
   }
   const double checked_rate =
@@ -137,10 +145,13 @@ std::vector<v1::Notice> WarningsAbout(const Job& job, const SimulatedStep& simul
     beyond.push_back(absl::StrCat("latency above ", FormatSeconds(kCheckedLatencySeconds)));
   if (job.device == Device::kCuda) beyond.emplace_back("GPUs");
   for (const std::string& what : beyond) {
-    add("extrapolated", absl::StrCat("no prediction has been checked against a run with ", what));
+    add("extrapolated",
+        absl::StrCat("predictions have never been checked against a real run with ", what));
   }
   if (calibration.mean_error > kMostFitError) {
-    add("poor_fit", "the calibration fits its own bench badly; run that again on idle hosts");
+    add("poor_fit",
+        "the calibration does not reproduce the bench that it came from; run the bench again on "
+        "idle hosts");
   }
   return notices;
 }

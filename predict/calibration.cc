@@ -28,10 +28,10 @@ constexpr double kMostHiddenRate = 4;
 constexpr double kLeastSeconds = 1e-6;
 
 absl::Status Refuse(std::string_view why) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("--calibrate: ", why,
-                   "; make one with: gradsync bench --hostfile HOSTS --workers 2 --device cpu "
-                   "--out DIR"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--calibrate: ", why,
+      "; to make a suitable result, run: gradsync bench --hostfile HOSTS --workers 2 --device cpu "
+      "--out DIR"));
 }
 
 bool HasRacks(const Job& job) {
@@ -176,19 +176,20 @@ absl::StatusOr<Calibration> Calibrate(const v1::Result& bench) {
   }
   if (runs.empty()) {
     return Refuse(
-        "it needs a finished run of uncompressed tensors in host memory, with a host for each of 2 "
+        "the bench needs a finished run of uncompressed tensors in host memory, with a host for "
+        "each of 2 "
         "to 64 workers, and with neither racks, dedicated servers nor --algorithm mpi");
   }
   const auto [small, large] = std::ranges::minmax(runs, {}, &v1::Run::bytes);
   if (large->bytes() / kLeastSizeRatio < small->bytes()) {
-    return Refuse(absl::StrCat("it needs --sizes that lie at least ", kLeastSizeRatio,
-                               " times apart, to tell latency from rate"));
+    return Refuse(absl::StrCat("the bench needs --sizes that are at least ", kLeastSizeRatio,
+                               " times apart, to tell latency from bandwidth"));
   }
   const std::string& lab_link = large->link();
   if (std::ranges::count(runs, lab_link, &v1::Run::link) < std::ssize(runs))
-    return Refuse("its runs have different links");
+    return Refuse("the bench's runs have different link rates");
   if (!lab_link.empty() && !ParseRate(lab_link).ok())
-    return Refuse(absl::StrCat("its link '", lab_link, "' is not a rate"));
+    return Refuse(absl::StrCat("the bench's link '", lab_link, "' is not a rate"));
 
   Calibration calibration = {.link = lab_link.empty() ? RoundedRate(kMostHiddenRate * fastest)
                                                       : ParseRate(lab_link).value()};

@@ -116,7 +116,7 @@ absl::StatusOr<SimulatedStep> SimulateGroup(int group, const Job& job, const v1:
   const Choices choices = Choose(job, fabric.topology(), bytes);
   if (bytes / ShrinkOf(job.placement) / choices.pacing.chunk_bytes > kMostChunks) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("%s of gradients are too many chunks to simulate",
+        absl::StrFormat("%s of gradients make too many chunks to simulate",
                         FormatBytes(static_cast<double>(bytes))));
   }
   const ChunkPlan plan =
@@ -148,7 +148,7 @@ absl::StatusOr<SimulatedStep> SimulateGroup(int group, const Job& job, const v1:
   const int64_t steps = rounds + idle_steps;
   if (rounds * count * messages_each > kMostMessages) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("%s on %d of its workers would take many minutes to simulate; lower %s",
+        absl::StrFormat("simulating %s of %d workers would take many minutes; lower %s",
                         Plural(steps, "step"), count, jitters ? "--steps" : "--workers-per-host"));
   }
   for (std::vector<double>& paces : Paces(job, count, steps)) {
