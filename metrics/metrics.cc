@@ -51,8 +51,8 @@ constexpr auto kFigures = std::to_array<Figure>({
 });
 
 constexpr MetricName kMeasured = {"figures_timestamp_seconds", "When the figures were measured."};
-constexpr MetricName kDistorted = {
-    "distorted", "1 if the test machine, and not the mode, limited the figures, else 0."};
+constexpr MetricName kDistorted = {"distorted",
+                                   "1 if a warning makes the run unfit for a verdict, else 0."};
 constexpr MetricName kWarning = {"warning", "1 for each warning about the figures."};
 
 // `sets` is a least-recently-used cache of up to `most` configurations, with the newest last.

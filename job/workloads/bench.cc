@@ -9,7 +9,7 @@ Facts FactsOf(const Bench& bench) {
 }
 
 std::string Describe(const Bench& /*bench*/, std::string_view /*hardware*/) {
-  return "Push-pull of one float32 tensor";
+  return "Summing one float32 tensor over the workers";
 }
 
 int64_t WorkerMemoryBytes(const Bench& bench) {
