@@ -43,7 +43,7 @@ constexpr std::string_view kCluster =
 
 // The suggested predictions name our ring for the same reason.
 constexpr auto kTryNext = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"Predict it with your own step time, cluster and link",
+    {"Predict for your own step time, number of workers and link speed",
      "gradsync predict --profile resnet50-a100 --step-time 0.2s --workers 8 --link 10G "
      "--algorithm ring"},
     {"Predict your own PyTorch script, once it uses gradsync.torch",
@@ -104,8 +104,9 @@ absl::StatusOr<ExitStatus> RunFirstAnswer(const Request& request, const System& 
   const auto add_prediction = [&](v1::Result& result) { return AddPrediction(system, result); };
   ASSIGN_OR_RETURN(const ExitStatus status, RunJobCommand(brief, system, add_prediction));
   if (request.dry_run && status == kExitDone) {
-    PrintMessage(absl::StrCat("the verdicts would then come from: gradsync ", kPrediction),
-                 system.err);
+    PrintMessage(
+        absl::StrCat("after these runs, the verdicts would come from: gradsync ", kPrediction),
+        system.err);
   }
   return status;
 }

@@ -84,9 +84,9 @@ absl::StatusOr<v1::JobRecord> Watch(int64_t id, RpcClient& client, const System&
   });
   progress.Clear();
   if (!absl::IsUnavailable(ended.status())) return ended;
-  return absl::UnavailableError(
-      absl::StrFormat("%s. Once it is back, 'gradsync jobs --watch %d' has what became of the job",
-                      ended.status().message(), id));
+  return absl::UnavailableError(absl::StrFormat(
+      "%s. Once the service is back, 'gradsync jobs --watch %d' shows how the job ended",
+      ended.status().message(), id));
 }
 
 // Prints and saves a job's result, as far as it has one, as `compare` would.

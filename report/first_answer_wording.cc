@@ -33,8 +33,8 @@ std::string DescribeJobHere(const v1::Result& result) {
                                : absl::StrCat("trained ", ModelNameOf(job.workload), " on ",
                                               InputOf(job.workload), " data");
   return absl::StrFormat(
-      "%s %s in both modes. They shared this machine and had no network between them, so these "
-      "times decide no verdict.",
+      "%s %s in both modes. They shared this machine, with no network between them, so the "
+      "verdicts ignore these times.",
       Plural(job.workers, "worker"), work);
 }
 
@@ -66,8 +66,8 @@ std::string SummarizeVerdict(const Setting& setting) {
   std::string text = absl::StrCat("On ", LinkName(verdict.link()), " (", verdict.source(), "), ",
                                   DescribeLead(setting), ".");
   if (verdict.cheapest() != verdict.fastest()) {
-    absl::StrAppend(&text, " Counting the servers' machines, ",
-                    verdict.cheapest() == "tie" ? "the modes' best layouts tie"
+    absl::StrAppend(&text, " Per machine, with servers counted too, ",
+                    verdict.cheapest() == "tie" ? "the modes tie"
                                                 : OutcomeName(verdict.cheapest()) + " is faster",
                     ".");
   }
