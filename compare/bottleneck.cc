@@ -47,9 +47,9 @@ std::string DescribeTraffic(const Job& job, const v1::Run& run) {
 
 std::string ExplainDistortion(const v1::Warning& distortion) {
   if (distortion.code() == kNothingSentCode) return "";
-  if (distortion.code() == kStragglerCode) return "a slow worker set the figure";
-  if (distortion.code() == kSlowLinkCode) return "one slow link set the figure";
-  return "this machine set the figure";
+  if (distortion.code() == kStragglerCode) return "one slow worker limited the speed";
+  if (distortion.code() == kSlowLinkCode) return "one slow link limited the speed";
+  return "the timing reflects the test machine rather than the mode (see the warning)";
 }
 
 // Returns how long the busiest link is busy in a step, or 0 if its rate is not known.
@@ -72,7 +72,7 @@ std::string WhatFasterLinksGain(const Job& job, const v1::Run& run) {
   // Even a chunk that crosses several links in turn cannot then account for most of the wait.
   constexpr double kMinorShareOfWait = 0.1;
   return LinkSeconds(job, run) < kMinorShareOfWait * run.exposed_comm_seconds()
-             ? "mostly not for the link's rate"
+             ? "though the link's rate explains little of that"
              : "which faster links may shorten";
 }
 
@@ -115,11 +115,10 @@ std::string ExplainBottleneck(const Job& job, const v1::Run& run) {
     return absl::StrCat("the CPUs that communicate are the limit: ", cost, " on the link");
   if (link_is_full) return absl::StrCat("the link is the limit: ", cost);
   if (at_bound) {
-    return absl::StrCat(cost, ", and too little compute lies between the gradients and their use ",
-                        "to hide that");
+    return absl::StrCat(cost, ", and too little compute overlaps with the transfer ", "to hide it");
   }
   if (BoundaryDominates(run) && !IsPipelined(job.workload))
-    return absl::StrCat(wait, ": ", cost, ", and which only --pipeline on hides");
+    return absl::StrCat(wait, ": ", cost, "; only --pipeline on can hide that transfer");
   return absl::StrCat(wait, ", ", WhatFasterLinksGain(job, run), ": ", cost);
 }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/units.h"
+#include "compare/run_names.h"
 #include "compare/warnings.h"
 #include "job/job.h"
 
@@ -90,10 +91,11 @@ std::string DescribeComputeGap(const HeadToHead& pair, std::string_view gap) {
   const Measurement& leader = *pair.leader;
   const Measurement& runner_up = *pair.runner_up;
   return absl::StrFormat(
-      "the runs differ in compute, which is no verdict on the modes: %s led %s by %s, but they "
+      "the runs differ in compute, which says nothing about the modes: %s led %s by %s, but they "
       "computed for %s and %s a step, and waited for %s and %s; run them again on an idle "
       "machine%s",
-      leader.run.id(), runner_up.run.id(), gap, FormatSeconds(leader.slowest_compute_seconds),
+      RunName(leader.run), RunName(runner_up.run), gap,
+      FormatSeconds(leader.slowest_compute_seconds),
       FormatSeconds(runner_up.slowest_compute_seconds), FormatSeconds(leader.least_wait_seconds),
       FormatSeconds(runner_up.least_wait_seconds),
       std::min(leader.rounds.size(), runner_up.rounds.size()) > 1 ? "" : ", with more --repeats");
@@ -148,19 +150,20 @@ Decision Decide(const HeadToHead& pair) {
   if (pair.leader == nullptr) return {"undecided", "no run finished"};
   const v1::Run& leader = pair.leader->run;
   if (pair.runner_up == nullptr) {
-    return {"undecided", absl::StrCat("only ", leader.mode(), " has a result")};
+    return {"undecided", absl::StrCat("only ", OutcomeName(leader.mode()), " has a result")};
   }
   const v1::Run& runner_up = pair.runner_up->run;
   if (IsAlone(leader) && IsAlone(runner_up)) {
-    return {"undecided", "no gradient travels between workers, so a verdict takes two or more"};
+    return {"undecided",
+            "no gradient travels between workers, so a verdict needs at least two workers"};
   }
   for (const v1::Run* run : {&leader, &runner_up}) {
     if (const v1::Warning* nothing_sent = FindWarning(*run, kNothingSentCode)) {
       return {"undecided", absl::StrCat("there is nothing to compare: ", nothing_sent->message())};
     }
     if (const v1::Warning* distortion = FindDistortion(*run)) {
-      return {"undecided",
-              absl::StrCat("the figures are too distorted to tell: ", distortion->message())};
+      return {"undecided", absl::StrCat("the timings are too distorted to pick a winner: ",
+                                        distortion->message())};
     }
   }
   const Ratio& lead = pair.lead;
@@ -178,23 +181,23 @@ Decision Decide(const HeadToHead& pair) {
   if (RestsOnCompute(pair)) return {"undecided", DescribeComputeGap(pair, gap)};
   if (pair.distorted_rival != nullptr) {
     const v1::Run& run = pair.distorted_rival->run;
-    return {
-        "undecided",
-        absl::StrCat(run.id(), " is too distorted to rule out: ", FindDistortion(run)->message())};
+    return {"undecided",
+            absl::StrCat(RunName(run), " might change the outcome, but its timings are distorted: ",
+                         FindDistortion(run)->message())};
   }
   if (IsAhead(lead)) {
     return {leader.mode(),
-            absl::StrCat(leader.id(), " is faster than ", runner_up.id(), " by ", gap)};
+            absl::StrCat(RunName(leader), " is faster than ", RunName(runner_up), " by ", gap)};
   }
   if (IsNotAhead(lead)) {
-    return {"tie",
-            absl::StrCat(leader.id(), " and ", runner_up.id(), " tie: they differ by ", gap)};
+    return {"tie", absl::StrCat(RunName(leader), " and ", RunName(runner_up),
+                                " tie: they differ by ", gap)};
   }
   return {"undecided",
-          absl::StrCat("the timings are too noisy to tell: ", leader.id(), " led ", runner_up.id(),
-                       " by ", gap, "; more --repeats",
+          absl::StrCat("the timings are too noisy to pick a winner: ", RunName(leader), " led ",
+                       RunName(runner_up), " by ", gap, "; more --repeats",
                        leader.has_steps_to_accuracy() ? " and a smaller --eval-every" : "",
-                       " narrow that")};
+                       " would narrow the interval")};
 }
 
 }  // namespace gradsync

@@ -35,8 +35,9 @@ struct Ratio {
 };
 
 // How many times as fast `subject` steps as `reference`. Launches are paired by round, which
-// cancels a machine's slow drift; with one round in common the interval comes from its steps.
-// Each argument must have at least one round.
+// cancels a machine's slow drift, and the interval is Student's t on the logarithms of the rounds'
+// ratios. With one round in common, the interval comes from its steps. Each argument must have at
+// least one round.
 Ratio Speedup(const Rounds& subject, const Rounds& reference);
 
 }  // namespace gradsync

@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "compare/bottleneck.h"
 #include "compare/head_to_head.h"
+#include "compare/run_names.h"
 #include "compare/warnings.h"
 #include "compare/wires.h"
 #include "job/sweep.h"
@@ -59,12 +60,13 @@ ServerCounts CountServers(const RunGroup& group, const HeadToHead& speed) {
 std::string DescribeServerCounts(const ServerCounts& counts) {
   std::string text;
   if (counts.enough != nullptr) {
-    text = absl::StrCat(" The fewest dedicated servers that match allreduce, of those tried: ",
-                        counts.enough->servers(), ".");
+    text =
+        absl::StrCat(" Of the counts tried, PS needs at least ",
+                     Plural(counts.enough->servers(), "dedicated server"), " to match allreduce.");
   }
   if (counts.too_few != nullptr) {
     absl::StrAppend(&text, " With ", Plural(counts.too_few->servers(), "server"),
-                    ", ps falls short; ", counts.too_few->bottleneck(), ".");
+                    ", PS falls short; ", counts.too_few->bottleneck(), ".");
   }
   return text;
 }
@@ -73,7 +75,7 @@ std::string DescribeServerCounts(const ServerCounts& counts) {
 std::string DescribeBottleneck(const HeadToHead& speed) {
   const Measurement* slower = speed.runner_up != nullptr ? speed.runner_up : speed.leader;
   if (slower == nullptr || slower->run.bottleneck().empty()) return "";
-  return absl::StrCat(" For ", slower->run.id(), ", ", slower->run.bottleneck(), ".");
+  return absl::StrCat(" For ", RunName(slower->run), ", ", slower->run.bottleneck(), ".");
 }
 
 // Where the two fastest runs used different wires, this compares the runs over TCP as well,
@@ -83,8 +85,9 @@ void JudgeWires(const RunGroup& group, const HeadToHead& speed, v1::Verdict& ver
   const v1::Run& runner_up = speed.runner_up->run;
   if (!UseDifferentWires(leader, runner_up)) return;
   std::string& reason = *verdict.mutable_reason();
-  absl::StrAppend(&reason, " The wires differ: ", leader.id(), " ran over ", DescribeWire(leader),
-                  ", and ", runner_up.id(), " over ", DescribeWire(runner_up), ".");
+  absl::StrAppend(&reason, " The wires differ: ", RunName(leader), " ran over ",
+                  DescribeWire(leader), ", and ", RunName(runner_up), " over ",
+                  DescribeWire(runner_up), ".");
   RunGroup over_tcp = group;
   std::erase_if(over_tcp, [](const Measurement* m) { return m->run.wire() != kTcpWire; });
   const HeadToHead fair = PairBestRuns(over_tcp);
@@ -112,7 +115,7 @@ void JudgeWires(const RunGroup& group, const HeadToHead& speed, v1::Verdict& ver
 std::string DescribeEncryption(const HeadToHead& speed, const v1::Verdict& verdict) {
   if (speed.leader->run.tls() == speed.runner_up->run.tls()) return "";
   const v1::Run& encrypted = (speed.leader->run.tls() ? speed.leader : speed.runner_up)->run;
-  return absl::StrCat(" Only ", encrypted.id(), " paid for TLS",
+  return absl::StrCat(" Only ", RunName(encrypted), " encrypted its traffic with TLS",
                       verdict.fastest() == encrypted.mode()
                           ? "."
                           : ", which may have made the difference; compare without it to tell.");
@@ -127,16 +130,17 @@ std::string DescribeLeadInCompute(const HeadToHead& speed, const v1::Verdict& ve
       WaitingExplainsLead(speed)) {
     return "";
   }
-  return " Most of the lead lies in compute and recurred over the rounds, because communication "
-         "shared its CPUs.";
+  return " Most of the lead is in compute time, and it recurred over the rounds: communication "
+         "takes CPU time from compute in the slower mode.";
 }
 
 std::string PerMachineRemark(const RunGroup& group, const v1::Verdict& verdict) {
   if (verdict.cheapest() == verdict.fastest() || verdict.cheapest() == "undecided") return "";
-  if (verdict.cheapest() == "tie") return " Per machine, the modes tie.";
+  if (verdict.cheapest() == "tie") return " Counting the servers' machines, the modes tie.";
   const bool to_accuracy = TargetAccuracyOf(group[0]->job.workload).has_value();
-  return absl::StrCat(" Per machine, ", verdict.cheapest(),
-                      to_accuracy ? " learns faster." : " trains more samples.");
+  return absl::StrCat(
+      " Counting the servers' machines, ", OutcomeName(verdict.cheapest()),
+      to_accuracy ? " learns faster per machine." : " trains more samples per machine.");
 }
 
 std::string LoopbackRemark(const RunGroup& group) {
@@ -158,7 +162,7 @@ std::string AccuracyRemark(const RunGroup& group) {
   });
   std::vector<std::string> times;
   for (const Measurement* m : ranked) {
-    times.push_back(absl::StrCat(m->run.id(), " ",
+    times.push_back(absl::StrCat(RunName(m->run), " ",
                                  m->to_accuracy.empty()
                                      ? "not within " + Plural(job.steps.value_or(0), "step")
                                      : FormatSeconds(m->run.seconds_to_accuracy())));
@@ -186,7 +190,8 @@ std::string PipelineRemark(const RunGroup& group) {
     });
     if (exact == group.end() || FindDistortion(pipelined->run) || FindDistortion((*exact)->run))
       continue;
-    absl::StrAppendFormat(&text, " Pipelined, %s runs at %.2f times its speed", (*exact)->run.id(),
+    absl::StrAppendFormat(&text, " With --pipeline on, %s is %.2f times as fast",
+                          RunName((*exact)->run),
                           Speedup(pipelined->rounds, (*exact)->rounds).value);
     if (pipelined->run.has_test_accuracy()) {
       absl::StrAppendFormat(&text, ", and reaches %.1f%% accuracy against %.1f%%",
@@ -240,7 +245,7 @@ v1::Verdict JudgeGroup(const RunGroup& all) {
   const HeadToHead per_host = PairBestRuns(group, Ranking::kPerHost);
   Decision fastest = Decide(speed);
   if (speed.runner_up == nullptr && group.size() < all.size()) {
-    fastest.reason = "the two modes do not both have a run that can be ranked";
+    fastest.reason = "at least one mode has no run that can be ranked";
   }
 
   v1::Verdict verdict;
@@ -262,8 +267,7 @@ v1::Verdict JudgeGroup(const RunGroup& all) {
   // The bottleneck of the slower run is given once.
   if (speed.runner_up != nullptr && counts.too_few == &speed.runner_up->run)
     counts.too_few = nullptr;
-  verdict.set_reason(absl::StrCat("With ", Plural(verdict.workers(), "worker"),
-                                  verdict.link().empty() ? "" : " on ", verdict.link(), ", ",
+  verdict.set_reason(absl::StrCat("With ", SettingName(verdict.workers(), verdict.link()), ", ",
                                   fastest.reason, "."));
   if (speed.runner_up != nullptr) {
     absl::StrAppend(verdict.mutable_reason(), DescribeLeadInCompute(speed, verdict));

@@ -40,8 +40,9 @@ struct LaunchData {
   bool at_bound() const { return run.bound_seconds() > 0.98 * seconds(); }
   std::string remedy() const {
     if (computes()) return "use a slower --link, or replay a --profile";
-    return lab() == nullptr ? "use --link, with which --shrink lightens the work"
-                            : absl::StrFormat("try --shrink %d", 2 * run.shrink());
+    return lab() == nullptr
+               ? "give --link, so that gradsync can shrink the traffic to fit this machine"
+               : absl::StrFormat("try --shrink %d", 2 * run.shrink());
   }
 };
 
@@ -188,16 +189,17 @@ Message Saturation(const LaunchData& launch) {
   if (launch.computes() && LabCarries(launch.job, launch.run.shrink(), first.host_cores()))
     return std::nullopt;
   return absl::StrFormat(
-      "this machine's CPUs were %.0f%% busy, and saturated for %.0f%% of the run, so they set the "
-      "figure; %s",
+      "this machine's CPUs were %.0f%% busy, and saturated for %.0f%% of the run, so they limited "
+      "the speed rather than the network; %s",
       100 * cpu.mean(), 100 * cpu.saturated_share(), launch.remedy());
 }
 
 Message Lateness(const LaunchData& launch) {
   if (launch.at_bound() || launch.run.late_seconds() <= 0.01 * launch.seconds())
     return std::nullopt;
-  return absl::StrFormat("the replay's sleeps ended %s late, so this machine set the figure; %s",
-                         FormatSeconds(launch.run.late_seconds()), launch.remedy());
+  return absl::StrFormat(
+      "the replay's sleeps ended %s late, so this machine was too busy to time it well; %s",
+      FormatSeconds(launch.run.late_seconds()), launch.remedy());
 }
 
 Message Burst(const LaunchData& launch) {
@@ -205,15 +207,16 @@ Message Burst(const LaunchData& launch) {
   const double burst_seconds = BurstSeconds(launch.job);
   if (launch.seconds() >= 10 * burst_seconds) return std::nullopt;
   return absl::StrFormat(
-      "a lab link lets %s of traffic pass at once and has no latency, so times under %s say "
+      "an emulated link lets %s of traffic pass at once and has no latency, so times under %s say "
       "little about a real one",
       FormatSeconds(burst_seconds), FormatSeconds(10 * burst_seconds));
 }
 
 Message BeyondBound(const LaunchData& launch) {
   if (launch.seconds() >= 0.97 * launch.run.bound_seconds() || Burst(launch)) return std::nullopt;
-  return absl::StrFormat("it took less than the %s that its links need; raise --steps",
-                         FormatSeconds(launch.run.bound_seconds()));
+  return absl::StrFormat(
+      "the measured time is below the %s that the links need, so it cannot be right; raise --steps",
+      FormatSeconds(launch.run.bound_seconds()));
 }
 
 // Returns the bytes on all ranks' interfaces divided by their payload. Returns nothing if small
@@ -236,14 +239,18 @@ std::optional<double> WireOverPayload(const LaunchData& launch) {
 Message Bypass(const LaunchData& launch) {
   const double ratio = WireOverPayload(launch).value_or(1);
   if (ratio >= 0.99) return std::nullopt;
-  return absl::StrFormat("the links carried only %.0f%% of the payload", 100 * ratio);
+  return absl::StrFormat(
+      "the emulated links carried only %.0f%% of the payload, so the rest bypassed their rate "
+      "limit",
+      100 * ratio);
 }
 
 Message Overhead(const LaunchData& launch) {
   const double ratio = WireOverPayload(launch).value_or(1);
   if (ratio <= 1.15) return std::nullopt;
-  return absl::StrFormat("the links carried %.0f%% more than the payload%s", 100 * (ratio - 1),
-                         launch.run.shrink() > 1 ? "; a smaller --shrink has fewer headers" : "");
+  return absl::StrFormat(
+      "the emulated links carried %.0f%% more bytes than the payload%s", 100 * (ratio - 1),
+      launch.run.shrink() > 1 ? "; a smaller --shrink spends less on headers" : "");
 }
 
 // The pipeline is drained before an evaluation, which is not timed and would hide its transfers.
@@ -252,7 +259,7 @@ Message DrainedPipeline(const LaunchData& launch) {
   if (!IsPipelined(launch.job.workload) || launch.job.workers == 1) return std::nullopt;
   const int64_t period = TrainingOf(launch.job.workload)->eval_every.value_or(0);
   if (period == 0 || period >= kRareEnough) return std::nullopt;
-  return "the pipeline is drained before each evaluation, at the steps' expense; --eval-every 0 "
+  return "the pipeline is drained before each evaluation, which slows the steps; --eval-every 0 "
          "gives its full speed";
 }
 

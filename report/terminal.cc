@@ -73,13 +73,13 @@ std::string TrainingSummary(const Run& run) {
                           run.losses(0), *run.losses().rbegin(), run.losses_size());
   }
   if (!run.link().empty() && !run.bottleneck().empty()) {
-    text +=
-        Wrap("", absl::StrCat("The links allow no step under ", FormatSeconds(run.bound_seconds()),
-                              ". Here, ", run.bottleneck(), "."));
+    text += Wrap(
+        "", absl::StrCat("On these links a step cannot take less than ",
+                         FormatSeconds(run.bound_seconds()), ". Here, ", run.bottleneck(), "."));
   }
   if (run.efficiency() > 0) {
     absl::StrAppendFormat(&text, "One worker alone %s %.1f %ss/s.\n",
-                          JobOf(run).baseline ? "was given as" : "took",
+                          JobOf(run).baseline ? "was given as" : "ran at",
                           run.baseline_samples_per_second(), unit);
   }
   if (run.loss_scale() > 0) {
@@ -120,9 +120,10 @@ std::string Choices(const v1::Result& result) {
                        run.algorithm() != "auto";
     // A bench has a column for it.
     if (chose && run.workers() > 1 && run.bytes() == 0)
-      chosen.push_back(absl::StrCat(run.algorithm(), " for ", run.id()));
+      chosen.push_back(absl::StrCat(run.algorithm(), " for run ", run.id()));
   }
-  return chosen.empty() ? text : text + Wrap("auto chose ", absl::StrJoin(chosen, ", "));
+  return chosen.empty() ? text
+                        : text + Wrap("--algorithm auto chose ", absl::StrJoin(chosen, ", "));
 }
 
 std::string BesideMeasured(const v1::Result& result) {
@@ -133,12 +134,12 @@ std::string BesideMeasured(const v1::Result& result) {
              (other.link().empty() || other.link() == run.link());
     });
     if (own == result.runs().end() || own->status() != "ok") continue;
-    sentences.push_back(absl::StrFormat("%s: %s a step, %+.1f%% from the %s %s", own->id(),
-                                        FormatSeconds(own->step_seconds()),
+    sentences.push_back(absl::StrFormat("%s: %s a step, %+.1f%% from the %s %s",
+                                        DescribeInWords(*own), FormatSeconds(own->step_seconds()),
                                         100 * (own->step_seconds() / other.step_seconds() - 1),
                                         other.source(), FormatSeconds(other.step_seconds())));
   }
-  return FormatList("Beside --measured:\n", "  - ", sentences);
+  return FormatList("Compared with the runs of --measured:\n", "  - ", sentences);
 }
 
 std::string AdviceIn(const v1::Prediction& prediction) {
@@ -204,9 +205,8 @@ std::string FormatResult(const v1::Result& result) {
   paragraphs.push_back(Choices(result) + FormatNotes(result));
   for (const v1::Verdict& verdict : result.verdicts())
     paragraphs.push_back(Wrap("", verdict.reason()));
-  paragraphs.push_back(
-      FormatList("With overlap into the next forward, which the recording lacked:\n", "  ",
-                 FullOverlapGains(result)));
+  paragraphs.push_back(FormatList("With --overlap full, which the recorded profile did not use:\n",
+                                  "  ", FullOverlapGains(result)));
   paragraphs.push_back(BesideMeasured(result));
   paragraphs.push_back(FormatList("This assumes:\n", "  - ", result.prediction().assumptions()));
   paragraphs.push_back(AdviceIn(result.prediction()));

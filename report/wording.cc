@@ -17,7 +17,6 @@
 #include "compare/warnings.h"
 #include "compare/wires.h"
 #include "job/job.h"
-#include "job/plan.h"
 #include "job/stored_job.h"
 
 namespace gradsync::report {
@@ -222,10 +221,10 @@ std::vector<std::string> FullOverlapGains(const v1::Result& result) {
     if (!HasFigures(recorded) || !HasFigures(full) || full.workers() == 1) continue;
     const double gain = recorded.step_seconds() / full.step_seconds() - 1;
     sentences.push_back(absl::StrFormat(
-        "%s with %s would take %s a step, not %s: %s%s.", RunName(full),
-        SettingName(full.workers(), full.link()), FormatSeconds(full.step_seconds()),
-        FormatSeconds(recorded.step_seconds()), gain < 0.02 ? "no gain" : Margin(gain) + " faster",
-        IsDistorted(recorded) || IsDistorted(full) ? ", by distorted figures" : ""));
+        "%s would take %s a step, not %s: %s%s.", DescribeInWords(full),
+        FormatSeconds(full.step_seconds()), FormatSeconds(recorded.step_seconds()),
+        gain < 0.02 ? "no gain" : Margin(gain) + " faster",
+        IsDistorted(recorded) || IsDistorted(full) ? ", but these timings are distorted" : ""));
   }
   return sentences;
 }
@@ -254,10 +253,6 @@ std::string DescribeSlowdown(const Job& job) {
   return text;
 }
 
-std::string OutcomeName(std::string_view outcome) {
-  return std::string(outcome == "ps" ? "PS" : outcome);
-}
-
 std::string WinningMargin(const v1::Verdict& verdict) {
   const bool has_winner = verdict.fastest() == "ps" || verdict.fastest() == "allreduce";
   return has_winner ? Percent(verdict.margin()) : "";
@@ -265,49 +260,7 @@ std::string WinningMargin(const v1::Verdict& verdict) {
 
 std::vector<std::string> Reasons(const Setting& setting) {
   if (setting.verdict == nullptr) return {};
-  const std::string& link = setting.verdict->link();
-  std::vector<std::pair<std::string, std::string>> names = {
-      {". ", ".\n"}, {" ps ", " PS "}, {" on " + link + ",", " on " + LinkName(link) + ","}};
-  for (const v1::Run* run : setting.runs) names.emplace_back(run->id(), RunName(*run));
-  return absl::StrSplit(absl::StrReplaceAll(setting.verdict->reason(), names), '\n');
-}
-
-std::string RunName(const v1::Run& run) {
-  if (IsBaselineId(run.id())) return run.id();
-  const Job job = JobOf(run);
-  std::vector<std::string> choices;
-  if (run.mode() == "ps") {
-    choices.push_back(run.colocated() ? "colocated" : Plural(run.servers(), "server"));
-  } else if (run.algorithm() != "auto" && AlgorithmOf(job) != Algorithm::kAuto) {
-    choices.push_back(run.algorithm());
-  }
-  if (ServerOptimizerOf(job)) {
-    choices.push_back(run.staleness() == "async" ? "async" : "staleness " + run.staleness());
-  }
-  if (const Overlap overlap = job.communication.overlap.value_or(Overlap::kFull);
-      overlap != Overlap::kFull) {
-    choices.push_back(absl::StrCat(overlap == Overlap::kNone ? "no" : NameOf(overlap), " overlap"));
-  }
-  if (const Precision precision = PrecisionOf(job.workload).value_or(Precision::kFp32);
-      precision != Precision::kFp32) {
-    choices.emplace_back(NameOf(precision));
-  }
-  if (CompressionOf(job) != Compression::kNone)
-    choices.push_back(absl::StrCat(NameOf(CompressionOf(job)), " on the wire"));
-  if (IsPipelined(job.workload)) choices.emplace_back("pipelined");
-  if (IsRepeatOverTcp(run)) choices.emplace_back("over TCP");
-  if (choices.empty()) return OutcomeName(run.mode());
-  return absl::StrCat(OutcomeName(run.mode()), " (", absl::StrJoin(choices, ", "), ")");
-}
-
-std::string SettingName(int workers, std::string_view link) {
-  return absl::StrCat(Plural(workers, "worker"), link.empty() ? "" : " on ", LinkName(link));
-}
-
-std::string LinkName(std::string_view link) {
-  const double bits = ParseRate(link).value_or(Rate{}).bits_per_second;
-  if (bits == 0) return std::string(link);
-  return bits >= 1e9 ? absl::StrCat(bits / 1e9, " Gbit/s") : absl::StrCat(bits / 1e6, " Mbit/s");
+  return absl::StrSplit(absl::StrReplaceAll(setting.verdict->reason(), {{". ", ".\n"}}), '\n');
 }
 
 std::string WhyNoFigures(const v1::Result& result, const v1::Run& run) {

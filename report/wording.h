@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compare/run_names.h"
 #include "job/job.h"
 #include "proto/result.pb.h"
 #include "report/result_view.h"
@@ -25,21 +26,11 @@ std::vector<std::string> Caveats(const v1::Result& result);
 std::string DescribeLayout(const Job& job);
 std::string DescribeSlowdown(const Job& job);
 
-// A verdict's `fastest` or `cheapest`: "PS", "allreduce", "tie", "undecided".
-std::string OutcomeName(std::string_view outcome);
-
 // How much faster the winner is. Empty for a tie, or if the verdict is undecided.
 std::string WinningMargin(const v1::Verdict& verdict);
 
-// The sentences of the reason for the setting's verdict, if it has one, with names in place of ids.
+// The sentences of the reason for the setting's verdict, if it has one.
 std::vector<std::string> Reasons(const Setting& setting);
-
-// "PS (2 servers)". Runs that differ only in workers and link have the same name.
-std::string RunName(const v1::Run& run);
-
-// "8 workers on 10 Gbit/s".
-std::string SettingName(int workers, std::string_view link);
-std::string LinkName(std::string_view link);
 
 // Says why a run of the result has no figures. Without `run`, says it of one that has not failed.
 std::string WhyNoFigures(const v1::Result& result,

@@ -76,7 +76,7 @@ const silence = tile("Since the last progress", query(`time() - max(${progress} 
 const distorted = figure("distorted", inRange);
 const codes = otherwise(figure("warning", inRange), labelled(distorted, "code", "none"));
 const warnings = words("Warnings", codes, "code")
-  .description("The codes of the warnings in the time range. docs/figures.md explains each.")
+  .description("The codes of the warnings in the time range. docs/results.md explains each.")
   .span(6);
 
 const loss = graph("Loss", { "": `avg ${ALL} (${gauge("loss")})` })

@@ -114,7 +114,7 @@ TEST_F(VerdictTest, RepeatsAllreduceOverTcpAndSaysThatRdmaMadeTheDifference) {
   EXPECT_EQ(result.verdicts(0).fastest_on_same_wire(), "tie");
   EXPECT_THAT(terminal,
               AllOf(ContainsRegex("MB TCP allreduce-2w .* MB RDMA allreduce-2w-tcp .* MB TCP"),
-                    HasSubstr("allreduce-2w ran over RDMA, and ps-2w over TCP"),
+                    HasSubstr("allreduce ran over RDMA, and PS (colocated) over TCP"),
                     HasSubstr("The wire made the difference: with both over TCP")));
   EXPECT_THAT(page, AllOf(HasSubstr("the wire made the difference</h1>"),
                           HasSubstr("and allreduce over RDMA"), HasSubstr("<td>RDMA</td>"),
@@ -151,7 +151,7 @@ TEST_F(VerdictTest, ADistortedRunThatWasFasterForbidsATie) {
   const v1::Verdict faster = verdict_with_rdma_wait(0);
   EXPECT_EQ(faster.fastest(), "undecided");
   EXPECT_EQ(faster.cheapest(), "undecided");
-  EXPECT_THAT(faster.reason(), HasSubstr("allreduce-2w is too distorted to rule out"));
+  EXPECT_THAT(faster.reason(), HasSubstr("allreduce might change the outcome"));
   EXPECT_EQ(verdict_with_rdma_wait(2).fastest(), "tie");
 }
 
@@ -181,7 +181,8 @@ TEST_F(VerdictTest, SaysWhenOnlyOneModePaidForTls) {
   const v1::Result result = Compare("--workers 2");
   EXPECT_TRUE(result.runs(0).tls());
   EXPECT_FALSE(result.runs(1).tls());
-  EXPECT_THAT(terminal, AllOf(HasSubstr("TCP with TLS"), HasSubstr("Only ps-2w paid for TLS")));
+  EXPECT_THAT(terminal, AllOf(HasSubstr("TCP with TLS"),
+                              HasSubstr("Only PS (colocated) encrypted its traffic with TLS")));
   EXPECT_THAT(page, HasSubstr("the parameter server ran over TCP with TLS"));
 }
 
@@ -293,7 +294,7 @@ TEST_F(VerdictTest, SlowerComputeCountsOnlyIfCommunicationTookItsCpuInSeveralRou
   EXPECT_EQ(verdict_with(0.1, 0.14, 1).fastest(), "undecided");
   const v1::Verdict recurring = verdict_with(0.1, 0.14, 3);
   EXPECT_EQ(recurring.fastest(), "allreduce");
-  EXPECT_THAT(recurring.reason(), HasSubstr("lies in compute and recurred"));
+  EXPECT_THAT(recurring.reason(), HasSubstr("is in compute time, and it recurred"));
 }
 
 TEST_F(VerdictTest, NoPredictionIsSuggestedForAProgramThatRecordsNoLayers) {

@@ -162,7 +162,7 @@ TEST_F(SweepTest, RanksAStaleRunByTimeToAccuracyOrNotAtAll) {
   EXPECT_EQ(to_accuracy(150, 50).verdicts(0).fastest(), "undecided");
   EXPECT_EQ(to_accuracy(300, 10).verdicts(0).fastest(), "allreduce");
   EXPECT_THAT(to_accuracy(400, 10).verdicts(0).reason(),
-              HasSubstr("ps-2w-stale-async not within 400 steps"));
+              HasSubstr("PS (colocated, async) not within 400 steps"));
 }
 
 TEST_F(SweepTest, KeepsHalfOfAShortSeries) {

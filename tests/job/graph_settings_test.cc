@@ -104,9 +104,11 @@ TEST_F(GraphFlags, CompareSweepsThePipelineAndScalesStrongly) {
   EXPECT_NEAR(result.runs(0).efficiency(), 0.4, 1e-9);
   EXPECT_EQ(result.runs(0).bytes_sent_per_step(), 7'002'000);
   EXPECT_EQ(result.runs(1).warnings(0).code(), "pipeline_drained");
-  EXPECT_THAT(result.verdicts(0).reason(),
-              HasSubstr("Pipelined, ps-2w runs at 2.00 times its speed, and reaches 79.0% accuracy "
-                        "against 80.0%."));
+  EXPECT_THAT(
+      result.verdicts(0).reason(),
+      HasSubstr(
+          "With --pipeline on, PS (colocated) is 2.00 times as fast, and reaches 79.0% accuracy "
+          "against 80.0%."));
 }
 
 }  // namespace

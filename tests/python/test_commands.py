@@ -151,8 +151,8 @@ def test_replay_keeps_the_recorded_overlap_and_shows_what_full_would_gain(tmp_pa
 
     replay = [GRADSYNC, "compare", "--profile", tmp_path / "profile.json", "--workers", 2]
     shown = run(*replay, "--out", tmp_path / "out").stdout
-    assert "With overlap into the next forward" in shown
-    assert "With overlap into the next forward" in (tmp_path / "out/report.html").read_text()
+    assert "With --overlap full" in shown
+    assert "With --overlap full" in (tmp_path / "out/report.html").read_text()
     result = json.loads((tmp_path / "out/result.json").read_text())
     assert [each["overlap"] for each in result["runs"]] == ["backward"] * 2
     assert [each["overlap"] for each in result["with_full_overlap"]] == ["full"] * 2
