@@ -32,10 +32,8 @@ static_assert(kNcclTypes.size() == kDataTypes.size());
 // watches for a stuck collective must not block. A part takes up to three.
 constexpr size_t kMostPartsQueued = 256;
 
-// An aborted kernel may hand its peers rubbish, which they would take for a result. So a rank
-// aborts only once the job's failure has been announced, and has had time to reach the others.
+// The coordinator announces a failure only after a short wait for its cause.
 constexpr absl::Duration kLongestWaitForAnnouncement = absl::Seconds(2);
-constexpr absl::Duration kTimeToHearOfFailure = absl::Milliseconds(100);
 
 // NCCL surveys every link as it starts, which on a large cluster outlasts a short timeout.
 constexpr absl::Duration kShortestTimeToConnect = absl::Minutes(2);
@@ -128,6 +126,8 @@ class NcclCollective final : public Collective {
   };
 
   absl::Status Connect() {
+    // `share` goes through the coordinator too, so it has heard this before any rank connects.
+    wiring_.set_uses_nccl(true);
     ncclUniqueId id{};
     if (wiring_.rank == 0) RETURN_IF_ERROR(Check(nccl_->ncclGetUniqueId(&id)));
     ASSIGN_OR_RETURN(const std::string shared, wiring_.share({id.internal, sizeof(id.internal)}));
@@ -278,15 +278,17 @@ class NcclCollective final : public Collective {
   void BeginClose() {
     if (communicator_ == nullptr) return;
     closed_ = std::make_shared<Completion>(nullptr);
+    const bool stops_gpu = trap_->Trigger();
+    wiring_.set_uses_nccl(false);
     std::function<void()> close = [nccl = nccl_, gpu = gpu_,
                                    communicator = std::exchange(communicator_, nullptr),
-                                   stream = stream_, health = wiring_.health, rank = JobRank(),
-                                   in_flight = parts_queued_ > 0, stops_gpu = trap_->Trigger()] {
-      if (in_flight) AwaitAnnouncement(health);
+                                   stream = stream_, wiring = wiring_, rank = JobRank(),
+                                   in_flight = parts_queued_ > 0, stops_gpu] {
+      if (in_flight) AwaitPeers(wiring);
       if (stops_gpu) {
         std::cerr << absl::StrCat(
             "gradsync: rank ", rank, " stops its GPU, so that queued work uses no wrong sums. ",
-            "CUDA errors will follow, but the cause is: ", health().message(), "\n");
+            "CUDA errors will follow, but the cause is: ", wiring.health().message(), "\n");
       }
       gpu->AsCurrent([&] {
            nccl->ncclCommAbort(communicator);
@@ -302,10 +304,13 @@ class NcclCollective final : public Collective {
     }).detach();
   }
 
-  static void AwaitAnnouncement(const std::function<absl::Status()>& health) {
+  // An aborted kernel may hand its peers garbage, which they would take for a result. So wait until
+  // they have all heard of the failure and triggered their traps.
+  static void AwaitPeers(const NcclWiring& wiring) {
     const absl::Time deadline = Now() + kLongestWaitForAnnouncement;
-    while (health().ok() && Now() < deadline) absl::SleepFor(kNcclPollPeriod);
-    absl::SleepFor(kTimeToHearOfFailure);
+    while (wiring.health().ok() && Now() < deadline) absl::SleepFor(kNcclPollPeriod);
+    // The other half of the timeout for closing is left to the abort itself.
+    wiring.await_nccl_unused(wiring.timeout / 2);
   }
 
   void AwaitClose() {

@@ -26,6 +26,10 @@ struct NcclWiring {
   std::function<absl::StatusOr<std::string>(const std::string&)> share;
   // An error ends the wait for the other ranks.
   std::function<absl::Status()> health;
+  // These two keep a rank from aborting while a peer would still use the garbage that results. See
+  // Member::SetUsesNccl and Member::AwaitNcclUnused.
+  std::function<void(bool uses)> set_uses_nccl;
+  std::function<void(absl::Duration limit)> await_nccl_unused;
   // Limits each collective from the time its input is computed, and closing. Connecting gets this
   // long too, but at least two minutes.
   absl::Duration timeout;

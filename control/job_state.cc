@@ -65,6 +65,10 @@ void JobState::ReceiveFromSupervisor(int index, const v1::ToCoordinator& message
 void JobState::ReceiveFromMember(int index, const v1::ToCoordinator& message) {
   Member& member = members_[index];
   member.silence = absl::ZeroDuration();
+  if (message.has_uses_nccl()) {
+    member.uses_nccl = message.uses_nccl();
+    nccl_abort_pending_ |= member.uses_nccl;
+  }
   if (outcome_) return;
   const bool worker = index < shape_.workers;
   // Each of these changes who waits for what.
@@ -118,7 +122,8 @@ void JobState::Advance(absl::Duration elapsed) {
     since_heartbeat_ = absl::ZeroDuration();
     for (const auto& [connection, peer] : peers_) output_.Send(connection, {});
   }
-  if (!outcome_) WatchForFailure(elapsed);
+  if (!outcome_) return WatchForFailure(elapsed);
+  if (nccl_abort_pending_) AllowNcclAbortOnceSafe(elapsed);
 }
 
 bool JobState::Stop(const absl::Status& cause) {

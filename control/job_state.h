@@ -97,6 +97,7 @@ class JobState {
     std::optional<v1::Exit> exit;
     bool supervisor_lost = false;
     std::optional<v1::Quiet> quiet;
+    bool uses_nccl = false;
   };
 
   struct Peer {
@@ -129,6 +130,7 @@ class JobState {
   absl::Status FindSilentProcess(absl::Duration elapsed);
   absl::Status FindAbsentees();
   void WatchForStall(absl::Duration elapsed);
+  void AllowNcclAbortOnceSafe(absl::Duration elapsed);
   absl::Status DeathOf(int member) const;
   std::string NameOf(int member) const;
 
@@ -143,6 +145,7 @@ class JobState {
   bool lateness_told_ = false;
   bool can_stop_ = false;  // The workers poll for a request to stop.
   bool stopping_ = false;
+  bool nccl_abort_pending_ = false;  // Some worker has used NCCL, and may not abort it yet.
   std::optional<int64_t> fewest_operations_announced_;
 
   // A death shows in several ways, in any order: a closed stream, a supervisor's report, errors in

@@ -172,6 +172,19 @@ void JobState::WatchForStall(absl::Duration elapsed) {
                             stall.cause));
 }
 
+// An aborted collective can hand its peers garbage. So no worker aborts until every other has
+// stopped using NCCL's results, has disconnected, or has been silent for the timeout.
+void JobState::AllowNcclAbortOnceSafe(absl::Duration elapsed) {
+  for (Member& worker : workers()) worker.silence += elapsed;
+  nccl_abort_pending_ = std::ranges::any_of(workers(), [&](const Member& worker) {
+    return worker.uses_nccl && worker.connection && worker.silence <= shape_.timeout;
+  });
+  if (nccl_abort_pending_) return;
+  v1::FromCoordinator message;
+  message.set_may_abort_nccl(true);
+  SendToWorkers(message);
+}
+
 std::string JobState::NameOf(int member) const {
   const bool is_worker = member < shape_.workers;
   const std::string_view role = is_worker ? "worker" : "server";

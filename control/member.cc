@@ -1,5 +1,6 @@
 #include "control/member.h"
 
+#include <algorithm>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -23,6 +24,8 @@ namespace gradsync {
 namespace {
 
 constexpr absl::Duration kRetryPeriod = absl::Milliseconds(200);
+// How much later than this process another may notice that the coordinator is lost.
+constexpr absl::Duration kTimeToNoticeLoss = absl::Seconds(1);
 
 // gRPC reports every failure to connect as Unavailable. A failed TLS handshake is not worth
 // retrying.
@@ -157,6 +160,21 @@ class GrpcMember final : public Member,
     return stop_requested_;
   }
 
+  void SetUsesNccl(bool uses) override {
+    v1::ToCoordinator message;
+    message.set_uses_nccl(uses);
+    Send(message);
+  }
+
+  void AwaitNcclUnused(absl::Duration limit) override {
+    absl::Time deadline = Now() + limit;
+    MutexLock lock(mutex_);
+    while (!may_abort_nccl_ && Now() < deadline) {
+      if (done_ || silence_ > timeout_) deadline = std::min(deadline, Now() + kTimeToNoticeLoss);
+      changed_.WaitFor(mutex_, deadline - Now());
+    }
+  }
+
   absl::Status health() const override {
     MutexLock lock(mutex_);
     return end_.value_or(absl::OkStatus());
@@ -278,6 +296,8 @@ class GrpcMember final : public Member,
         answer_ = incoming_;
       } else if (incoming_.stop()) {
         stop_requested_ = true;
+      } else if (incoming_.may_abort_nccl()) {
+        may_abort_nccl_ = true;
       }
       changed_.NotifyAll();
     }
@@ -368,6 +388,7 @@ class GrpcMember final : public Member,
   std::optional<v1::FromCoordinator> answer_ ABSL_GUARDED_BY(mutex_);
   bool polls_stop_ ABSL_GUARDED_BY(mutex_) = false;
   bool stop_requested_ ABSL_GUARDED_BY(mutex_) = false;
+  bool may_abort_nccl_ ABSL_GUARDED_BY(mutex_) = false;
   bool ending_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);  // Set once listeners have heard.
 

@@ -69,6 +69,13 @@ class Member : public ControlPlane {
   // coordinator that the workers poll; until then, a stop signal ends the job at once.
   virtual bool PollStop() = 0;
 
+  // Tells the coordinator whether this worker may use the results of NCCL's collectives.
+  virtual void SetUsesNccl(bool uses) = 0;
+
+  // Blocks until the job has ended and no live worker uses those results any more, but for at most
+  // `limit`. If the coordinator is lost, it only gives the others a moment to notice that too.
+  virtual void AwaitNcclUnused(absl::Duration limit) = 0;
+
   // OK until the job has failed.
   virtual absl::Status health() const = 0;
 

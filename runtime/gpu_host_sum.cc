@@ -131,7 +131,9 @@ class GpuHostSum final : public Backend, private Poller {
       return all.front();
     };
     const auto health = std::bind_front(&Member::health, wiring_.member);
-    nccl_ = MakeNcclCollective({own_, workers, share, health, options_.timeout, host_});
+    nccl_ = MakeNcclCollective(
+        {own_, workers, share, health, std::bind_front(&Member::SetUsesNccl, wiring_.member),
+         std::bind_front(&Member::AwaitNcclUnused, wiring_.member), options_.timeout, host_});
     RETURN_IF_ERROR(nccl_->PrepareFor(gpu, policy(Memory::kCuda).chunk_bytes));
     thread_->Post([this] {
       prctl(PR_SET_TIMERSLACK, 1000);  // By default the shortest nap may take twice its length.

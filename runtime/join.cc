@@ -342,8 +342,10 @@ class Joiner {
     AllreduceWiring wiring{
         .rank = placement_.rank,
         .topology = std::move(topology),
-        .gpu_collective = MakeNcclCollective(
-            {placement_.rank, placement_.workers, share, health, options_.timeout}),
+        .gpu_collective = MakeNcclCollective({placement_.rank, placement_.workers, share, health,
+                                              std::bind_front(&Member::SetUsesNccl, member_),
+                                              std::bind_front(&Member::AwaitNcclUnused, member_),
+                                              options_.timeout}),
         .shrink = extras_.shrink};
     if (UsesMpi()) {
       RETURN_IF_ERROR(StartMpi(health));

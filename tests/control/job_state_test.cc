@@ -201,6 +201,50 @@ TEST_F(JobStateTest, APeersErrorIsTheCauseIfNobodyDied) {
   EXPECT_THAT(Outcome(), FailsWith("worker 0 on h0 (pid 7) failed: stream broke"));
 }
 
+class NcclAbort : public JobStateTest {
+ protected:
+  // Both workers use NCCL, the job fails, and only worker 0 has stopped.
+  void SetUp() override {
+    JoinAll();
+    Say(0, "uses_nccl: true");
+    Say(1, "uses_nccl: true");
+    Say(0, "uses_nccl: false");
+    state.Fail(absl::InternalError("broken"));
+    Pass(30, {0, 1});
+    ASSERT_TRUE(last[0].has_end());
+  }
+};
+
+TEST_F(NcclAbort, IsAllowedOnceEveryWorkerHasStopped) {
+  Say(1, "uses_nccl: false");
+  Pass(1, {0, 1});
+  EXPECT_TRUE(last[0].may_abort_nccl() && last[1].may_abort_nccl());
+}
+
+TEST_F(NcclAbort, DoesNotWaitForAWorkerThatDied) {
+  state.Closed(1);
+  Pass(1, {0});
+  EXPECT_TRUE(last[0].may_abort_nccl());
+}
+
+TEST_F(NcclAbort, WaitsForASilentWorkerOnlyForTheTimeout) {
+  Pass(19, {0});
+  EXPECT_FALSE(last[0].may_abort_nccl());
+  Pass(2, {0});
+  EXPECT_TRUE(last[0].may_abort_nccl());
+}
+
+TEST_F(JobStateTest, AWorkerWithoutNcclDoesNotHoldUpTheAbort) {
+  JoinAll();
+  Say(0, "uses_nccl: true");
+  Say(0, "uses_nccl: false");
+  Pass(1, {0, 1, 2});
+  EXPECT_FALSE(last[0].may_abort_nccl());
+  state.Fail(absl::InternalError("broken"));
+  Pass(1, {0, 1, 2});
+  EXPECT_TRUE(last[0].may_abort_nccl());
+}
+
 TEST_F(JobStateTest, NamesTheSilentProcess) {
   JoinAll();
   Pass(21, {0, 2, 11});

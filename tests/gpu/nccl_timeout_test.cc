@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <future>
 #include <thread>
 
@@ -34,7 +35,14 @@ class NcclTimeout : public testing::Test {
       if (rank == 0) id_.set_value(id);
       return shared_id_.get();
     };
-    NcclWiring wiring{rank, 2, share, [this] { return Health(); }, absl::Minutes(1), {4, 7}};
+    NcclWiring wiring{rank,
+                      2,
+                      share,
+                      [this] { return Health(); },
+                      [this, rank](bool uses) { uses_nccl[rank] = uses; },
+                      [this](absl::Duration) { peers_are_using.wait(true); },
+                      absl::Minutes(1),
+                      {4, 7}};
     wiring.now = [this] { return Look(); };
     ranks[rank] = MakeNcclCollective(std::move(wiring));
     return ranks[rank]->PrepareFor(Must(Gpu::Open(rank)), /*chunk_bytes=*/64);
@@ -53,7 +61,7 @@ class NcclTimeout : public testing::Test {
     Must(ranks[0]->Launch({.header = {.id = kId}, .parts = {part}}));
   }
 
-  void ExpectTimeout() {
+  void AbortOnTimeout() {
     absl::Status status;
     while (status.ok()) status = ranks[0]->Poll().status();
     EXPECT_THAT(status,
@@ -61,12 +69,18 @@ class NcclTimeout : public testing::Test {
     EXPECT_EQ(ChunkOf(status), kId);
     has_failed_ = true;
     ranks[0]->Abort();
+  }
+
+  void ExpectTimeout() {
+    AbortOnTimeout();
     // This returns only once no kernel waits for the peer.
     CallDriver("cuCtxSynchronize");
   }
 
   void TearDown() override { ranks = {}; }
 
+  std::array<std::atomic<bool>, 2> uses_nccl{};
+  std::atomic<bool> peers_are_using = false;
   std::array<std::unique_ptr<Collective>, 2> ranks;
 
  private:
@@ -98,6 +112,22 @@ TEST_F(NcclTimeout, EndsACollectiveButCountsNoComputeBeforeIt) {
   for (int poll = 0; poll < 20; ++poll) EXPECT_OK(ranks[0]->Poll().status());
   computing.Open();
   ExpectTimeout();
+}
+
+TEST_F(NcclTimeout, ARankAbortsOnlyOnceItsPeersHaveStoppedUsingResults) {
+  PrepareBoth();
+  EXPECT_TRUE(uses_nccl[0] && uses_nccl[1]);
+  peers_are_using = true;
+  LaunchOnTheFirstAlone();
+  Leap();
+  AbortOnTimeout();
+  EXPECT_FALSE(uses_nccl[0]);
+  // The kernel waits for its peer until the abort.
+  const auto drained = std::async(std::launch::async, [] { CallDriver("cuCtxSynchronize"); });
+  EXPECT_EQ(drained.wait_for(std::chrono::milliseconds(400)), std::future_status::timeout);
+  peers_are_using = false;
+  peers_are_using.notify_all();
+  drained.wait();
 }
 
 // As when a collective's first connections are never made.
