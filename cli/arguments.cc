@@ -21,6 +21,7 @@
 #include "job/settings.h"
 #include "job/suggestions.h"
 #include "job/values.h"
+#include "job/workload.h"
 
 namespace gradsync {
 namespace {
@@ -28,6 +29,14 @@ namespace {
 std::string UsageOf(const Flag& flag, bool takes_list) {
   if (flag.name == kCommandFlag) return "-- PROGRAM [ARGUMENTS]";
   return absl::StrCat("--", flag.name, " ", flag.type.placeholder, takes_list ? ",..." : "");
+}
+
+// Empty where the flag's help describes the default.
+std::string DescribeDefault(const Flag& flag, unsigned commands) {
+  const std::string_view for_graph = flag.setting->graph_default;
+  if (flag.default_value.empty() || for_graph.empty() || FindFlag("layers", commands) == nullptr)
+    return std::string(flag.default_value);
+  return absl::StrCat(flag.default_value, "; for ", GraphModel::kName, ", ", for_graph);
 }
 
 std::string ProgramHelp() {
@@ -53,7 +62,8 @@ std::string CommandHelp(const CommandInfo& command) {
     if (usage.size() + 2 > kIndent) absl::StrAppend(&help, std::exchange(usage, ""), "\n");
     usage.resize(kIndent, ' ');
     std::string text(flag.help);
-    if (!flag.default_value.empty()) absl::StrAppend(&text, " (default: ", flag.default_value, ")");
+    if (const std::string value = DescribeDefault(flag, command.command); !value.empty())
+      absl::StrAppend(&text, " (default: ", value, ")");
     help += Wrap(usage, text);
   }
   return help;
@@ -80,10 +90,9 @@ std::string FlagReference() {
         commands.push_back(absl::StrCat(is_bold ? "**" : "", command.name, is_bold ? "**" : ""));
     }
     const std::string usage = absl::StrReplaceAll(UsageOf(flag, false), {{"|", "\\|"}});
-    absl::StrAppendFormat(
-        &page, "| `%s` | %s | %s | %s |\n", absl::StripAsciiWhitespace(usage),
-        absl::StrJoin(commands, ", "),
-        flag.default_value.empty() ? "" : absl::StrCat("`", flag.default_value, "`"), flag.help);
+    absl::StrAppendFormat(&page, "| `%s` | %s | %s | %s |\n", absl::StripAsciiWhitespace(usage),
+                          absl::StrJoin(commands, ", "), DescribeDefault(flag, flag.commands),
+                          flag.help);
   }
   return page;
 }

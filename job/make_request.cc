@@ -194,7 +194,7 @@ absl::StatusOr<std::vector<GivenFlag>> OwnSettings(std::span<const GivenFlag> fr
     if (const auto why = WhyCommandCannotTake(command, name, setting.values))
       return absl::InvalidArgumentError(absl::StrCat(setting.origin, ": ", *why));
     if (setting.is_recorded) continue;
-    request.notes.push_back(absl::StrCat(setting.origin, " is passed over by ", command.name, "; ",
+    request.notes.push_back(absl::StrCat(setting.origin, " is ignored by ", command.name, "; ",
                                          ExplainUnknownFlag(name, command, "")));
   }
   return own;

@@ -79,7 +79,7 @@ std::vector<IdleRule> IdleRulesFor(const Draft& job) {
       " has no meaning with --profile, which computes nothing; leave it out";
   const std::string for_graphs = " is for graphs; give --model graphsage";
   const std::string for_one_layer =
-      " is of the features between two layers, but --layers is 1; leave it out";
+      " applies to the features between two layers, but --layers is 1; leave it out";
   // clang-format off
   return {
       // The workload. CheckCombinations has its own messages for the members that are left out.
@@ -88,7 +88,8 @@ std::vector<IdleRule> IdleRulesFor(const Draft& job) {
       {program, {"staleness", "trace", "checkpoint-every"}, for_program, kRecorded},
       {program && !predicts, {"seed", "straggler", "jitter"}, for_program, kRecorded},
       {program && job.command == kTrain, {"steps", "resume"}, for_program, kRecorded},
-      {!program, {"directory"}, " is that of a program after --"},
+      {!program, {"directory"},
+       " is the working directory of a program; give the program after --"},
       {replays, MembersOf<ImageModel, Training>({"model", "data", "epochs", "global-batch-size"}),
        for_replay, kDefault},
       {replays && !predicts, {"threads", "device"}, for_replay, kDefault},
@@ -132,8 +133,10 @@ std::vector<IdleRule> IdleRulesFor(const Draft& job) {
       {job.IsInLab(), {"interface"},
        " has no meaning with --link, as the lab's hosts have one interface; leave it out"},
       {!job.IsInLab(), MembersOf<NetworkLayout>({"link", "shrink"}),
-       " lays out the lab; give --link too. For real hosts, a hostfile has slots=N and rack=NAME"},
-      {!job.Has("hosts-per-rack"), {"uplink"}, " is that of a rack; give --hosts-per-rack too"},
+       " describes the lab's emulated hosts; give --link too. For real hosts, a hostfile has "
+       "slots=N and rack=NAME"},
+      {!job.Has("hosts-per-rack"), {"uplink"},
+       " is the bandwidth of a rack's uplink; give --hosts-per-rack too"},
       {job.Has("workers") && job.Number("workers") <= workers_per_rack, {"uplink"},
        " would carry nothing, as all hosts are in one rack; give a smaller --hosts-per-rack, or "
        "more --workers", kRecorded},
@@ -150,7 +153,7 @@ std::vector<IdleRule> IdleRulesFor(const Draft& job) {
       {job.Number("workers-per-host") <= 1, {"host-link"},
        " joins the workers of one host; give --workers-per-host 2 or more", kRecorded},
       {job.Has("pcie") && !MayPredictGpus(job), {"pcie"},
-       " is the rate of a GPU; give --device cuda, or leave it out"},
+       " is the bandwidth between a GPU and its host; give --device cuda, or leave it out"},
       {job.Has("pcie") && only_nccl, {"pcie"},
        " has no meaning for NCCL, which copies nothing to the host; leave it out, or give another "
        "--mode or --algorithm", kRecorded | kOtherMode},
@@ -185,7 +188,8 @@ constexpr auto kUnmodelled = std::to_array<Unmodelled>({
     {"staleness", "none", ", where the servers update; compare runs it in the lab"},
     {"global-batch-size", "", ", as a profile has the times of one batch size"},
     {"accumulate", "1", "; give a --profile of a script that accumulates"},
-    {"clip-norm", "", ", which holds every update back; --overlap backward comes closest"},
+    {"clip-norm", "",
+     ", which makes updates wait for all gradients; --overlap backward comes closest"},
     {"epochs", "", ", as it has no data to pass over; leave it out"},
     {"deterministic", "false", "; leave it out"},
 });
@@ -231,8 +235,9 @@ absl::Status CheckCombinations(const Draft& job, const CommandInfo& command) {
   // Each rule is whether it is broken, and what to say then. The first broken one is reported.
   const std::pair<bool, std::string> rules[] = {
       {graph && FindFlag("layers", job.command) == nullptr,
-       absl::StrCat(command.name, " cannot take --model graphsage, as a profile has no boundary ",
-                    "traffic; compare runs it in the lab, with --link")},
+       absl::StrCat(command.name,
+                    " cannot take --model graphsage, as a profile does not record the ",
+                    "activations that workers exchange; compare runs it in the lab, with --link")},
       {job.Number("edges") > MostSyntheticEdges(nodes),
        absl::StrCat("a synthetic graph of ", nodes, " nodes has at most ",
                     MostSyntheticEdges(nodes), " --edges")},
@@ -243,8 +248,8 @@ absl::Status CheckCombinations(const Draft& job, const CommandInfo& command) {
        "--pipeline on is what makes them stale"},
 
       {predicts && job.Is("precision", "fp16"),
-       "predict cannot model --precision fp16, which holds every update back; --overlap backward "
-       "comes closest"},
+       "predict cannot model --precision fp16, which makes updates wait for all gradients; "
+       "--overlap backward comes closest"},
       {predicts && nccl && job.Is("device", "cpu"), "--algorithm nccl needs --device cuda"},
       {predicts && job.Has("shrink") && (nccl || job.Is("device", "cuda") || job.Has("pcie")),
        "--shrink predicts a run in the lab, which has no GPUs; leave it out"},
@@ -253,7 +258,8 @@ absl::Status CheckCombinations(const Draft& job, const CommandInfo& command) {
        "--sizes predicts a bench, which has neither a --profile nor a program"},
 
       {job.IsInLab() && job.Has("hostfile"), "give either --link or --hostfile, not both"},
-      {program && (trains || replays), "a command replaces model, data and profile"},
+      {program && (trains || replays),
+       "a command replaces model, data and profile; leave those keys out"},
       {job.Has("baseline") && program && !job.Has("batch-size"),
        "--baseline counts samples, so a program needs --batch-size too"},
       {!job.Has("out") && ((checkpoints && !program) || resumes),

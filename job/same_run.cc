@@ -148,7 +148,7 @@ std::vector<std::string> DifferentMachine(const v1::Machine& earlier, const v1::
 }
 
 std::string JoinDifferences(const std::vector<std::string>& differences) {
-  return absl::StrJoin(differences, ", and of ");
+  return absl::StrJoin(differences, ", and ");
 }
 
 absl::Status CheckSameTraining(const v1::Checkpoint& saved, const Job& job,
@@ -167,13 +167,14 @@ absl::Status CheckSameTraining(const v1::Checkpoint& saved, const Job& job,
     return differences;
   };
   if (const auto differences = differences_for(Reuse::kCheckpoint); !differences.empty()) {
-    return refuse("it is of ", JoinDifferences(differences), "; give the same, or another --out");
+    return refuse("it was trained with ", JoinDifferences(differences),
+                  "; give the same, or another --out");
   }
   const SettingValues before = ValuesOf(earlier);
   const SettingValues after = ValuesOf(job);
   if (before.Get("layers") != after.Get("layers") ||
       (after.Number("layers") > 1 && before.Get("hidden") != after.Get("hidden"))) {
-    return refuse("it is of --layers ", before.Number("layers"), " --hidden ",
+    return refuse("it was trained with --layers ", before.Number("layers"), " --hidden ",
                   before.Number("hidden"));
   }
   // Only fp16 has a loss scale.
@@ -190,7 +191,8 @@ absl::Status CheckSameTraining(const v1::Checkpoint& saved, const Job& job,
   if (saved.step() < steps) return absl::OkStatus();
   const std::vector<std::string> differences = differences_for(Reuse::kFinalCheckpoint);
   if (differences.empty()) return absl::OkStatus();
-  return refuse("it has taken all ", steps, " steps, and is of ", JoinDifferences(differences),
+  return refuse("it has taken all ", steps, " steps, and was trained with ",
+                JoinDifferences(differences),
                 "; give more --steps to go on with these flags, or another --out to start afresh");
 }
 

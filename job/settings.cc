@@ -64,72 +64,87 @@ SettingsTable MakeSettingsTable() {
   // Communication.
   t.Add<&Communication::mode>("mode", OneOf<Mode>())
       .Sweeps<&Sweep::mode>("").Is(kTiming).NoLabel()
-      .For(kTrain, "allreduce", "How gradients are summed")
-      .For(kSweeping, "ps,allreduce", "How gradients are summed");
+      .For(kTrain, "allreduce", "How gradients are summed: on a parameter server (ps), or by "
+                                "allreduce")
+      .For(kSweeping, "ps,allreduce", "How gradients are summed: on a parameter server (ps), or "
+                                      "by allreduce");
   t.Add<&Job::workers>("workers", processes).Sweeps<&Sweep::workers>("-$0w").Is(kTiming).NoLabel()
-      .For(kTrain, "",
-           "Worker processes (default: as many as get cores of their own; in replay, 8)")
-      .For(kPredict, "", "Workers (default: 8,64,256; with --shrink or --sizes, 8)")
-      .For(kSweeping & ~kPredict, "",
-           "Worker processes (default: 2, and the most that cores and memory allow; in replay, 8)");
+      .For(kTrain, "", "Number of worker processes (default: as many as get cores of their own; "
+                       "with --profile, 8)")
+      .For(kPredict, "", "Number of workers to simulate (default: 8,64,256; with --shrink or "
+                         "--sizes, 8)")
+      .For(kSweeping & ~kPredict, "", "Number of worker processes (default: 2, and the most that "
+                                      "cores and memory allow; with --profile, 8)");
   t.Add<&Job::threads>("threads", processes).Is(kTiming)
       .For(kComputing, "1", "Compute threads in each worker");
   t.Add<&Ps::servers>("servers", CountOr("colocated", kMostWorkers))
       .Sweeps<&Sweep::servers>("-$0s").Is(kTiming).NoLabel()
-      .For(kAnyJob, "colocated", "ps: dedicated shards, or one inside each worker");
+      .For(kAnyJob, "colocated", "With --mode ps, the number of dedicated server processes; "
+                                 "colocated runs a server inside each worker");
   t.Add<&Allreduce::algorithm>("algorithm", OneOf<Algorithm>())
       .Sweeps<&Sweep::algorithm>("-$0").Is(kTiming).NoLabel()
-      .For(kAnyJob, "auto", "allreduce: auto is nccl on GPUs, and else goes by size and layout");
+      .For(kAnyJob, "auto", "The allreduce algorithm; auto takes nccl on GPUs, and otherwise "
+                            "chooses by tensor size and host layout");
   t.Add<&Ps::staleness>("staleness", StalenessBound())
       .Sweeps<&Sweep::staleness>("-stale-$0").Label({"stale-$0", "none"})
-      .For(kLearning, "", "ps: update on the servers, with no worker more than this many steps "
-                          "ahead of the slowest (default: none; the workers update)");
+      .For(kLearning, "", "With --mode ps, run the optimizer on the servers, with no worker more "
+                          "than this many steps ahead of the slowest (default: none; workers run "
+                          "the optimizer)");
   t.Add<&Communication::compression>("compression", OneOf<Compression>())
       .Sweeps<&Sweep::compression>("-wire-$0").Label({"wire-$0"})
-      .For(kAnyJob, "none", "Round gradients to 16 bits on the wire");
+      .For(kAnyJob, "none", "Send gradients rounded to this 16-bit type");
   t.Add<&Job::device>("device", OneOf<Device>()).Is(kTiming).Label({"$0", "cpu"})
-      .For(kPredict, "auto", "Where gradients lie; auto is where the profile's did")
+      .For(kPredict, "auto", "The device that holds the simulated gradients; auto takes the one "
+                             "that the profile was recorded on")
       .For(kLearning | kProfile | kBench, "auto",
-           "Where tensors live; auto is cuda if each worker gets a GPU, or a program's choice");
+           "The device that holds the tensors; auto takes cuda if each worker gets a GPU, and "
+           "lets your own program choose");
   t.Add<&Training::precision>("precision", OneOf<Precision>())
       .Sweeps<&Sweep::precision>("-$0").Label({"$0"})
-      .For(kPredict, "fp32", "What the model computes in while its profile is recorded",
+      .For(kPredict, "fp32", "The model's compute precision while its profile is recorded",
            Unlisted("fp16", OneOf<Precision>())).OneValue()
       .For(kLearning | kProfile, "fp32",
-           "What convolutions and linear layers compute in; weights stay fp32");
+           "The compute precision of convolutions and linear layers; weights stay fp32");
   t.Add<&Communication::overlap>("overlap", OneOf<Overlap>())
       .Sweeps<&Sweep::overlap>("-ov-$0").Is(kTiming).NoLabel()
-      .For(kTraining, "full", "Send after backward, during it, or into the next forward too; a "
-                              "profile may have its own default");
+      .For(kTraining, "full", "Overlap communication with nothing, with the backward pass, or "
+                              "with the next forward pass too (full); a profile may have its own "
+                              "default");
   t.Add<&Communication::transport>("transport", OneOf<Transport>())
       .Is(kTiming).Label({"$0", "auto"})
-      .For(kRunning, "", "Each mode's fastest path within a host, or TCP for both (default: tcp "
-                         "for a compare on one machine's CPUs, else auto)");
+      .For(kRunning, "", "auto lets each mode use its fastest path, such as shared memory; tcp "
+                         "makes both modes use TCP (default: tcp for compare on one machine's "
+                         "CPUs, else auto)");
   SettingRow timeout = t.Add<&Communication::timeout>("timeout", Duration(kShortestTimeout))
       .Is(kIgnored).NoLabel()
-      .For(kRunning | kServer, "60s", "How long a peer may stay silent");
+      .For(kRunning | kServer, "60s", "Fail the job if one of its processes is silent for this "
+                                      "long");
   t.Add<&Communication::deterministic>("deterministic", Switch())
       .Is(kTiming).Label({"deterministic"})
-      .For(kRunning, "", "Add in a fixed order, so that a run repeats bit for bit");
+      .For(kRunning, "", "Sum gradients in a fixed order, so that a run repeats bit for bit");
 
   // Hosts and access.
   t.Add<&RealHosts::hostfile>("hostfile", PathOr("FILE", {"slurm"})).Is(kIgnored).Label({"hosts"})
-      .For(kLaunching, "",
-           "Hosts to run on (default: slurm inside an allocation, else this machine)")
-      .For(kServe, "", "Hosts to run on (default: this machine)");
+      .For(kLaunching, "", "A file of hosts to run on, or slurm for the allocation's nodes "
+                           "(default: slurm inside an allocation, else this machine)")
+      .For(kServe, "", "A file of hosts to run jobs on, or slurm for the allocation's nodes "
+                       "(default: this machine)");
   t.Add<&Communication::coordinator>("coordinator", HostAndPort(1)).Is(kTiming).NoLabel()
-      .For(kTrain | kBench | kServer, "", "Where rank 0 listens, for processes started by hand");
+      .For(kTrain | kBench | kServer, "",
+           "The address that rank 0 listens on, if you start the processes yourself");
   t.Add<&Communication::interface>("interface", InterfaceOrSubnet()).Is(kTiming)
       .For(kLaunching | kServer | kServe, "",
-           "The network that both modes use (default: the one that leads to the coordinator)");
+           "The network interface for all of a job's traffic (default: the one that leads to the "
+           "coordinator)");
   t.Add("token-file", Path("FILE")).StandsFor(kTokenFileVariable)
       .For(kConnecting & ~kCompare, "",
-           "The secret of the service, or of ranks started by hand (default: GRADSYNC_TOKEN; else "
-           "a service on loopback makes one, which its user's clients find)");
+           "A file with the secret that admits clients of the service, or ranks that you start "
+           "yourself (default: GRADSYNC_TOKEN; else a service on loopback makes one that the "
+           "same user's clients find)");
   t.Add("tls-cert", Path("FILE")).StandsFor(kCertificateVariable)
       .For(kConnecting, "", "Use TLS, with this certificate in PEM");
   t.Add("tls-key", Path("FILE")).StandsFor(kKeyVariable)
-      .For(kConnecting, "", "The key of --tls-cert");
+      .For(kConnecting, "", "The private key of --tls-cert");
   t.Add("tls-ca", Path("FILE")).StandsFor(kCaVariable)
       .For(kConnecting, "",
            "Use TLS, and trust servers that this authority signed (default: the system's)");
@@ -139,20 +154,20 @@ SettingsTable MakeSettingsTable() {
 
   // The servers, the tracker, the service and its clients.
   t.Add<&Request::listen>("listen", HostAndPort(0))
-      .For(kServer, "",
-           "Where workers reach this shard (default: a free port on the way to the coordinator)")
+      .For(kServer, "", "The address that workers connect to (default: a free port on the "
+                        "interface that leads to the coordinator)")
       .For(kTracker, "127.0.0.1:26543",
-           "Where clients reach the tracker, which has no authentication")
-      .For(kServe, kServiceAddress, "Where clients reach the service");
+           "The address that clients connect to; the tracker has no authentication")
+      .For(kServe, kServiceAddress, "The address that clients of the service connect to");
   timeout.For(kTracker, "10m", "How long a job may wait for its last client");
   t.Add<&Request::allowed_folders>("allow", Path("DIR"))
       .For(kServe, "", "Folders under which clients may name data and profiles");
   t.Add<&Request::allows_commands>("allow-commands", Switch())
       .For(kServe, "", "Let clients run any program as the worker, with all of this user's rights");
   t.Add<&Request::most_queued>("max-queued", Count(1, kMillion))
-      .For(kServe, "100", "Jobs that may wait; more are refused");
+      .For(kServe, "100", "The most jobs that may wait in the queue");
   t.Add<&Request::service>("service", HostAndPort(1))
-      .For(kSubmit | kJobs, kServiceAddress, "Where the service listens");
+      .For(kSubmit | kJobs, kServiceAddress, "The address of the service");
   t.Add<&Request::detach>("detach", Switch())
       .For(kSubmit, "", "Print the job's id, and do not wait for it");
   t.Add<&Request::job_to_show>("show", job_id).For(kJobs, "", "Print this job's result so far");
@@ -163,152 +178,168 @@ SettingsTable MakeSettingsTable() {
 
   // The lab and predictions.
   t.Add<&NetworkLayout::link>("link", LinkRate()).Sweeps<&Sweep::link>("-$0").Is(kTiming).NoLabel()
-      .For(kPredict, "",
-           "The rate of each host's link (default: the calibration's, else 10gbit,100gbit)")
-      .For(kRunning, "", "Run in the lab, on hosts whose links have this rate, such as 10gbit");
+      .For(kPredict, "", "The bandwidth of each host's network link (default: from --calibrate, "
+                         "else 10gbit,100gbit)")
+      .For(kRunning, "", "Run in the lab: emulate hosts on this machine, with network links of "
+                         "this bandwidth, such as 10gbit");
   t.Add<&NetworkLayout::workers_per_host>("workers-per-host", processes)
       .Is(kTiming).Label({"per-host-$0", "1"})
-      .For(kAnyJob, "", "Workers that share a host's link (default: 1)");
+      .For(kAnyJob, "", "Workers on each emulated or simulated host, which share its link "
+                        "(default: 1)");
   t.Add<&NetworkLayout::hosts_per_rack>("hosts-per-rack", processes)
       .Is(kTiming).Label({"per-rack-$0"})
-      .For(kAnyJob, "", "Workers' hosts that share a rack's uplink (default: no racks)");
+      .For(kAnyJob, "", "Worker hosts in each emulated or simulated rack, which share its uplink "
+                        "(default: no racks)");
   t.Add<&NetworkLayout::uplink>("uplink", LinkRate()).Is(kTiming)
-      .For(kAnyJob, "", "The rate of a rack's uplink (default: that of --link)");
+      .For(kAnyJob, "", "The bandwidth of each rack's uplink (default: the same as --link)");
   t.Add<&SimulatedCluster::latency>("latency", Duration(absl::ZeroDuration()))
-      .For(kPredict, "", "One way, between two hosts (default: the calibration's, else 25us; with "
-                         "--shrink, 0s)");
+      .For(kPredict, "", "The one-way latency between two hosts (default: from --calibrate, else "
+                         "25us; with --shrink, 0s)");
   t.Add<&SimulatedCluster::host_link>("host-link", LinkRate())
-      .For(kPredict, "",
-           "Each worker's rate within its host (default: 80gbit; between GPUs, 800gbit)");
+      .For(kPredict, "", "Each worker's bandwidth to the others on its host (default: 80gbit; "
+                         "between GPUs, 800gbit)");
   t.Add<&SimulatedCluster::pcie>("pcie", LinkRate())
-      .For(kPredict, "", "The rate between a GPU and its host (default: 200gbit)");
+      .For(kPredict, "", "The bandwidth between a GPU and its host's memory (default: 200gbit)");
   t.Add<&SimulatedCluster::cores>("cores", processes)
-      .For(kPredict, "", "Each worker's, for --threads and for communication (default: the "
-                         "calibration's, else 7 more than compute takes)");
+      .For(kPredict, "", "CPU cores of each worker, for compute and communication together "
+                         "(default: from --calibrate, else 7 more than compute takes)");
   t.Add<&SimulatedCluster::calibrate>("calibrate", Path("FILE"))
-      .For(kPredict, "",
-           "Take latency, rate and CPU costs from this result of a bench between two hosts");
+      .For(kPredict, "", "Take latency, bandwidth and CPU costs from this result.json of "
+                         "gradsync bench between two hosts");
   t.Add<&SimulatedCluster::measured>("measured", Path("FILE"))
-      .For(kPredict, "", "Set the runs of this result of compare beside the predicted ones");
+      .For(kPredict, "", "Show the runs in this result.json of gradsync compare beside the "
+                         "predicted ones");
   t.Add<&SimulatedCluster::target_efficiency>("target-efficiency", Share("an efficiency"))
-      .For(kPredict, "",
-           "Find the fewest servers, the slowest link and the most workers that reach this");
+      .For(kPredict, "", "Find the fewest servers, the slowest link and the most workers that "
+                         "reach this scaling efficiency");
   t.Add<&SimulatedCluster::worker_price>("worker-price", Positive())
-      .For(kPredict, "", "For an hour: gives the cost of a million samples, and the cheapest run");
+      .For(kPredict, "", "The price of one worker for an hour; adds the cost of a million "
+                         "samples, and finds the cheapest configuration");
   t.Add<&SimulatedCluster::server_price>("server-price", Real(1e12))
-      .For(kPredict, "", "Likewise (default: that of a worker)");
+      .For(kPredict, "", "The price of one dedicated server for an hour (default: the same as "
+                         "--worker-price)");
   t.Add<&NetworkLayout::shrink>("shrink", Count(1, 4096)).Is(kTiming).NoLabel()
       .For(kPredict, "", "Predict a run in the lab with this --shrink")
-      .For(kRunning, "", "Lab: divide tensors, chunks and rates by this (default: in replay, what "
-                         "this machine needs; else 1)");
+      .For(kRunning, "", "With --link, divide tensor sizes and bandwidths by this, so that one "
+                         "machine can carry the traffic (default: with --profile, what this "
+                         "machine needs; else 1)");
 
   // The workload.
   t.Add<&Replay::profile>("profile", PathOr("FILE", ShippedProfileNames())).Is(kIgnored).NoLabel()
-      .For(kTraining, "", "Replay this timeline instead of computing");
+      .For(kTraining, "", "Replay this recorded profile: workers sleep through its layers' times "
+                          "and send gradients of its sizes, instead of computing");
   t.Add<&Replay::step_time>("step-time", Duration(absl::Milliseconds(1))).Label({"step-$0"})
-      .For(kTraining, "", "Stretch the profile so that a step computes for this long");
+      .For(kTraining, "", "Scale the profile's times so that one step's compute takes this long");
   t.Add<&Job::straggler>("straggler", RankAndFactor()).Is(kTiming)
-      .For(kTraining, "", "Make one worker's compute this many times as slow");
+      .For(kTraining, "", "Make the compute of worker RANK take FACTOR times as long");
   t.Add<&Job::jitter>("jitter", Real(100)).Is(kTiming).Label({"jitter-$0", "0"})
-      .For(kTraining, "",
-           "Delay each worker's every step at random, on average by this share of its compute");
+      .For(kTraining, "", "Delay every step of each worker at random, on average by this "
+                          "fraction of its compute time");
   t.Add<&UserProgram::command>(kCommandFlag, ProgramArgument()).NoLabel()
-      .For(kComputing, "", "Run this as each worker, instead of a built-in model; it chooses the "
-                           "overlap and the compression unless they are given");
+      .For(kComputing, "", "Run your own program as each worker, instead of a built-in model; "
+                           "the program chooses the overlap and the compression unless you give "
+                           "them");
   t.Add<&UserProgram::directory>("directory", Path("DIR")).NoLabel()
-      .For(kComputing, "", "Where that program runs (default: here)");
+      .For(kComputing, "", "The working directory of the program after -- (default: the current "
+                           "one)");
   t.Add<&ImageModel::model>("model", ModelName()).Is(kFixed).NoLabel()
-      .For(kLearning, "vgg16-cifar", "What to train")
-      .For(kProfile | kPredict, "vgg16-cifar", "What to record a profile of",
-           Unlisted(GraphModel::kName, ModelName()));
+      .For(kLearning, "vgg16-cifar", "The built-in model to train")
+      .For(kProfile | kPredict, "vgg16-cifar",
+           "The built-in model to record a profile of", Unlisted(GraphModel::kName, ModelName()));
   t.Add<&Training::data>("data", PathOr("DIR", {kSyntheticData})).Is(kIgnored).NoLabel()
       .For(kLearning, kSyntheticData, "A folder of IDX files, CIFAR binaries, images in class "
                                       "subfolders, or a graph in OGB's raw layout")
       .For(kProfile | kPredict, kSyntheticData,
            "A folder of IDX files, CIFAR binaries, or images in class subfolders");
   t.Add<&GraphModel::layers>("layers", Count(1, 64)).Label({.always = true})
-      .For(kLearning, "2", "graphsage: its layers. With this model the other defaults are "
-                           "--optimizer adam --weight-decay 5e-4 --steps 200 --eval-every 1");
+      .For(kLearning, "2", "graphsage: the number of layers");
   t.Add<&GraphModel::hidden>("hidden", Count(1, 65536)).Label({.always = true})
-      .For(kLearning, "16", "graphsage: a node's features between two layers");
+      .For(kLearning, "16", "graphsage: the number of features of each node between two layers");
   t.Add<&GraphModel::dropout>("dropout", Real(1))
-      .For(kLearning, "0.5", "graphsage: the share of those that a step drops");
+      .For(kLearning, "0.5", "graphsage: the dropout probability of the hidden features");
   t.Add<&GraphModel::nodes>("nodes", Count(2, kMostNodes)).Label({.always = true})
-      .For(kLearning, "20000", "graphsage: of the synthetic graph");
+      .For(kLearning, "20000", "graphsage: the number of nodes in the synthetic graph");
   t.Add<&GraphModel::edges>("edges", Count(0, kMostEdges))
-      .For(kLearning, "", "graphsage: likewise (default: 10 for each node)");
+      .For(kLearning, "", "graphsage: the number of edges in the synthetic graph (default: 10 "
+                          "for each node)");
   t.Add<&GraphModel::partition>("partition", OneOf<Partitioner>())
       .Is(kTiming).Label({"$0-partition"})
-      .For(kLearning, "metis", "graphsage: how the nodes are shared out among the workers");
+      .For(kLearning, "metis", "graphsage: how the nodes are divided among the workers");
   t.Add<&GraphModel::pipeline>("pipeline", OffOrOn())
       .Sweeps<&Sweep::pipeline>("-pipeline-$0").Label({"pipelined"})
-      .For(kLearning, "off",
-           "graphsage: use the boundary's values of the step before, and swap them behind compute");
+      .For(kLearning, "off", "graphsage: use other workers' activations and gradients from the "
+                             "previous step, so that their exchange overlaps with compute");
   t.Add<&GraphModel::smoothing>("smoothing", WeightOrSwitch("0.95"))  // PipeGCN's weight.
       .Label({.usual = "0"})
-      .For(kLearning, "", "graphsage: keep a moving average of those, in which the old have this "
-                          "weight; without a value, 0.95");
+      .For(kLearning, "", "graphsage: with --pipeline on, use a moving average of the stale "
+                          "values, with this decay; without a value, 0.95");
   t.Add<&ImageModel::batch_size, &Replay::batch_size, &UserProgram::batch_size>(
       "batch-size", Count(1, kMillion)).Label({"batch-$0"})
-      .For(kComputing, "32",
-           "Samples per worker and step; a program has no default, and is only described by it");
+      .For(kComputing, "32", "Samples in each worker's batch; for your own program it has no "
+                             "default, and only serves to count samples");
   t.Add<&ImageModel::global_batch_size>("global-batch-size", Count(1, kMillion))
       .Label({"global-batch-$0"})
-      .For(kLearning, "", "Samples per step in all, instead of --batch-size: strong scaling");
+      .For(kLearning, "", "Samples per step across all workers, for strong scaling; replaces "
+                          "--batch-size");
   t.Add<&ImageModel::accumulate>("accumulate", Count(1, 1024))
-      .For(kLearning, "1", "Batches whose gradients a worker adds up for each step");
+      .For(kLearning, "1", "Batches over which each worker accumulates gradients in one step");
 
   // Length and measurement. Several of these follow from the number of workers, so as labels they
   // would cut a scaling curve into single points.
   t.Add<&Job::steps>("steps", Count(1, kMostSteps)).GraphDefault("200").Is(kTiming).NoLabel()
-      .For(kProfile, "7", "Steps in all, with the 2 or fewer that timing leaves out", Count(1, 100))
-      .For(kTrain, "100", "Steps in all")
+      .For(kProfile, "7", "Steps to record, including up to 2 warm-up steps that are not timed",
+           Count(1, 100))
+      .For(kTrain, "100", "Steps to train for in total, including any before a resume")
       // A comparison needs two steps, since a step's communication shows in the time of the next.
-      .For(kComparing, "8", "Steps of each launch, with the 2 or fewer that timing leaves out",
-           Count(2, kMostSteps))
-      .For(kPredict, "8", "Steps to simulate; only --jitter gains from more", Count(2, 1000))
-      .For(kBench, "0", "Timed push-pulls per size; 0 chooses by size", Count(0, kMostSteps));
+      .For(kComparing, "8", "Steps of each launch, including up to 2 warm-up steps that are not "
+                            "timed", Count(2, kMostSteps))
+      .For(kPredict, "8", "Steps to simulate; raising this matters only with --jitter",
+           Count(2, 1000))
+      .For(kBench, "0", "Timed sums at each size; 0 chooses the number by size",
+           Count(0, kMostSteps));
   t.Add<&Training::epochs>("epochs", Count(1, kMillion)).Is(kTiming).NoLabel()
       .For(kLearning, "", "Passes over the training set, instead of --steps");
   t.Add<&Training::target_accuracy>("target-accuracy", Share("an accuracy")).NoLabel()
-      .For(kComparing, "", "Train until the test set has this, and rank by the time that it took; "
-                           "--steps is then the most, by default 1000");
+      .For(kComparing, "", "Train until the test set reaches this accuracy, and rank runs by the "
+                           "time taken; --steps is then the limit, by default 1000");
   t.Add<&Training::eval_every>("eval-every", Count(0, kMostSteps)).GraphDefault("1").NoLabel()
-      .For(kLearning, "",
-           "Steps between evaluations of a graph, with 0 for never (default: 1); or between looks "
-           "at a comparison's --target-accuracy (default: a 50th of --steps)");
+      .For(kLearning, "", "Steps between evaluations: of graphsage, where 0 means never (default: "
+                          "1), or for --target-accuracy (default: a 50th of --steps)");
   t.Add<&Job::repeats>("repeats", Count(1, 1000)).Is(kIgnored).NoLabel()
-      .For(kComparing, "", "Launches of each configuration (default: 4; in replay, 1)")
-      .For(kBench, "1", "Launches of each configuration");
+      .For(kComparing, "", "How many times each configuration is launched (default: 4; with "
+                           "--profile, 1)")
+      .For(kBench, "1", "How many times each configuration is launched");
   t.Add<&Job::seed>("seed", Count(0, std::numeric_limits<uint64_t>::max())).Is(kFixed)
-      .For(kTraining, "0", "Decides the first weights, the order of samples and the jitter");
+      .For(kTraining, "0", "The random seed for the initial weights, the order of samples and "
+                           "--jitter");
   t.Add<&Bench::sizes>("sizes", TensorSize())
-      .For(kBench, "4KiB,64KiB,1MiB,16MiB,256MiB", "Bytes of one float32 tensor")
-      .For(kPredict, "", "Predict a bench of these sizes, instead of training");
+      .For(kBench, "4KiB,64KiB,1MiB,16MiB,256MiB", "The sizes of the float32 tensor that is summed")
+      .For(kPredict, "", "Predict gradsync bench at these tensor sizes, instead of training");
 
   // The optimizer. A graph's defaults are those of the reference implementation on Cora.
   t.Add<&Training::optimizer>("optimizer", OneOf<OptimizerKind>()).GraphDefault("adam").Is(kFixed)
-      .For(kComputing, "sgd", "How weights are updated");
+      .For(kComputing, "sgd", "The optimizer");
   t.Add<&Training::lr>("lr", Real(kUnbounded))
-      .For(kLearning, "0.01", "Learning rate, never scaled by workers");
+      .For(kLearning, "0.01", "The learning rate, which is not scaled by the number of workers");
   t.Add<&Training::momentum>("momentum", Real(1)).For(kLearning, "0.9", "SGD's momentum");
   t.Add<&Training::weight_decay>("weight-decay", Real(kUnbounded)).GraphDefault("5e-4")
-      .For(kLearning, "0", "L2 penalty");
+      .For(kLearning, "0", "The L2 penalty on the weights");
   t.Add<&Training::clip_norm>("clip-norm", Positive())
-      .For(kLearning, "", "Scale the mean gradient down to this L2 norm");
+      .For(kLearning, "", "Clip the averaged gradient to this L2 norm");
   t.Add<&Training::lr_schedule>("lr-schedule", OneOf<LrSchedule>())
-      .For(kLearning, "constant", "How the learning rate falls");
+      .For(kLearning, "constant", "How the learning rate decays after the warm-up");
   t.Add<&Training::warmup_steps>("warmup-steps", Count(0, kMostSteps))
-      .For(kLearning, "0", "Steps over which the learning rate rises");
+      .For(kLearning, "0", "Warm-up steps, over which the learning rate rises to --lr");
 
   // Output. No member of Output tells two runs apart, or shows in a label.
   t.Add<&Job::baseline>("baseline", Positive()).Is(kTiming).NoLabel()
-      .For(kTrain, "", "Samples/s of one worker alone, for the efficiency (default: with metrics, "
-                       "it is measured)");
+      .For(kTrain, "", "The samples/s of one worker alone, from which scaling efficiency is "
+                       "computed (default: measured if --metrics-listen is given)");
   t.Add<&Output::metrics_listen>("metrics-listen", HostAndPort(0))
-      .For(kExporting | kServe, "", "Serve Prometheus's metrics here");
+      .For(kExporting | kServe, "", "Serve Prometheus metrics at this address");
   t.Add<&Request::metrics_linger>("metrics-linger", Duration(absl::ZeroDuration()))
-      .For(kExporting, "1m", "At the end, wait at most this long for one more scrape");
+      .For(kExporting, "1m", "When the job ends, wait at most this long for one more scrape of "
+                             "the metrics");
   t.Add<&Output::out>("out", Path("DIR"))
       .For(kSweeping | kJobs, "",
            "Write result.json, result.csv and a comparison's report.html under this folder")
@@ -320,16 +351,17 @@ SettingsTable MakeSettingsTable() {
       .For(kTrain, "", "Write a checkpoint under --out after this many steps, or this long "
                        "(default: only at the end)");
   t.Add<&Output::resume>("resume", Switch())
-      .For(kCompare | kTrain, "", "Go on from what --out holds, if anything");
+      .For(kCompare | kTrain, "", "Resume the run in --out, if there is one");
   t.Add<&Output::max_restarts>("max-restarts", Count(0, kMillion))
-      .For(kTrain, "0", "Times to go on from the last checkpoint after a failure");
+      .For(kTrain, "0", "How many times to restart from the last checkpoint after a failure");
   t.Add<&Output::trace>("trace", Path("FILE"))
       .For(kCompare | kTrain, "",
            "Write a timeline of all ranks' layers, chunks and waits, for Perfetto");
   t.Add<&Request::json>("json", Switch())
-      .For(kAnyJob | kProfile | kJobs, "", "Print the document instead of a table");
+      .For(kAnyJob | kProfile | kJobs, "", "Print the result as JSON instead of a table");
   t.Add<&Request::dry_run>("dry-run", Switch())
-      .For(kLaunching | kPredict, "", "Print the plan, and start nothing");
+      .For(kLaunching | kPredict, "", "Check the flags and print the planned runs, without "
+                                      "starting them");
   // No member holds this one: the file is read before the request is made.
   t.Add("config", Path("FILE"))
       .For(kAllCommands, "", "Read flags from a YAML or JSON file; the command line overrides it");

@@ -143,7 +143,7 @@ TEST_F(OutFolderTest, TrainingResumesOnlyWithTheSameSeedAndTheSameDataWhereverTh
   WriteImages("images", "ab");
   LaunchesOf(train + "--data images --steps 4");
   const std::string result = ReadTextFile("o/result.json").value();
-  ExpectRefusal(train + "--data images --steps 8 --seed 7", "it is of --seed 0, not 7");
+  ExpectRefusal(train + "--data images --steps 8 --seed 7", "it was trained with --seed 0, not 7");
   ExpectRefusal(train + "--steps 8", "images, not synthetic");
   fs::rename("images", "moved");
   WriteImages("images", "ac");
@@ -172,7 +172,8 @@ TEST_F(OutFolderTest, AFinishedRunIsPrintedOnlyForItsOwnFlagsAndFromASoundCheckp
   EXPECT_EQ(LaunchesOf(train + "8 --mode ps --timeout 5s"), 0);
   EXPECT_THAT(err.str(),
               HasSubstr("has finished, and its figures are of --mode allreduce, not ps"));
-  ExpectRefusal(train + "8 --lr 0.5", "it has taken all 8 steps, and is of --lr 0.01, not 0.5");
+  ExpectRefusal(train + "8 --lr 0.5",
+                "it has taken all 8 steps, and was trained with --lr 0.01, not 0.5");
   ExpectRefusal(train + "8 --batch-size 3", "--batch-size 32, not 3");
   fs::resize_file("o/checkpoints/step-0000000008/model.safetensors", 3);
   EXPECT_EQ(LaunchesOf(train + "8"), 1);

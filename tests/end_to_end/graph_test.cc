@@ -145,7 +145,7 @@ TEST_F(GraphJob, AResumeOnAnotherPartitionKeepsTheWeightsAndTheBestStepButNotThe
   EXPECT_EQ(another_graph.best_step(), 22);
   Program wider(job + " --steps 30 --hidden 20");
   EXPECT_EQ(wider.Wait(), 2);
-  EXPECT_THAT(wider.err(), HasSubstr("it is of --layers 2 --hidden 16"));
+  EXPECT_THAT(wider.err(), HasSubstr("it was trained with --layers 2 --hidden 16"));
 }
 
 TEST_F(GraphJob, DamagedStaleValuesSendAResumeToTheCheckpointBefore) {

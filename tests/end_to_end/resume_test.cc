@@ -168,7 +168,7 @@ TEST_F(Resume, GoesOnInTheOtherModeWithAnotherWorkerCountPastADamagedCheckpoint)
   fs::remove(folder / "out/result.json");
   EXPECT_EQ(RunOf(smaller).losses_size(), 16);
   for (const auto& [flags, message] :
-       {std::pair(" --resume", "it is of --model mlp"), {"", "holds another run"}}) {
+       {std::pair(" --resume", "it was trained with --model mlp"), {"", "holds another run"}}) {
     Program refused(absl::StrCat("gradsync train --model vgg11", Out(), flags));
     EXPECT_EQ(refused.Wait(), 2);
     EXPECT_THAT(refused.err(), HasSubstr(message));

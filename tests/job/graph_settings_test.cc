@@ -47,7 +47,7 @@ TEST_F(GraphFlags, WhatHasNoMeaningIsRefused) {
   ExpectRefusal("train --hidden 8", "--hidden is for graphs; give --model graphsage");
   ExpectRefusal("compare --profile vgg16 --pipeline on", "is for graphs");
   ExpectRefusal("train --eval-every 5", "--eval-every is for graphs");
-  ExpectRefusal("predict --model graphsage", "a profile has no boundary traffic");
+  ExpectRefusal("predict --model graphsage", "a profile does not record the activations");
   const std::string train = "train --model graphsage ";
   ExpectRefusal(train + "--batch-size 8", "has no meaning for a graph");
   ExpectRefusal(train + "--smoothing", "give --pipeline on");

@@ -195,7 +195,7 @@ TEST_F(IdleSettings, DefaultsAddNoWordToTheMetricsLabels) {
 TEST_F(IdleSettings, AFilesKeysForOtherCommandsAreNamed) {
   EXPECT_THAT(
       ParseWithFile("compare", "--latency 1ms").value().notes,
-      testing::ElementsAre("job.yaml:1: latency is passed over by compare; it belongs to predict"));
+      testing::ElementsAre("job.yaml:1: latency is ignored by compare; it belongs to predict"));
 }
 
 TEST_F(IdleSettings, PredictRefusesAFileThatItCannotModel) {

@@ -173,7 +173,7 @@ def test_replay_keeps_the_recorded_overlap_and_shows_what_full_would_gain(tmp_pa
         ("compare --lr 1 -- true", "--lr has no meaning for a program"),
         ("train --baseline 3 -- true", "needs --batch-size"),
         ("train --directory absent -- true", "is not a folder"),
-        ("train --directory .", "--directory is that of a program"),
+        ("train --directory .", "--directory is the working directory of a program"),
         ("bench -- true", "bench runs no program"),
     ],
 )

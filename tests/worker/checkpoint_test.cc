@@ -87,9 +87,9 @@ TEST_F(CheckpointFolderTest, RefusesAnotherModelOptimizerOrAnEarlierEnd) {
   model.batch_size = 3;
   EXPECT_THAT(Load(50), FailsWith("with --epochs a step must keep its size"));
   model.training.optimizer = OptimizerKind::kAdam;
-  EXPECT_THAT(Load(50), FailsWith("it is of --optimizer sgd, not adam"));
+  EXPECT_THAT(Load(50), FailsWith("it was trained with --optimizer sgd, not adam"));
   model.model = "vgg16";
-  EXPECT_THAT(Load(50), FailsWith("it is of --model mlp, not vgg16"));
+  EXPECT_THAT(Load(50), FailsWith("it was trained with --model mlp, not vgg16"));
   EXPECT_TRUE(absl::IsInvalidArgument(Load(50)));
 }
 
