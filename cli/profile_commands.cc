@@ -72,9 +72,12 @@ absl::StatusOr<ExitStatus> RunProfileCommand(const Request& request, const Syste
   RETURN_IF_ERROR(CheckNewFile("--out", path));
   ASSIGN_OR_RETURN(const v1::Profile profile, RecordProfile(request, system));
   ASSIGN_OR_RETURN(const std::string json, ToJson(profile));
-  system.out << (request.json ? json : FormatProfile(profile)) << std::flush;
+  // The profile is saved even if it cannot be printed.
+  const absl::Status printed =
+      PrintOutput(request.json ? json : FormatProfile(profile), system.out);
   RETURN_IF_ERROR(SaveFile(path, json));
   PrintMessage(absl::StrCat("wrote ", path), system.err);
+  RETURN_IF_ERROR(printed);
   return kExitDone;
 }
 
