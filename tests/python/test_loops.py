@@ -229,9 +229,19 @@ def only_one_rank_measures_the_norm(t):
         optimizer.zero_grad()
         t.backward(model, step)
         if t.rank == 0:
-            nn.utils.clip_grad_norm_(model.parameters(), 1e9)
+            assert sum(each.grad.norm() for each in model.parameters()) > 0
         optimizer.step()
     return model
+
+
+@refused("To log the norm, call clip_grad_norm_ on every rank")
+def only_one_rank_measures_the_norm_by_clipping(t):
+    model = net()
+    optimizer = t.sgd(model)
+    t.backward(model, 0)
+    if t.rank == 0:
+        nn.utils.clip_grad_norm_(model.parameters(), 1e9)
+    optimizer.step()
 
 
 @loop
@@ -346,13 +356,11 @@ def clipping_between_skipped_passes_changes_only_a_part_of_the_sum(t):
     """The passes' gradients cancel out, so only a plain process has anything to clip."""
     model = nn.ParameterList([torch.zeros(1)])
     optimizer = t.sgd(model)
-    for skips in (False, True):
-        optimizer.zero_grad()
-        for index, sign in enumerate((1, -1)):
-            clamp(model)
-            if not (skips and t.rank == index):
-                (sign * model[0].sum()).backward()
-        optimizer.step()
+    for index, sign in enumerate((1, -1)):
+        clamp(model)
+        if t.rank != index:
+            (sign * model[0].sum()).backward()
+    optimizer.step()
 
 
 @refused("rank 1 left the job")

@@ -133,7 +133,7 @@ class Averager:
                 break
         first = own, total
 
-        if total.partial(total.digested) or total.partial(total.edited):
+        if total.partial(total.digested):
             doubted = self.rounds.where(total.digested + total.edited)
             own, total = self.rounds.meet(
                 Place.STEP, fill=lambda it: self._enter_gradients(it, doubted)
@@ -153,8 +153,8 @@ class Averager:
         groups = [
             group for group, is_apart in zip(self.rounds.groups, differs, strict=True) if is_apart
         ]
-        edited = np.flatnonzero(total.edited).tolist()
-        for index in total.partial(total.edited) if ranks == self.job.size else edited:
+        # A rank that has run out of batches holds the mean too, but cannot make the same edit.
+        for index in np.flatnonzero(total.edited).tolist() if ranks < self.job.size else []:
             if (slot := self.rounds.listed[index]).group in groups:
                 raise edited_unevenly(slot)
         for slot in self.rounds.where(total.digested):

@@ -1,9 +1,6 @@
 """Refuses loops whose ranks do things in orders that no mean can reconcile."""
 
-import weakref
 from collections.abc import Sequence
-
-import numpy as np
 
 from gradsync._native import Error
 from gradsync.torch._census import Ballot, Place, disagree
@@ -25,7 +22,6 @@ class OrderCheck:
     """
 
     def __init__(self) -> None:
-        self._edited_between_passes = weakref.WeakSet[Slot]()  # In any step so far.
         # Since the last step:
         self._passes_were_uneven = False
         self._edited: Slot | None = None
@@ -39,9 +35,6 @@ class OrderCheck:
         if (total.sent * total.outdated).any():
             raise Error("only some ranks changed the type, shape or device of a parameter")
         has_edits = bool(total.edited.any())
-        if has_edits and total.wanted.any():
-            indices = np.flatnonzero(total.edited).tolist()
-            self._edited_between_passes.update(listed[index] for index in indices)
         if own.places[Place.JOIN]:
             return  # This rank does not know where the others' steps begin.
         if has_edits:
@@ -58,11 +51,9 @@ class OrderCheck:
             self._check_edits(listed, own, total)
 
     def _check_edits(self, listed: Sequence[Slot], own: Ballot, total: Ballot) -> None:
-        # Where no edit lies between passes, one rank may log the norm by clipping to infinity. The
-        # step then checks that this has changed no value.
-        for index in total.partial(total.edited):
-            if listed[index] in self._edited_between_passes:
-                raise edited_unevenly(listed[index])
+        # Even an edit that changes no bit here may have changed one rank's pass in a plain process.
+        if partly_edited := total.partial(total.edited):
+            raise edited_unevenly(listed[partly_edited[0]])
         ranks = total.training_ranks
         differs = (total.edited == ranks) & disagree(own.edit_digest, total.edit_digest, ranks)
         if differs.any():
@@ -83,8 +74,9 @@ def failed_unevenly() -> Error:
 def edited_unevenly(slot: Slot) -> Error:
     return Error(
         f"only some ranks changed or cleared the gradient of '{slot.name}' after it was averaged; "
-        "do so on every rank, or on a gradient from within no_sync(). If every rank does, they "
-        f"have skipped different backward passes. {_ADVICE}"
+        "do so on every rank, or on a gradient from within no_sync(). To log the norm, call "
+        "clip_grad_norm_ on every rank, or take the norm without clipping, as with grad.norm(). If "
+        f"every rank makes the change, they have skipped different backward passes. {_ADVICE}"
     )
 
 
