@@ -41,7 +41,7 @@ def train(width: int, seconds: float, file: Path) -> None:
     gradsync.init()
     stopwatch = Stopwatch()
     for name in ("offer", "cut", "read", "enter", "found_drift"):
-        stopwatch.time_calls(_drift.Rotation, name)
+        stopwatch.time_calls(_drift.SliceCheck, name)
     stopwatch.time_calls(_drift.Replica, "note_update")
     model = nn.Sequential(*(m for _ in range(LAYERS) for m in (nn.Linear(width, width), nn.ReLU())))
     gradsync.torch.broadcast_parameters(model)

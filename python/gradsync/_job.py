@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Literal, TypeVar
 
-from gradsync import _lineage, _native, _nccl
+from gradsync import _native, _nccl, _parent_rank
 from gradsync._gpu_clock import GpuClock
 from gradsync._rendezvous import through_process_group, through_torchrun
 
@@ -30,7 +30,7 @@ class DriftError(_native.Error):
 
 
 class Job:
-    """This process's place in a job."""
+    """This process's membership of a job."""
 
     def __init__(self, native: _native.Job, local_rank: int, *, size_was_given: bool) -> None:
         self._native = native
@@ -150,12 +150,12 @@ _job: Job | None = None
 # After a failure, the library's threads may write to a job's arrays until the process ends.
 _failed_jobs: list[Job] = []
 _hooks_are_set = False
-_published_place = -1  # The file descriptor from _lineage.publish, while there is a job.
+_published_file = -1  # The file descriptor from _parent_rank.publish, while there is a job.
 
 
 def current() -> Job:
     if _job is None:
-        if _parents_place() is not None:
+        if _parent_info() is not None:
             raise _native.Error(
                 "a rank's child process, such as a data loader's, cannot communicate"
             )
@@ -173,14 +173,14 @@ def _process_group() -> tuple[int, int] | None:
     return dist.get_rank(), dist.get_world_size()
 
 
-def _parents_place() -> _lineage.Place | None:
-    """The place of the rank that this process works for, as a data loader's worker does."""
-    return _lineage.inherited_place() if _job is None and _process_group() is None else None
+def _parent_info() -> _parent_rank.RankInfo | None:
+    """The rank that this process works for, as a data loader's worker does."""
+    return _parent_rank.inherited_info() if _job is None and _process_group() is None else None
 
 
 def _works_for_a_rank(wanted: tuple[int, int]) -> bool:
-    """Whether this process, by joining as `wanted`, would take the place of its own parent."""
-    parent = _parents_place()
+    """Whether this process, by joining as `wanted`, would claim its own parent's rank."""
+    parent = _parent_info()
     if parent is None or (parent.size == 1 and "GRADSYNC_LAUNCHER" not in os.environ):
         return False
     return wanted in {(parent.rank, parent.size), (parent.launcher_rank, parent.launcher_size)}
@@ -188,7 +188,7 @@ def _works_for_a_rank(wanted: tuple[int, int]) -> bool:
 
 def _group_outranks(launcher: _native.Placement, group_size: int) -> bool:
     """Whether the script, and not the launcher, started the process group's ranks."""
-    is_spawned = _lineage.is_multiprocessing_child() and "GRADSYNC_LAUNCHER" not in os.environ
+    is_spawned = _parent_rank.is_multiprocessing_child() and "GRADSYNC_LAUNCHER" not in os.environ
     return is_spawned or group_size > launcher.workers
 
 
@@ -230,7 +230,7 @@ def init(
         tracker: In its place, the HOST:PORT of a tracker, where the ranks with one `job_id` meet.
         rank: With `size`, in place of RANK and WORLD_SIZE.
     """
-    global _job, _published_place
+    global _job, _published_file
     if _job is not None and _job.ignores_process_group and not (_job.was_used or _job.is_forked):
         shutdown()
     if _job is not None:
@@ -262,7 +262,7 @@ def init(
     # The gradsync command has done this before the script began, by its own flags.
     if (interface or transport == "tcp") and "GRADSYNC_LAUNCHER" not in os.environ:
         _native.steer_nccl(options, _nccl.has_started())
-    # What gRPC would log, our errors say.
+    # Our own errors say what gRPC would log.
     _native.silence_grpc()
     if not any(name.startswith("MALLOC_") for name in os.environ):
         _native.keep_freed_memory()
@@ -276,8 +276,8 @@ def init(
     if placement is launcher:
         local = int(os.environ.get("LOCAL_RANK") or local)
     _job = Job(native, local, size_was_given=size is not None)
-    place = _lineage.Place(_job.rank, _job.size, local, launcher.rank, launcher.workers)
-    _published_place = _lineage.publish(place)
+    info = _parent_rank.RankInfo(_job.rank, _job.size, local, launcher.rank, launcher.workers)
+    _published_file = _parent_rank.publish(info)
     _set_hooks()
 
 
@@ -287,7 +287,7 @@ def shutdown() -> None:
     if _job is None or _job.is_forked:
         return
     job, _job = _job, None
-    os.close(_published_place)
+    os.close(_published_file)
     _failed_jobs.append(job)
     job.leave()
     _failed_jobs.pop()
@@ -295,12 +295,12 @@ def shutdown() -> None:
 
 def rank() -> int:
     """This worker's number, from 0."""
-    return (_parents_place() or current()).rank
+    return (_parent_info() or current()).rank
 
 
 def size() -> int:
     """The number of workers."""
-    return (_parents_place() or current()).size
+    return (_parent_info() or current()).size
 
 
 def local_rank() -> int:
@@ -308,7 +308,7 @@ def local_rank() -> int:
 
     Where the gradsync command starts more workers than there are GPUs, the numbers repeat.
     """
-    return (_parents_place() or current()).local_rank
+    return (_parent_info() or current()).local_rank
 
 
 def end_step() -> None:

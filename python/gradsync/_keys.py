@@ -1,4 +1,4 @@
-"""The library's groups of keys, with the care for memory that Python owes them."""
+"""The library's groups of keys. They keep each array alive while the library may use it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -135,10 +135,10 @@ def _launch_order(dense: Dense, *, in_order: bool) -> LaunchOrder:
     return LaunchOrder.as_submitted if in_order else LaunchOrder.by_urgency
 
 
-def _unused_name(job: Job, wish: str) -> str:
-    name, count = wish, 1
+def _unused_name(job: Job, preferred: str) -> str:
+    name, count = preferred, 1
     while name in job.key_names:
         count += 1
-        name = f"{wish} #{count}"
+        name = f"{preferred} #{count}"
     job.key_names.add(name)
     return name

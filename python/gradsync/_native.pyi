@@ -9,7 +9,8 @@ class Mode(enum.Enum):
     ps = ...
     allreduce = ...
 
-class Algorithm(enum.Enum): ...  # Its members come from allreduce/algorithms.h.
+class Algorithm(enum.Enum):
+    auto = ...  # The other members come from allreduce/algorithms.h.
 
 class Transport(enum.Enum):
     auto = ...

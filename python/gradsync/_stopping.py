@@ -42,15 +42,15 @@ def _catch(number: signal.Signals) -> None:
 
 
 class Stopping:
-    """This rank's wish to stop, and what the ranks have told each other of theirs."""
+    """Whether this rank wants to stop, and what the ranks have agreed."""
 
     def __init__(self) -> None:
         self.is_polled = False
-        # Set, on all ranks alike, if the wishes have travelled with gradients since the last poll.
+        # Set, on all ranks alike, if stop requests travelled with gradients since the last poll.
         self.agreed: bool | None = None
         self.stopped = False
 
-    def own_wish(self, job: Job) -> bool:
+    def wants_to_stop(self, job: Job) -> bool:
         return self.is_polled and (job.native.stop_requested() or bool(_caught_at))
 
     def listen(self, job: Job) -> None:
@@ -75,7 +75,7 @@ def should_stop() -> bool:
         stopping.agreed = None
     agreed, stopping.agreed = stopping.agreed, None
     if agreed is None:
-        agreed = _collectives.sum(int(stopping.own_wish(job))) > 0
+        agreed = _collectives.sum(int(stopping.wants_to_stop(job))) > 0
     if agreed and not stopping.stopped:
         stopping.stopped = True
         job.describe(stopped=True)

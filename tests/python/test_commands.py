@@ -75,7 +75,7 @@ def test_flags_override_the_script_and_the_result_says_what_was_in_force(tmp_pat
     flags = "train --workers 2 --overlap full --compression bf16"
     ours = result_of(flags, sys.executable, EXAMPLES / "cnn.py")["runs"][0]
     assert (ours["overlap"], ours["compression"], ours["parameters"]) == ("full", "bf16", 42634)
-    # Two bytes for each parameter, and the ranks' census of the step.
+    # Two bytes for each parameter, and the ranks' status sum of the step.
     assert 0 <= ours["bytes_sent_per_step"] - 2 * 42634 < 1200
 
     clipping = "nn.utils.clip_grad_norm_(model.parameters(), 1); optimizer.step()"

@@ -14,13 +14,13 @@ from gradsync._native import Error
 from gradsync._stopping import Stopping
 from gradsync.torch import _guards
 from gradsync.torch._autograd import in_backward
-from gradsync.torch._census import Ballot, Place, disagree
-from gradsync.torch._gradients import GradientGroup, Slot, digest_gradients
+from gradsync.torch._critical_section import CriticalSection
+from gradsync.torch._gradients import GradientGroup, ParameterEntry, digest_gradients
 from gradsync.torch._order import edited_unevenly
 from gradsync.torch._passes import Passes
-from gradsync.torch._roster import Enrolment, Roster, parameters_of
+from gradsync.torch._registry import Registration, Registry, parameters_of
 from gradsync.torch._rounds import Rounds
-from gradsync.torch._section import Section
+from gradsync.torch._status import Phase, Status, disagree
 from gradsync.torch._steps import Steps
 from gradsync.torch._weight_check import WeightCheck
 
@@ -29,121 +29,129 @@ class Averager:
     """The job's one averager, which takes a round of means for each backward pass, as DDP does.
 
     No rank can tell by itself whether its gradients are means: another may have run one more pass,
-    or set a gradient by hand. So the ranks take a census at the end of each pass and before each
-    step. Whatever they do together follows from its sums, so all do the same:
+    or set a gradient by hand. So the ranks sum their statuses at the end of each pass and before
+    each step. Whatever they do together follows from that sum, so all do the same:
 
     - A rank that is at its step while others are in a pass takes part in their round.
     - A gradient that the script has set or changed is compared, and averaged if it differs.
     - Where no one answer is right, all ranks raise.
 
-    Gradients leave while backward runs. Under full overlap no census waits for them.
+    Gradients are sent while backward runs. Under full overlap, no status waits for them.
     """
 
     def __init__(self) -> None:
         self.job = current()
-        self.roster = Roster(self.job, lambda slot: self._passes.set_hooks(slot))
-        self.rounds = Rounds(self.job, self.roster)
-        self._section = Section()
-        self._passes: Passes = Passes(self.roster, self.rounds, self._section)
-        self._weights = WeightCheck(self.job, self.roster, self.rounds)
+        self.registry = Registry(self.job, lambda entry: self._passes.set_hooks(entry))
+        self.rounds = Rounds(self.job, self.registry)
+        self._section = CriticalSection()
+        self._passes: Passes = Passes(self.registry, self.rounds, self._section)
+        self._weights = WeightCheck(self.job, self.registry, self.rounds)
         self.has_left = False
         self.job.before_leaving.append(self._leave)
 
-    def enrol(
+    def register(
         self, model: nn.Module, optimizer: Optimizer, overlap: str, compression: str
-    ) -> Enrolment:
+    ) -> Registration:
         with self._section.working():
             self._passes.end_failed_pass()
         with self._section.exclusive():
-            enrolment = self.roster.enrol(model, optimizer, overlap, compression)
+            registration = self.registry.register(model, optimizer, overlap, compression)
         for each in (model, optimizer):
             weakref.finalize(each, self._on_deletion).atexit = False  # type: ignore[misc]
         if self.rounds.lead is None:
-            self.job.part(Steps).introduce(self.roster, overlap, compression)
-        return enrolment
+            self.job.part(Steps).describe_model(self.registry, overlap, compression)
+        return registration
 
     def refresh(self) -> None:
         """Sets hooks on new parameters, so that their first pass is averaged too."""
         if not self.has_left and not self.rounds.is_sending():
             with self._section.exclusive():
-                self.roster.refresh()
+                self.registry.refresh()
 
-    def slots_of(self, optimizer: Optimizer) -> list[Slot]:
-        """The slots of its enrolled parameters, even of those that were only just added."""
+    def entries_of(self, optimizer: Optimizer) -> list[ParameterEntry]:
+        """The entries of its registered parameters, even of those that were only just added."""
         if self.has_left:
             return []
         ids = list(map(id, parameters_of(optimizer)))
-        if len(slots := self.roster.slots_of(ids)) == len(ids):
-            return slots
+        if len(entries := self.registry.entries_of(ids)) == len(ids):
+            return entries
         self.refresh()
-        return self.roster.slots_of(ids)
+        return self.registry.entries_of(ids)
 
-    def synchronize(self, groups: Collection[GradientGroup], optimized: set[Slot]) -> None:
+    def synchronize(
+        self, groups: Collection[GradientGroup], optimized: set[ParameterEntry]
+    ) -> None:
         """Averages what `no_sync` or the script has left in gradients, and waits for the means."""
         with self._section.working():
             self._passes.end_failed_pass()
-            for slot in self.roster.slots:
-                is_new = slot.gradient is not None and not slot.has_same_tensor()
-                if (is_new and slot.group in groups) or (slot in optimized and slot.was_refilled()):
-                    slot.ask_for_key()
-                    slot.group.has_unsent = True
+            for entry in self.registry.entries:
+                is_new = entry.gradient is not None and not entry.has_same_tensor()
+                if (is_new and entry.group in groups) or (
+                    entry in optimized and entry.was_refilled()
+                ):
+                    entry.ask_for_key()
+                    entry.group.has_unsent = True
             if unsent := [group for group in groups if group.has_unsent]:
-                self.rounds.survey()
-                self.rounds.meet(Place.BACKWARD, unsent)
+                self.rounds.scan_models()
+                self.rounds.agree(Phase.BACKWARD, unsent)
             for group in groups:
                 group.wait()
 
-    def before_step(self, slots: Collection[Slot], *, compares_weights: bool) -> None:
-        """Returns once the gradients of `slots` are means, or are tensors that means are due in."""
+    def before_step(self, entries: Collection[ParameterEntry], *, compares_weights: bool) -> None:
+        """Returns once the gradients of `entries` are means, or tensors that will receive means."""
         if in_backward():
             raise Error("an optimizer stepped within a backward pass, which is not supported")
         with self._section.working():
             self._passes.end_failed_pass()
-            self.rounds.survey()
-            own, total = self._agree_on_gradients(set(slots), compares_weights)
+            self.rounds.scan_models()
+            own, total = self._agree_on_gradients(set(entries), compares_weights)
             self.rounds.start_next_step()
             self._weights.before_update(own, total)
 
-    def shadow(self) -> None:
+    def follow_other_ranks(self) -> None:
         """Adds zeros to the other ranks' rounds until all ranks are here."""
         with self._section.working():
             self._passes.end_failed_pass()
-            self.rounds.survey()
-            while self.rounds.meet(Place.JOIN)[1].places[Place.JOIN] < self.job.size:
+            self.rounds.scan_models()
+            while self.rounds.agree(Phase.JOIN)[1].phases[Phase.JOIN] < self.job.size:
                 pass
-            for slot in self.rounds.listed:
-                slot.settle()
-                slot.forget_edits()
+            for entry in self.rounds.listed:
+                entry.settle()
+                entry.forget_edits()
             self.rounds.start_next_step()
             self.job.part(Stopping).agreed = None
 
-    def _agree_on_gradients(self, slots: set[Slot], compares: bool) -> tuple[Ballot, Ballot]:
-        """Returns the first census at which no rank was still in a backward pass."""
+    def _agree_on_gradients(
+        self, entries: set[ParameterEntry], compares: bool
+    ) -> tuple[Status, Status]:
+        """Returns the first status, and its sum, with no rank still in a backward pass."""
 
-        def enter_doubts(ballot: Ballot) -> None:
-            doubted = {slot for slot in slots if not (slot.is_mean or slot.group.has_unsent)}
-            self._enter_gradients(ballot, doubted)
-            self._weights.enter(ballot, compares=compares)
+        def enter_unverified(status: Status) -> None:
+            unverified = {
+                entry for entry in entries if not (entry.is_mean or entry.group.has_unsent)
+            }
+            self._enter_gradients(status, unverified)
+            self._weights.enter(status, compares=compares)
 
-        stepping = {slot.group for slot in slots}
+        stepping = {entry.group for entry in entries}
         while True:
             unsent = [group for group in stepping if group.has_unsent]
-            own, total = self.rounds.meet(Place.STEP, unsent, enter_doubts)
-            if not total.wanted.any() and not total.places[Place.BACKWARD]:
+            own, total = self.rounds.agree(Phase.STEP, unsent, enter_unverified)
+            if not total.wanted.any() and not total.phases[Phase.BACKWARD]:
                 break
         first = own, total
 
         if total.partial(total.digested):
-            doubted = self.rounds.where(total.digested + total.edited)
-            own, total = self.rounds.meet(
-                Place.STEP, fill=lambda it: self._enter_gradients(it, doubted)
+            unverified = self.rounds.where(total.digested + total.edited)
+            own, total = self.rounds.agree(
+                Phase.STEP, fill=lambda it: self._enter_gradients(it, unverified)
             )
-        for slot in self.rounds.listed:
-            slot.forget_edits()
+        for entry in self.rounds.listed:
+            entry.forget_edits()
         ranks = total.training_ranks
         differs = disagree(own.gradient_digest, total.gradient_digest, ranks)
         if ranks < self.job.size or ranks == 1:
-            # Ranks that have run out owe their zeros, and a job of one marks its steps by rounds.
+            # Joined ranks must still add zeros, and a job of one needs a round to mark a step.
             by_hand = (total.digested > 0) & (total.has_gradient > 0) & (total.edited == 0)
             differs |= np.array(
                 [by_hand[group.indices].any() for group in self.rounds.groups], bool
@@ -155,24 +163,24 @@ class Averager:
         ]
         # A rank that has run out of batches holds the mean too, but cannot make the same edit.
         for index in np.flatnonzero(total.edited).tolist() if ranks < self.job.size else []:
-            if (slot := self.rounds.listed[index]).group in groups:
-                raise edited_unevenly(slot)
-        for slot in self.rounds.where(total.digested):
-            if slot.gradient is not None:
-                slot.ask_for_key()
-        self.rounds.meet(Place.STEP, groups)
+            if (entry := self.rounds.listed[index]).group in groups:
+                raise edited_unevenly(entry)
+        for entry in self.rounds.where(total.digested):
+            if entry.gradient is not None:
+                entry.ask_for_key()
+        self.rounds.agree(Phase.STEP, groups)
         return first
 
-    def _enter_gradients(self, ballot: Ballot, slots: set[Slot]) -> None:
-        if not slots:
+    def _enter_gradients(self, status: Status, entries: set[ParameterEntry]) -> None:
+        if not entries:
             return
-        ballot.digested[:] = [slot in slots for slot in self.rounds.listed]
+        status.digested[:] = [entry in entries for entry in self.rounds.listed]
         for index, group in enumerate(self.rounds.groups):
-            if self.job.size > 1 and (doubted := [s for s in group.slots if s in slots]):
-                ballot.gradient_digest[index] = digest_gradients(doubted)
+            if self.job.size > 1 and (unverified := [s for s in group.entries if s in entries]):
+                status.gradient_digest[index] = digest_gradients(unverified)
 
     def _on_deletion(self) -> None:
-        """A finalizer, so it may run anywhere. What it leaves, the next survey releases."""
+        """A finalizer, so it may run anywhere. The next scan releases what it skips."""
         is_idle = not (
             self._section.is_busy
             or self._passes.in_pass
@@ -182,19 +190,19 @@ class Averager:
         is_main = threading.current_thread() is threading.main_thread()
         if is_idle and is_main and not self.job.is_forked:
             with contextlib.suppress(Error), self._section.working():
-                self.roster.release_unused()
+                self.registry.release_unused()
 
     def _leave(self) -> None:
         """Compares all weights, and leaves the models and optimizers as plain ones."""
         try:
             with self._section.working():
                 self._passes.end_failed_pass()
-                for slot in self.roster.slots:
-                    slot.settle()
-                    _guards.trip(slot.parameter)
+                for entry in self.registry.entries:
+                    entry.settle()
+                    _guards.trigger(entry.parameter)
                 self._weights.before_leaving()
         finally:
             self.has_left = True
-            for slot in self.roster.slots:
-                slot.remove_hooks()
-                slot.parameter = None
+            for entry in self.registry.entries:
+                entry.remove_hooks()
+                entry.parameter = None

@@ -69,9 +69,9 @@ def _wrappers_with(parameter: Tensor) -> list[DistributedDataParallel]:
 
 
 class _Buckets:
-    """The buckets in flight. DDP waits for them where Python cannot, so they end here first.
+    """The buckets in flight. They are awaited here, before DDP awaits them outside Python.
 
-    That loses nothing, since by then backward has no more to do.
+    That costs no overlap, since the backward pass has ended by then.
     """
 
     def __init__(self) -> None:
@@ -83,8 +83,8 @@ class _Buckets:
         self._first_model = weakref.WeakValueDictionary[int, Tensor]()  # Its parameters, by id.
         self._first_model_is_known = False
         self._ends_step = False
-        self._compared: list[ModelWeights] = []  # Those with a census beside the open buckets.
-        self._job.part(Steps).introduce(self, "backward", self._compression)
+        self._compared: list[ModelWeights] = []  # Those whose status travels with the buckets.
+        self._job.part(Steps).describe_model(self, "backward", self._compression)
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Buckets carry no names, and have the parameters about in reverse."""
@@ -123,7 +123,7 @@ class _Buckets:
                 "before init_process_group, which sets NCCL_LAUNCH_ORDER_IMPLICIT=1",
                 stacklevel=1,
             )
-            self._job.part(Steps).introduce(self, "none", self._compression)
+            self._job.part(Steps).describe_model(self, "none", self._compression)
 
     def _finish(self) -> None:
         buckets, self._open = self._open, []

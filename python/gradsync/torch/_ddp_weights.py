@@ -15,25 +15,25 @@ from gradsync._job import Job, current
 from gradsync._keys import Pending
 from gradsync.torch import _drift, _guards
 from gradsync.torch._autograd import AfterBackward
-from gradsync.torch._census import Ballot, Census, Place
-from gradsync.torch._roster import parameters_of
+from gradsync.torch._registry import parameters_of
+from gradsync.torch._status import Phase, Status, StatusAllreduce
 
 
-class _SubgroupCensus:
-    """A census of fewer ranks than the job, through their process group. One is open at a time."""
+class _SubgroupStatusAllreduce:
+    """Sums the statuses of fewer ranks than the job through their group, one sum at a time."""
 
     def __init__(self, group: dist.ProcessGroup, parameters: int, device: torch.device) -> None:
         self._group, self._parameters, self._device = group, parameters, device
-        self._open: tuple[Ballot, Tensor, Any] | None = None
+        self._open: tuple[Status, Tensor, Any] | None = None
 
-    def ballot(self, place: Place) -> Ballot:
-        ballot = Ballot(self._parameters, 0)
-        ballot.places[place] = 1
-        return ballot
+    def new_status(self, phase: Phase) -> Status:
+        status = Status(self._parameters, 0)
+        status.phases[phase] = 1
+        return status
 
-    def start(self, own: Ballot) -> tuple[Ballot, "_SubgroupCensus"]:
-        """The ballot that it returns holds the sum after `wait`."""
-        total = Ballot(self._parameters, 0)
+    def start(self, own: Status) -> tuple[Status, "_SubgroupStatusAllreduce"]:
+        """The status that it returns holds the sum after `wait`."""
+        total = Status(self._parameters, 0)
         # A process group does not promise that a sum of int32 wraps around.
         values = torch.from_numpy(own.values).long().to(self._device, non_blocking=True)
         self._open = total, values, dist.all_reduce(values, group=self._group, async_op=True)
@@ -59,50 +59,53 @@ class ModelWeights:
     """
 
     def __init__(
-        self, job: Job, named_parameters: list[tuple[str, Tensor]], census: Census | _SubgroupCensus
+        self,
+        job: Job,
+        named_parameters: list[tuple[str, Tensor]],
+        status_allreduce: StatusAllreduce | _SubgroupStatusAllreduce,
     ) -> None:
         self._job = job
         self._replicas = [_drift.Replica(name, each) for name, each in named_parameters]
         _drift.choose_probes(self._replicas)
         self.ids = {id(each) for _, each in named_parameters}
-        self._census = census
-        self._rotation = _drift.Rotation()
+        self._status_allreduce = status_allreduce
+        self._slices = _drift.SliceCheck()
         self._comparison_due: str | None = _drift.AT_THE_START
-        self._own = self._census.ballot(Place.BACKWARD)
-        self._open: tuple[Ballot, Pending | _SubgroupCensus] | None = None
+        self._own = self._status_allreduce.new_status(Phase.BACKWARD)
+        self._open: tuple[Status, Pending | _SubgroupStatusAllreduce] | None = None
         self.finish_after_backward = AfterBackward(self.finish).ask
         self._was_averaged = False  # Since the last step.
         self._is_updating = False
 
     def start(self) -> None:
         if self._open is None:
-            self._rotation.enter(self._own)
-            self._rotation.offer(self._own)
-            self._open = self._census.start(self._own)
+            self._slices.enter(self._own)
+            self._slices.offer(self._own)
+            self._open = self._status_allreduce.start(self._own)
 
     def finish(self) -> None:
         if self._open is None:
             return
         (total, pending), self._open = self._open, None
-        own, self._own = self._own, self._census.ballot(Place.BACKWARD)
+        own, self._own = self._own, self._status_allreduce.new_status(Phase.BACKWARD)
         pending.wait()
-        size = int(total.places[Place.BACKWARD])
+        size = int(total.phases[Phase.BACKWARD])
         self._was_averaged = True
-        if self._comparison_due is not None and total.places[Place.STEP] == size:
+        if self._comparison_due is not None and total.phases[Phase.STEP] == size:
             _drift.compare_digests(self._replicas, own, total, size, self._comparison_due)
             self._comparison_due = None
-        if self._rotation.found_drift(own, total, size):
+        if self._slices.found_drift(own, total, size):
             self._comparison_due = _drift.IN_TRAINING
-        self._rotation.cut(self._replicas, total, size)
+        self._slices.cut(self._replicas, total, size)
 
     def before_step(self) -> None:
         if not self._was_averaged:
             return
         self._was_averaged, self._is_updating = False, True
         if self._comparison_due is not None:
-            self._own.places[Place.STEP] = 1
+            self._own.phases[Phase.STEP] = 1
             _drift.enter_digests(self._own, enumerate(self._replicas))
-        self._rotation.read()
+        self._slices.read()
 
     def after_step(self) -> None:
         if self._is_updating:
@@ -118,13 +121,13 @@ class ModelWeights:
 
     def compare_at_the_end(self) -> None:
         # By now the script may have destroyed a subgroup, or its other ranks may be gone.
-        if isinstance(self._census, _SubgroupCensus):
+        if isinstance(self._status_allreduce, _SubgroupStatusAllreduce):
             return
         self._job.prepare_to_leave()
-        own = self._census.ballot(Place.LEAVING)
+        own = self._status_allreduce.new_status(Phase.LEAVING)
         if not _drift.holds_other_weights(self._replicas):
             _drift.enter_digests(own, enumerate(self._replicas))
-        total = self._census.take(own)
+        total = self._status_allreduce.take(own)
         when = self._comparison_due or _drift.AT_THE_END
         _drift.compare_digests(self._replicas, own, total, self._job.size, when)
 
@@ -155,10 +158,10 @@ class DdpWeights:
                 each for each in model.named_parameters() if each[0] not in ignored
             ]
             if subgroup is None:
-                weights = ModelWeights(self._job, named, Census(self._job, len(named)))
+                weights = ModelWeights(self._job, named, StatusAllreduce(self._job, len(named)))
             else:
                 weights = ModelWeights(
-                    self._job, named, _SubgroupCensus(subgroup, len(named), device)
+                    self._job, named, _SubgroupStatusAllreduce(subgroup, len(named), device)
                 )
             self._by_wrapper[wrapper] = weights
             self._models.append(weights)

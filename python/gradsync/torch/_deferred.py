@@ -10,14 +10,14 @@ from torch.optim import Optimizer
 
 from gradsync._keys import Pending
 from gradsync.torch import _guards
-from gradsync.torch._gradients import Slot
-from gradsync.torch._roster import Roster
+from gradsync.torch._gradients import ParameterEntry
+from gradsync.torch._registry import Registry
 from gradsync.torch._steps import Steps
 
 
 @dataclass(frozen=True)
 class _Update:
-    slot: Slot
+    entry: ParameterEntry
     parameter: Tensor
     gradient: Tensor
     pending: Pending | None
@@ -35,9 +35,9 @@ class DeferredUpdates:
     A stand-in makes them. It shares the optimizer's state, but does not keep the optimizer alive.
     """
 
-    def __init__(self, kind: type[Optimizer], roster: Roster, steps: Steps) -> None:
+    def __init__(self, kind: type[Optimizer], registry: Registry, steps: Steps) -> None:
         self._kind = kind
-        self._roster = roster
+        self._registry = registry
         self._steps = steps
         self._due: dict[int, _Update] = {}  # By the ids of their parameters.
         self._gradients: dict[int, Tensor] = {}  # Those parameters, by their gradients' ids.
@@ -58,13 +58,13 @@ class DeferredUpdates:
             for group in groups
         ]
         for index, group in enumerate(groups):
-            for slot in self._roster.slots_of(map(id, group["params"])):
-                parameter, gradient = slot.parameter, slot.gradient
+            for entry in self._registry.entries_of(map(id, group["params"])):
+                parameter, gradient = entry.parameter, entry.gradient
                 if parameter is None or gradient is None:
                     continue
-                self._due[id(parameter)] = _Update(slot, parameter, gradient, slot.take(), index)
+                self._due[id(parameter)] = _Update(entry, parameter, gradient, entry.take(), index)
                 self._gradients[id(gradient)] = parameter
-                slot.update_is_due = True
+                entry.update_is_due = True
                 _guards.guard(parameter, self._before_use)
                 _guards.guard(gradient, self._before_use)
         idle = self._stand_in([])
@@ -77,7 +77,7 @@ class DeferredUpdates:
             for update in self._due.values():
                 if update.parameter.grad is update.gradient:
                     update.parameter.grad = torch.zeros_like(update.gradient)
-                    update.slot.remember_gradient()
+                    update.entry.remember_gradient()
 
     def flush(self, *_hook_arguments: object) -> None:
         if self._due:
@@ -95,7 +95,7 @@ class DeferredUpdates:
 
     def _before_use(self, tensor: Tensor) -> None:
         parameter = self._gradients.get(id(tensor), tensor)
-        # All that have come go in one call, which is cheaper, and is work done instead of waiting.
+        # One call for all means that have arrived is cheaper, and uses time otherwise spent idle.
         self._apply_arrived()
         if update := self._due.get(id(parameter)):
             assert update.pending is not None
@@ -116,9 +116,9 @@ class DeferredUpdates:
             for update in updates:
                 parameter = update.parameter
                 del self._due[id(parameter)], self._gradients[id(update.gradient)]
-                update.slot.update_is_due = False
-                _guards.lift(parameter, self._before_use)
-                _guards.lift(update.gradient, self._before_use)
+                update.entry.update_is_due = False
+                _guards.unguard(parameter, self._before_use)
+                _guards.unguard(update.gradient, self._before_use)
                 groups[update.group]["params"].append(parameter)
                 restore.callback(setattr, parameter, "grad", parameter.grad)
                 parameter.grad = update.gradient
@@ -138,4 +138,4 @@ class DeferredUpdates:
                 # The hooks around it ran when the script called it.
                 self._kind.step.__wrapped__(stand_in)  # type: ignore[attr-defined]
                 for update in updates:
-                    update.slot.note_update()
+                    update.entry.note_update()

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from gradsync._job import DriftError
 from gradsync.torch import _guards
-from gradsync.torch._census import Ballot, Total, disagree
 from gradsync.torch._digest import digest
+from gradsync.torch._status import Status, Total, disagree
 
 # The share of the time that slices may take. It leaves room under 1% for the bookkeeping.
 _TIME_SHARE = 0.0025
-# A slice waits until it has earned this much, so that its fixed cost stays a small part.
+# A slice waits until its time budget is this large, so that its fixed cost stays a small part.
 _LEAST_SECONDS = 0.0003
 _LEAST_KIB = 64
 # So that the offers of 4,096 ranks add up within an int32.
@@ -27,16 +27,16 @@ class _Probe:
     """Copies a parameter's last values. In a small model's step, even one `clone` would count."""
 
     def __init__(self) -> None:
-        self._place: tuple[int, int] | None = None  # The parameter's address and size.
+        self._extent: tuple[int, int] | None = None  # The parameter's address and size.
         self._window: ctypes.Array[ctypes.c_char] | None = None  # Onto its last values there.
         self._owner: Tensor | None = None  # Keeps that memory from being freed.
 
     def sample(self, parameter: Tensor) -> Tensor | bytes:
-        if (place := (parameter.data_ptr(), parameter.nbytes)) != self._place:
-            self._place, self._window, self._owner = place, None, None
+        if (extent := (parameter.data_ptr(), parameter.nbytes)) != self._extent:
+            self._extent, self._window, self._owner = extent, None, None
             if parameter.is_cpu and parameter.is_contiguous():
                 size = min(parameter.numel(), _PROBE_ELEMENTS) * parameter.itemsize
-                self._window = (ctypes.c_char * size).from_address(sum(place) - size)
+                self._window = (ctypes.c_char * size).from_address(sum(extent) - size)
                 self._owner = parameter.detach()
         if self._window is not None:
             return self._window.raw
@@ -62,16 +62,16 @@ class Replica:
             self._sample = None if self.probe is None else self.probe.sample(parameter)
 
     def values(self) -> Tensor | None:
-        """None if it is released, or a frozen parameter of a kind whose bits are not at hand."""
+        """None if it is released, or a frozen parameter of a kind whose bits cannot be read."""
         parameter = self.parameter
         if parameter is None or not _guards.can_guard(parameter):
             return None
-        _guards.trip(parameter)
+        _guards.trigger(parameter)
         is_plain = parameter.layout == torch.strided and not parameter.is_quantized
         return parameter if is_plain and not parameter.is_meta else None
 
     def digest(self) -> int | None:
-        """That of its values, or of those that it was released with."""
+        """The digest of its values, or of those that it had when it was released."""
         values = self.values()
         return self._last_digest if values is None else digest([values])
 
@@ -117,15 +117,15 @@ def holds_other_weights(model: Iterable[Replica]) -> bool:
     return set(answers.values()) - {None} == {True} or of_probes == [True, True]
 
 
-def enter_digests(ballot: Ballot, replicas: Iterable[tuple[int, Replica]]) -> None:
-    """Takes each replica with its index in the census."""
+def enter_digests(status: Status, replicas: Iterable[tuple[int, Replica]]) -> None:
+    """Takes each replica with its index in the status."""
     for index, replica in replicas:
         if (value := replica.digest()) is not None:
-            ballot.digested[index], ballot.weight_digest[index] = 1, value
+            status.digested[index], status.weight_digest[index] = 1, value
 
 
 def compare_digests(
-    replicas: Sequence[Replica], own: Ballot, total: Ballot, ranks: int, when: str
+    replicas: Sequence[Replica], own: Status, total: Status, ranks: int, when: str
 ) -> None:
     """Raises if a parameter whose digest all `ranks` gave differs between them."""
     differs = (total.digested == ranks) & disagree(own.weight_digest, total.weight_digest, ranks)
@@ -145,28 +145,28 @@ IN_TRAINING = f"during training; {_CAUSES}"
 AT_THE_END = f"at the end of training; {_CAUSES}"
 
 
-class Rotation:
-    """Goes round the weights in slices, each as large as the time since the last has paid for.
+class SliceCheck:
+    """Compares the weights slice by slice. Each is sized to take a fixed share of the time.
 
-    The ranks offer sizes in one census, all cut the same slice, and a later census has its digest.
+    The ranks offer sizes in one status, all cut the same slice, and a later status has its digest.
     """
 
     def __init__(self) -> None:
         self._paid_until = time.perf_counter()
         self._kib_per_second = float(1 << 20)
-        self._has_offered = False  # Since the last cut. Most steps have not, and read no ballot.
+        self._has_offered = False  # Since the last cut. Most steps have not, and read no status.
         self._next = (0, 0)  # A replica's index, and a row of it.
         self._slice: list[tuple[Replica, slice | None]] = []
         self._digest: int | None = None
 
-    def offer(self, ballot: Ballot) -> None:
+    def offer(self, status: Status) -> None:
         seconds = (time.perf_counter() - self._paid_until) * _TIME_SHARE
         if seconds >= _LEAST_SECONDS:
             kib = min(max(int(seconds * self._kib_per_second), _LEAST_KIB), _MOST_KIB)
-            ballot.totals[Total.OFFERS], ballot.totals[Total.OFFERED_KIB] = 1, kib
+            status.totals[Total.OFFERS], status.totals[Total.OFFERED_KIB] = 1, kib
             self._has_offered = True
 
-    def cut(self, replicas: Sequence[Replica], total: Ballot, ranks: int) -> None:
+    def cut(self, replicas: Sequence[Replica], total: Status, ranks: int) -> None:
         """Chooses the next slice, if all ranks have offered one."""
         self._slice = []
         has_offered, self._has_offered = self._has_offered, False
@@ -193,7 +193,7 @@ class Rotation:
         self._next = (index, row)
 
     def read(self) -> None:
-        """Takes the digest of the slice that was cut, and pays for it."""
+        """Takes the digest of the slice that was cut, and charges its time to the budget."""
         if not self._slice:
             return
         # A GPU runs behind the script, and the work that it has queued is no cost of the slice.
@@ -211,15 +211,15 @@ class Rotation:
         self._slice = []
         seconds = time.perf_counter() - began
         self._kib_per_second = kib / seconds
-        # What a small model leaves unspent is not saved up without end.
+        # A small model's unused budget does not accumulate.
         self._paid_until = max(self._paid_until + seconds / _TIME_SHARE, began)
 
-    def enter(self, ballot: Ballot) -> None:
-        """Puts the last slice's digest in a ballot."""
+    def enter(self, status: Status) -> None:
+        """Puts the last slice's digest in a status."""
         if self._digest is not None:
-            ballot.totals[Total.SLICES], ballot.totals[Total.SLICE_DIGEST] = 1, self._digest
+            status.totals[Total.SLICES], status.totals[Total.SLICE_DIGEST] = 1, self._digest
 
-    def found_drift(self, own: Ballot, total: Ballot, ranks: int) -> bool:
+    def found_drift(self, own: Status, total: Status, ranks: int) -> bool:
         """Judges the last slice, and forgets it."""
         own_digest, self._digest = self._digest, None
         if own_digest is None or total.totals[Total.SLICES] < ranks:

@@ -35,10 +35,10 @@ class _Layout(NamedTuple):
     device: torch.device
 
 
-class Slot(Replica):
+class ParameterEntry(Replica):
     """One parameter's part in the averaging.
 
-    Only what has happened to the gradient tensor itself says whether it is a mean, so a slot
+    Only what has happened to the gradient tensor itself says whether it is a mean, so an entry
     remembers the tensor that it last saw, and that tensor's version.
     """
 
@@ -52,7 +52,7 @@ class Slot(Replica):
         self.order: list[int] = []  # Of its dimensions in memory, the outermost first.
         self.update_is_due = False
 
-        # These three are as of the last `notice_edits`. Ballot describes the second.
+        # These three are as of the last `notice_edits`. Status describes `carries_mean`.
         self.is_mean = False  # No step has used it yet.
         self.carries_mean = False
         self._edits = 0  # The script's writes to a gradient that carried a mean.
@@ -63,7 +63,7 @@ class Slot(Replica):
 
         self.sent = False  # In the round that is open.
         self.sent_zeros = False
-        self.sent_too_early = False  # What came later is in `grad` by itself.
+        self.sent_too_early = False  # `grad` then holds only what came after the send.
         # These stay until the mean is known to be there.
         self.mean: Tensor | None = None
         self.pending: Pending | None = None
@@ -169,7 +169,7 @@ class Slot(Replica):
             gradient = self._as_gradient(memory)
         else:
             assert self.parameter is not None
-            _guards.trip(gradient)
+            _guards.trigger(gradient)
             memory = gradient.detach().permute(self.order)
             if not memory.is_contiguous() or memory.is_inference():
                 memory = memory.clone(memory_format=torch.contiguous_format)
@@ -220,7 +220,7 @@ class Slot(Replica):
             return
         if self.pending is not None:
             self.pending.wait_on_stream()
-        _guards.lift(self.mean, self._on_read)
+        _guards.unguard(self.mean, self._on_read)
         if self._copy is not None:
             self.mean.data.copy_(self._as_gradient(self._copy))
         self.mean = self.pending = self._copy = None
@@ -232,7 +232,7 @@ class Slot(Replica):
     def release(self, *, keeps_digest: bool) -> None:
         self.remove_hooks()
         self.settle()
-        _guards.trip(self.parameter)
+        _guards.trigger(self.parameter)
         super().release(keeps_digest=keeps_digest and self.group.has_averaged)
 
     def key_shape(self) -> tuple[int, ...]:
@@ -254,15 +254,15 @@ class GradientGroup:
         self._job = job
         self.asked_overlap = self.overlap = overlap
         self.compression = compression
-        self.age = age  # The number of the first enrolment that had any of its parameters.
-        self.slots: list[Slot] = []  # Those that the census lists.
-        self.indices = np.zeros(0, np.intp)  # Theirs in the census.
-        self.keyed: list[Slot] = []
+        self.age = age  # The number of the first registration with any of its parameters.
+        self.entries: list[ParameterEntry] = []  # Those that a status lists.
+        self.indices = np.zeros(0, np.intp)  # Their positions in a status.
+        self.keyed: list[ParameterEntry] = []
         self._keys: Group | None = None
         self.device = torch.device("cpu")
 
         self.is_outdated = False  # A parameter has changed its shape, type or device.
-        self.must_renew_keys = False  # All ranks know this one.
+        self.must_renew_keys = False  # All ranks agree on this flag.
         self.pauses = 0  # The `no_sync` blocks that the script is in.
         self.has_unsent = False  # A backward pass has added to a gradient.
         self.is_sending = False  # A round is open.
@@ -290,71 +290,71 @@ class GradientGroup:
             )
         self.overlap = "none" if is_shared else self.asked_overlap
 
-    def make_keys(self, slots: Sequence[Slot]) -> None:
-        """All ranks call it with the same slots."""
-        parameters = [slot.parameter for slot in slots if slot.parameter is not None]
-        check_parameters(list(zip([slot.name for slot in slots], parameters, strict=True)))
+    def make_keys(self, entries: Sequence[ParameterEntry]) -> None:
+        """All ranks call it with the same entries."""
+        parameters = [entry.parameter for entry in entries if entry.parameter is not None]
+        check_parameters(list(zip([entry.name for entry in entries], parameters, strict=True)))
         self.release_keys()
         specs: list[Spec] = []
-        for slot, parameter in zip(slots, parameters, strict=True):
+        for entry, parameter in zip(entries, parameters, strict=True):
             shape, strides, dtype = parameter.shape, parameter.stride(), parameter.dtype
             self.device = parameter.device
-            slot.layout = _Layout(shape, strides, dtype, self.device)
-            slot.key = len(specs)
-            slot.order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
+            entry.layout = _Layout(shape, strides, dtype, self.device)
+            entry.key = len(specs)
+            entry.order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
             # Ranks that lay a parameter out differently must not agree on its key.
-            long = [dimension for dimension in slot.order if shape[dimension] > 1]
-            name = slot.name if long == sorted(long) else f"{slot.name} in the order {long}"
+            long = [dimension for dimension in entry.order if shape[dimension] > 1]
+            name = entry.name if long == sorted(long) else f"{entry.name} in the order {long}"
             kind = str(dtype).removeprefix("torch.")
-            specs.append(Spec(name, slot.key_shape(), kind, self.compression))
+            specs.append(Spec(name, entry.key_shape(), kind, self.compression))
         if specs:
             gpu = self.device.index if self.device.type == "cuda" else None
             self._keys = Group(self._job, specs, gpu)
-        self.keyed = list(slots)
+        self.keyed = list(entries)
         self.choose_overlap()
-        choose_probes(self.slots)
+        choose_probes(self.entries)
         self.is_outdated = self.must_renew_keys = False
 
     def release_keys(self) -> None:
         self.wait()
         if self._keys is not None:
             self._keys.release()
-        for slot in self.keyed:
-            slot.key = None
+        for entry in self.keyed:
+            entry.key = None
         self._keys, self.keyed = None, []
 
-    def send(self, slot: Slot, *, zeros: bool = False) -> None:
+    def send(self, entry: ParameterEntry, *, zeros: bool = False) -> None:
         assert self._keys is not None
         self.is_sending = True
-        slot.send(self._keys, zeros=zeros)
+        entry.send(self._keys, zeros=zeros)
 
     def send_the_rest(self, *, zeros: bool = False) -> None:
-        for slot in self.keyed:
-            if not slot.sent:
-                slot.catch_up()
-                self.send(slot, zeros=zeros)
+        for entry in self.keyed:
+            if not entry.sent:
+                entry.catch_up()
+                self.send(entry, zeros=zeros)
 
-    def end_round(self, had_gradients: set[Slot]) -> None:
+    def end_round(self, had_gradients: set[ParameterEntry]) -> None:
         """A parameter that had no gradient on any rank is left without, so optimizers skip it."""
-        for slot in self.keyed:
-            slot.end_round(some_rank_had_one=slot in had_gradients)
+        for entry in self.keyed:
+            entry.end_round(some_rank_had_one=entry in had_gradients)
         self.is_sending = False
         # No guard would see the script use a view that it has of a gradient.
-        self.was_read = any(slot.is_shared for slot in self.keyed)
+        self.was_read = any(entry.is_shared for entry in self.keyed)
 
     def wait(self) -> None:
         with self._job.waiting():
-            for slot in self.keyed:
-                slot.settle()
+            for entry in self.keyed:
+                entry.settle()
 
 
-def digest_gradients(slots: Iterable[Slot]) -> int:
+def digest_gradients(entries: Iterable[ParameterEntry]) -> int:
     gradients, names = [], []
-    for slot in slots:
-        slot.settle()
-        if (gradient := slot.dense_gradient()) is not None:
+    for entry in entries:
+        entry.settle()
+        if (gradient := entry.dense_gradient()) is not None:
             gradients.append(gradient)
-            names.append(slot.name)
+            names.append(entry.name)
     return digest(gradients, "\n".join(names).encode())
 
 

@@ -2,7 +2,7 @@
 
 Hooks on modules would miss a weight that is read from outside its module, as MultiheadAttention,
 tied layers and moving averages do. So a guarded tensor's class is swapped for one through whose
-`__torch_function__` every use from Python passes. It gets its own class back at the first.
+`__torch_function__` every use from Python passes. The first use restores its class.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 Callback = Callable[[Tensor], None]
 
-# These tell nothing of the values.
+# These attributes and methods do not read the values, so they trigger no guard.
 _FACTS = ["device", "dtype", "grad_fn", "is_cuda", "is_leaf", "is_sparse", "layout", "shape"]
 _SETTABLE = ["grad", "requires_grad"]
 _METADATA = frozenset(
@@ -35,18 +35,18 @@ class _Guarded:
         if function in _METADATA:
             with bypassed():
                 return function(*args, **(kwargs or {}))
-        # If it hides in some other container, it is among all of them.
+        # If the guarded tensor is in a container of another kind, trigger all guards.
         for tensor in list(_guarded_in((args, kwargs))) or [each for each, _ in _guards.values()]:
-            trip(tensor)
+            trigger(tensor)
         return function(*args, **(kwargs or {}))
 
     # These two would give the copy this class.
     def __deepcopy__(self: Any, memo: Any) -> Any:
-        trip(self)
+        trigger(self)
         return self.__deepcopy__(memo)
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
-        trip(self)
+        trigger(self)
         return self.__reduce_ex__(protocol)
 
 
@@ -63,7 +63,7 @@ def can_guard(tensor: Tensor) -> bool:
 
 
 def bypassed() -> contextlib.AbstractContextManager[Any]:
-    """Within it no use trips a guard."""
+    """Within it no use triggers a guard."""
     return torch._C.DisableTorchFunctionSubclass()
 
 
@@ -82,7 +82,7 @@ def guard(tensor: Tensor, callback: Callback) -> None:
         callbacks.append(callback)
 
 
-def lift(tensor: Tensor, callback: Callback) -> None:
+def unguard(tensor: Tensor, callback: Callback) -> None:
     """Takes a callback off, if it is set."""
     _, callbacks = _guards.get(id(tensor), (tensor, []))
     if callback not in callbacks:
@@ -93,12 +93,12 @@ def lift(tensor: Tensor, callback: Callback) -> None:
         tensor.__class__ = nn.Parameter if type(tensor) is _GuardedParameter else Tensor
 
 
-def trip(tensor: Tensor | None) -> None:
+def trigger(tensor: Tensor | None) -> None:
     """Runs a tensor's callbacks, as its use would."""
     while tensor is not None and id(tensor) in _guards:
         callback = _guards[id(tensor)][1][0]
         callback(tensor)
-        lift(tensor, callback)
+        unguard(tensor, callback)
 
 
 def _guarded_in(value: object) -> Iterator[Tensor]:

@@ -20,7 +20,7 @@ from gradsync.torch import _guards
 from gradsync.torch._averager import Averager
 from gradsync.torch._broadcast import Stateful, broadcast_parameters, broadcast_state
 from gradsync.torch._deferred import DeferredUpdates, can_defer
-from gradsync.torch._gradients import GradientGroup, Slot
+from gradsync.torch._gradients import GradientGroup, ParameterEntry
 from gradsync.torch._steps import Steps
 
 Overlap = Literal["none", "backward", "full"]
@@ -98,7 +98,7 @@ class DistributedOptimizer(Optimizer):
         self._gradsync.join(others)
 
     def zero_grad(self, *args: Any, **kwargs: Any) -> None:
-        self._gradsync.averager.slots_of(self)  # Enrols what the script has added by hand.
+        self._gradsync.averager.entries_of(self)  # Registers what the script has added by hand.
         if not kwargs.get("set_to_none", args[0] if args else True):
             self._gradsync.deferred.replace_gradients()
         super().zero_grad(*args, **kwargs)
@@ -134,16 +134,16 @@ class _Training:
             overlap = "backward"
 
         self.averager = _averager = job.part(Averager)
-        roster = self.averager.roster
-        earlier = {slot.group for slot in roster.slots_of(map(id, model.parameters()))}
+        registry = self.averager.registry
+        earlier = {entry.group for entry in registry.entries_of(map(id, model.parameters()))}
         if any((group.asked_overlap, group.compression) != (overlap, wire) for group in earlier):
             warnings.warn(
                 f"the model takes its newest optimizer's overlap and compression, {overlap, wire}",
                 stacklevel=3,
             )
         self._model = model
-        self.enrolment = self.averager.enrol(model, optimizer, overlap, wire)
-        self.deferred = DeferredUpdates(kind, roster, job.part(Steps))
+        self.registration = self.averager.register(model, optimizer, overlap, wire)
+        self.deferred = DeferredUpdates(kind, registry, job.part(Steps))
         self._can_defer = can_defer(kind)
         self._deferred_lead = 0  # Steps that were deferred, less those that were not.
         _give_hooks(optimizer)
@@ -154,17 +154,17 @@ class _Training:
         if self.averager.has_left:
             return set()
         self.averager.refresh()
-        return {slot.group for slot in self.averager.roster.slots_of(self.enrolment.ids)}
+        return {entry.group for entry in self.averager.registry.entries_of(self.registration.ids)}
 
     def synchronize(self, optimizer: Optimizer) -> None:
         self.deferred.flush()
         if not self.averager.has_left:
-            self.averager.synchronize(self.groups(), set(self.averager.slots_of(optimizer)))
+            self.averager.synchronize(self.groups(), set(self.averager.entries_of(optimizer)))
 
     def join(self, others: tuple[Stateful, ...]) -> None:
         self.deferred.flush()
-        self.averager.shadow()
-        job, roster, groups = self._job, self.averager.roster, self.groups()
+        self.averager.follow_other_ranks()
+        job, registry, groups = self._job, self.averager.registry, self.groups()
         took_all = np.zeros(job.size, np.int32)
         took_all[job.rank] = not any(group.missed_steps for group in groups)
         for group in groups:
@@ -172,103 +172,109 @@ class _Training:
         if _collectives.sum_(took_all).all():
             return
         root = int(took_all.argmax())
-        ids = set(self.enrolment.ids) - {id(None)}
-        sharing = {it.number: it.optimizer() for it in roster.enrolments if ids & set(it.ids)}
-        # One that is garbage may have been collected on only some ranks.
-        holders = np.array([sharing.get(n) is not None for n in range(roster.enrolled)], np.int32)
+        ids = set(self.registration.ids) - {id(None)}
+        sharing = {it.number: it.optimizer() for it in registry.registrations if ids & set(it.ids)}
+        # An unused optimizer may have been collected on only some ranks.
+        holders = np.array(
+            [sharing.get(n) is not None for n in range(registry.registered)], np.int32
+        )
         on_all_ranks = np.flatnonzero(_collectives.sum_(holders) == job.size).tolist()
         broadcast_parameters(self._model, root)
         in_model = set(map(id, self._model.parameters()))
-        named = self.enrolment.named_parameters()
+        named = self.registration.named_parameters()
         broadcast_parameters([each for each in named if id(each[1]) not in in_model], root)
         for holder in [*(sharing[number] for number in on_all_ranks), *others]:
             broadcast_state(holder, root)
 
-    def take_on_step(self, optimizer: Optimizer, slots: list[Slot]) -> Optimizer | None:
+    def defer_step(self, optimizer: Optimizer, entries: list[ParameterEntry]) -> Optimizer | None:
         """Under full overlap, defers the step and returns an idle stand-in for the optimizer."""
-        groups = {slot.group for slot in slots}
+        groups = {entry.group for entry in entries}
         if not self._can_defer or any(group.overlap != "full" for group in groups):
             return None
         if is_compiled := _guards.compiler_is_used():
             warnings.warn("the script uses torch.compile, so overlap is 'backward'", stacklevel=1)
         is_read = any(group.was_read for group in groups) or _has_hooks_before_step(optimizer)
         # A gradient that no round has filled may be a tensor that the script will change.
-        are_means = all(slot.is_mean or slot.gradient is None for slot in slots)
+        are_means = all(entry.is_mean or entry.gradient is None for entry in entries)
         defers = are_means and not (is_read or is_compiled)
-        self.count_step(slots, was_deferred=defers)
+        self.count_step(entries, was_deferred=defers)
         return self.deferred.defer(_without_ours(vars(optimizer))) if defers else None
 
-    def count_step(self, slots: list[Slot], *, was_deferred: bool) -> None:
+    def count_step(self, entries: list[ParameterEntry], *, was_deferred: bool) -> None:
         """Tells the gradsync command of the overlap that most steps have had."""
         lead = self.averager.rounds.lead
-        if lead is not None and lead.overlap == "full" and slots[0].group is lead:
+        if lead is not None and lead.overlap == "full" and entries[0].group is lead:
             self._deferred_lead += 1 if was_deferred else -1
             usual = "full" if self._deferred_lead >= 0 else "backward"
-            self._job.part(Steps).introduce(self.averager.roster, usual, lead.compression)
+            self._job.part(Steps).describe_model(self.averager.registry, usual, lead.compression)
 
 
-# That of the newest job in which an optimizer was wrapped.
+# The averager of the newest job in which an optimizer was wrapped.
 _averager: Averager | None = None
 
 
 def _training_of(optimizer: Optimizer) -> _Training | None:
     """None for a plain optimizer, even one that has copied a wrapped one's attributes."""
     training: _Training | None = vars(optimizer).get("_gradsync")
-    return training if training and training.enrolment.optimizer() is optimizer else None
+    return training if training and training.registration.optimizer() is optimizer else None
 
 
-def _slots_in_step(optimizer: Optimizer) -> list[Slot]:
-    """The enrolled parameters that any optimizer is to update together with the other ranks."""
+def _entries_in_step(optimizer: Optimizer) -> list[ParameterEntry]:
+    """The registered parameters that any optimizer is to update together with the other ranks."""
     training = _training_of(optimizer)
     if training is not None and training.averager.has_left:
         _refuse_in_another_job()
-    slots = [] if _averager is None else _averager.slots_of(optimizer)
+    entries = [] if _averager is None else _averager.entries_of(optimizer)
     # Within no_sync, a plain optimizer's step is this rank's own.
-    return [] if training is None and any(slot.group.pauses for slot in slots) else slots
+    return [] if training is None and any(entry.group.pauses for entry in entries) else entries
 
 
 def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> _Arguments | None:
     """Runs for every optimizer, since a wrapper may leave the update to a plain one within it."""
-    if not (slots := _slots_in_step(optimizer)):
+    if not (entries := _entries_in_step(optimizer)):
         return None
     averager = _averager
     assert averager is not None
-    for slot in slots:
-        _guards.trip(slot.parameter)
+    for entry in entries:
+        _guards.trigger(entry.parameter)
     closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-    compares = not any(slot.group.pauses for slot in slots)
+    compares = not any(entry.group.pauses for entry in entries)
     training = _training_of(optimizer)
     # With a closure, the gradients that count are yet to come.
-    averager.before_step([] if callable(closure) else slots, compares_weights=compares)
+    averager.before_step([] if callable(closure) else entries, compares_weights=compares)
     if callable(closure):
         if training is not None:
-            training.count_step(slots, was_deferred=False)
-        closure = functools.partial(_run_closure, closure, averager, slots)
+            training.count_step(entries, was_deferred=False)
+        closure = functools.partial(_run_closure, closure, averager, entries)
         if len(args) > 1 and "closure" not in kwargs:
             return (args[0], closure, *args[2:]), kwargs
         return args, kwargs | {"closure": closure}
-    if training is not None and (stand_in := training.take_on_step(optimizer, slots)) is not None:
+    if training is not None and (stand_in := training.defer_step(optimizer, entries)) is not None:
         return (stand_in, *args[1:]), kwargs
-    for slot in slots:
-        slot.settle()
+    for entry in entries:
+        entry.settle()
     return None
 
 
 def _run_closure(
-    closure: Callable[..., Any], averager: Averager, slots: list[Slot], *args: Any, **kwargs: Any
+    closure: Callable[..., Any],
+    averager: Averager,
+    entries: list[ParameterEntry],
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     loss = closure(*args, **kwargs)
     # The optimizer may have moved the weights for this pass, each rank its own way.
-    averager.before_step(slots, compares_weights=False)
-    for slot in slots:
-        slot.settle()
+    averager.before_step(entries, compares_weights=False)
+    for entry in entries:
+        entry.settle()
     return loss
 
 
 def _after_step(optimizer: Optimizer, _args: Any, _kwargs: dict[str, Any]) -> None:
     with _guards.bypassed():
-        for slot in _slots_in_step(optimizer):
-            slot.note_step()
+        for entry in _entries_in_step(optimizer):
+            entry.note_step()
 
 
 @functools.cache

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gradsync._native import Error
-from gradsync.torch._census import Ballot, Place, disagree
-from gradsync.torch._gradients import Slot
+from gradsync.torch._gradients import ParameterEntry
+from gradsync.torch._status import Phase, Status, disagree
 
 _ADVICE = (
     "Give every rank the same passes and steps: where a rank has no loss, multiply the model's "
@@ -13,33 +13,33 @@ _ADVICE = (
 
 
 class OrderCheck:
-    """Judges each census by the earlier ones.
+    """Checks each summed status against the earlier ones of its step.
 
-    A round joins each rank's next pass, whichever the script meant. That gives the right sum unless
-    an edit, such as clipping, lies between the two passes. The rank of the earlier pass then has
-    that edit still to come, and the other has it behind. So between two later censuses of the step
-    their counts of writes differ, unless both throw the sum away.
+    A round averages each rank's next pass, even if the ranks have skipped different ones. The sum
+    is still right unless an edit, such as clipping, lies between those passes. One rank then has
+    that edit still to come, and another has already made it. So the ranks' counts of writes differ
+    at some later point of the step, unless all throw the sum away.
     """
 
     def __init__(self) -> None:
         # Since the last step:
         self._passes_were_uneven = False
-        self._edited: Slot | None = None
+        self._edited: ParameterEntry | None = None
 
     def start_next_step(self) -> None:
         self._passes_were_uneven, self._edited = False, None
 
-    def check(self, listed: Sequence[Slot], own: Ballot, total: Ballot) -> None:
-        if total.places[Place.FAILED]:
+    def check(self, listed: Sequence[ParameterEntry], own: Status, total: Status) -> None:
+        if total.phases[Phase.FAILED]:
             raise failed_unevenly()
         if (total.sent * total.outdated).any():
             raise Error("only some ranks changed the type, shape or device of a parameter")
         has_edits = bool(total.edited.any())
-        if own.places[Place.JOIN]:
+        if own.phases[Phase.JOIN]:
             return  # This rank does not know where the others' steps begin.
         if has_edits:
             self._edited = listed[int(total.edited.argmax())]
-        if total.places[Place.BACKWARD] and total.places[Place.STEP]:
+        if total.phases[Phase.BACKWARD] and total.phases[Phase.STEP]:
             self._passes_were_uneven = True
         if self._passes_were_uneven and self._edited is not None:
             raise Error(
@@ -50,7 +50,7 @@ class OrderCheck:
         if has_edits:
             self._check_edits(listed, own, total)
 
-    def _check_edits(self, listed: Sequence[Slot], own: Ballot, total: Ballot) -> None:
+    def _check_edits(self, listed: Sequence[ParameterEntry], own: Status, total: Status) -> None:
         # Even an edit that changes no bit here may have changed one rank's pass in a plain process.
         if partly_edited := total.partial(total.edited):
             raise edited_unevenly(listed[partly_edited[0]])
@@ -71,17 +71,17 @@ def failed_unevenly() -> Error:
     )
 
 
-def edited_unevenly(slot: Slot) -> Error:
+def edited_unevenly(entry: ParameterEntry) -> Error:
     return Error(
-        f"only some ranks changed or cleared the gradient of '{slot.name}' after it was averaged; "
+        f"only some ranks changed or cleared the gradient of '{entry.name}' after it was averaged; "
         "do so on every rank, or on a gradient from within no_sync(). To log the norm, call "
         "clip_grad_norm_ on every rank, or take the norm without clipping, as with grad.norm(). If "
         f"every rank makes the change, they have skipped different backward passes. {_ADVICE}"
     )
 
 
-def changed_in_flight(slot: Slot) -> Error:
+def changed_in_flight(entry: ParameterEntry) -> Error:
     return Error(
-        f"the gradient of '{slot.name}' was changed while it was being averaged; register a hook "
+        f"the gradient of '{entry.name}' was changed while it was being averaged; register a hook "
         "that changes it before making the DistributedOptimizer, or use overlap='none'"
     )

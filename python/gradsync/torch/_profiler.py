@@ -110,7 +110,7 @@ class Profiler:
             self._layer_of |= names
 
     def _on_use(self, parameter: Tensor) -> None:
-        # One that forward did not use is tripped by the optimizer.
+        # The optimizer triggers the guard of a parameter that the forward pass did not use.
         if self._activity not in (_UPDATE, _BACKWARD):
             self._order.setdefault(self._layer_of[id(parameter)])
             self._begin(("forward", self._layer_of[id(parameter)]))
@@ -170,7 +170,7 @@ def _durations(marks: list[tuple[Activity, float]]) -> dict[Activity, float]:
     beginnings = [mark for mark in marks if mark[0][0] != "ready"]
     last_pass = max((at for activity, at in marks if activity == _BACKWARD), default=0)
     for (activity, start), (_, end) in itertools.pairwise(beginnings):
-        # With accumulation, only the last pass lets the gradients go.
+        # With accumulation, only the last pass sends the gradients.
         is_earlier = activity == _BACKWARD and start < last_pass
         durations[("earlier passes", "") if is_earlier else activity] += end - start
     for activity, at in marks:

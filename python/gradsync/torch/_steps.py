@@ -28,7 +28,7 @@ class Steps:
         self._profiler: Profiler | None = None
         self._job.on_step_end = self._on_step_end
 
-    def introduce(self, model: Model, overlap: str, compression: str) -> None:
+    def describe_model(self, model: Model, overlap: str, compression: str) -> None:
         """Says, at first and whenever it changes, how a model's gradients travel."""
         if self._models is not None and model not in self._models:
             self._models.append(model)

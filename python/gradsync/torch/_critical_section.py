@@ -10,7 +10,7 @@ from gradsync._native import Error
 from gradsync.torch import _guards
 
 
-class Section:
+class CriticalSection:
     """Keeps guards and finalizers out of the averager's work, and remembers its first failure."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Section:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """What is interrupted in here leaves the ranks out of step, so nothing may follow it."""
+        """An exception in here leaves the ranks out of step, so every later use raises too."""
         if self._failure is not None:
             raise Error(self._failure)
         try:

@@ -1,7 +1,7 @@
 """What a process that multiprocessing started, such as a data loader's worker, knows of its parent.
 
-A rank keeps an empty file in memory whose name holds its place, and its descendants find that name
-in /proc. An environment variable would not reach those of a fork server that is older than the job.
+A rank keeps an empty file in memory whose name holds its RankInfo, which descendants find in /proc.
+An environment variable would not reach the children of a fork server that is older than the job.
 """
 
 import contextlib
@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_FILE_NAME = "gradsync-place"
+_FILE_NAME = "gradsync-rank"
 _MFD_CLOEXEC = 1
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     rank: int
     size: int
     local_rank: int
@@ -26,7 +26,7 @@ class Place(NamedTuple):
     launcher_size: int
 
 
-_inherited: Place | None = None
+_inherited: RankInfo | None = None
 
 
 def is_multiprocessing_child() -> bool:
@@ -35,9 +35,9 @@ def is_multiprocessing_child() -> bool:
     return importing or multiprocessing.parent_process() is not None
 
 
-def publish(place: Place) -> int:
-    """Shows `place` to descendants until the file descriptor that this returns is closed."""
-    name = " ".join([_FILE_NAME, *map(str, place)])
+def publish(info: RankInfo) -> int:
+    """Shows `info` to descendants until the file descriptor that this returns is closed."""
+    name = " ".join([_FILE_NAME, *map(str, info)])
     # conda's Python is built for a glibc so old that it lacks os.memfd_create.
     file: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
     if file < 0:
@@ -45,11 +45,11 @@ def publish(place: Place) -> int:
     return file
 
 
-def inherited_place() -> Place | None:
-    """The place of the nearest ancestor in a job, if multiprocessing started this process."""
+def inherited_info() -> RankInfo | None:
+    """The rank of the nearest ancestor in a job, if multiprocessing started this process."""
     global _inherited
     if _inherited is None and is_multiprocessing_child():
-        _inherited = next(filter(None, map(_place_of, _ancestors())), None)
+        _inherited = next(filter(None, map(_info_of, _ancestors())), None)
     return _inherited
 
 
@@ -61,11 +61,11 @@ def _ancestors() -> Iterator[Path]:
             yield process
 
 
-def _place_of(process: Path) -> Place | None:
+def _info_of(process: Path) -> RankInfo | None:
     # The process may be another user's, and may close any file meanwhile.
     with contextlib.suppress(OSError):
         for file in (process / "fd").iterdir():
             with contextlib.suppress(OSError):
                 if found := re.match(rf"/memfd:{_FILE_NAME}((?: \d+){{5}})", str(file.readlink())):
-                    return Place(*map(int, found[1].split()))
+                    return RankInfo(*map(int, found[1].split()))
     return None
