@@ -85,7 +85,7 @@ endforeach()
 if(GRADSYNC_SANITIZER)
   # A sanitizer slows each call, and these make several for every element or message unless they are
   # inlined.
-  foreach(library allreduce core graph transport)
+  foreach(library allreduce core data transport)
     target_compile_options(gradsync_${library} PRIVATE -O1)
   endforeach()
 else()
