@@ -174,17 +174,18 @@ absl::Status JobQueue::Recover() {
 
 void JobQueue::RunJobs() {
   while (true) {
-    absl::StatusOr<Request> request;
+    v1::Job job;
     std::stop_token stop;
     {
       MutexLock lock(mutex_);
       if (!AwaitJob()) return;
-      request = StoredRequestFor(running_.job(), options_.base);
+      job = running_.job();
       stop = stop_running_.get_token();
     }
     // The job counts as running from here, since the checks of its data and hosts may fail or
-    // stall.
+    // stall. Reading the request looks at the job's paths too, so the lock must not be held.
     metrics_.OnBegin({.task = Task::kMeasure}, {});
+    absl::StatusOr<Request> request = StoredRequestFor(job, options_.base);
     const absl::StatusOr<v1::Result> result =
         request.ok() ? options_.run(*std::move(request), stop, {this, &metrics_})
                      : request.status();
