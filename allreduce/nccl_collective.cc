@@ -85,6 +85,8 @@ class NcclCollective final : public Collective {
     ASSIGN_OR_RETURN(stream_, gpu_->NewStream());
     absl::Status status = gpu_->AsCurrent([&] { return Connect(); });
     if (!status.ok()) {
+      // With no communicator to close, nothing else would tell the peers not to wait for this rank.
+      if (communicator_ == nullptr) wiring_.set_uses_nccl(false);
       BeginClose();
       AwaitClose();
     }
@@ -104,7 +106,7 @@ class NcclCollective final : public Collective {
     while (!running_.empty()) {
       ASSIGN_OR_RETURN(const bool reached, running_.front().end->Reached());
       if (!reached) break;
-      // A kernel that NCCL has given up on ends too, with rubbish.
+      // A kernel that NCCL has given up on ends too, but leaves garbage.
       RETURN_IF_ERROR(IsSettled().status());
       ended.push_back(running_.front().chunk.header.id);
       parts_queued_ -= running_.front().chunk.parts.size();
