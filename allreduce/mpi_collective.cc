@@ -1,5 +1,6 @@
 #include "allreduce/mpi_collective.h"
 
+#include <array>
 #include <list>
 #include <utility>
 
@@ -11,22 +12,14 @@
 namespace gradsync {
 namespace {
 
-MpiDatatype MpiTypeOf(DataType type) {
-  switch (type) {
-    case DataType::kFloat32:
-      return Mpi().ompi_mpi_float;
-    case DataType::kFloat64:
-      return Mpi().ompi_mpi_double;
-    case DataType::kInt32:  // Unsigned, so that overflow wraps.
-      return Mpi().ompi_mpi_uint32_t;
-    case DataType::kInt64:
-      return Mpi().ompi_mpi_uint64_t;
-    case DataType::kFloat16:  // MPI has neither, so HalfSum adds them.
-    case DataType::kBFloat16:
-      return Mpi().ompi_mpi_uint16_t;
-  }
-  return nullptr;
-}
+// Indexed by DataType. Integers are unsigned, so that overflow wraps. MPI has no 16-bit floats, so
+// HalfSum adds those.
+constexpr std::array kMpiTypes = {&MpiSymbols::ompi_mpi_float,    &MpiSymbols::ompi_mpi_double,
+                                  &MpiSymbols::ompi_mpi_uint32_t, &MpiSymbols::ompi_mpi_uint64_t,
+                                  &MpiSymbols::ompi_mpi_uint16_t, &MpiSymbols::ompi_mpi_uint16_t};
+static_assert(kMpiTypes.size() == kDataTypes.size());
+
+MpiDatatype MpiTypeOf(DataType type) { return Mpi().*kMpiTypes[static_cast<int>(type)]; }
 
 template <DataType kType>
 MpiOp HalfSum() {

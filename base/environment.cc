@@ -10,6 +10,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "base/mutex.h"
 
 namespace gradsync {
@@ -23,6 +24,10 @@ struct PublishedEnvironments {
 };
 
 }  // namespace
+
+std::string EnvironmentVariable(const char* name) {
+  return std::string(absl::NullSafeStringView(std::getenv(name)));
+}
 
 EnvironmentChanges ChangeEnvironment(const EnvironmentChanges& changes) {
   static absl::NoDestructor<PublishedEnvironments> storage;

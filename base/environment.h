@@ -7,6 +7,9 @@
 
 namespace gradsync {
 
+// Returns the variable's value, or an empty string if it is not set.
+std::string EnvironmentVariable(const char* name);
+
 // New values of environment variables, by name. A variable without a value is removed.
 using EnvironmentChanges = std::map<std::string, std::optional<std::string>>;
 

@@ -13,7 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/string_view.h"
+#include "base/environment.h"
 #include "base/status_macros.h"
 #include "base/text_file.h"
 
@@ -23,20 +23,16 @@ namespace {
 constexpr size_t kShortestToken = 16;
 constexpr size_t kLongestToken = 1024;
 
-std::string Variable(const char* name) {
-  return std::string(absl::NullSafeStringView(std::getenv(name)));
-}
-
 // Empty if the variable is not set.
 absl::StatusOr<std::string> FileOf(const char* variable) {
-  const std::string path = Variable(variable);
+  const std::string path = EnvironmentVariable(variable);
   return path.empty() ? "" : ReadTextFile(path);
 }
 
 absl::StatusOr<std::string> ReadToken() {
-  if (std::string made = Variable(kLaunchTokenVariable); !made.empty()) return made;
-  std::string token = Variable(kTokenVariable);
-  const std::string file = Variable(kTokenFileVariable);
+  if (std::string made = EnvironmentVariable(kLaunchTokenVariable); !made.empty()) return made;
+  std::string token = EnvironmentVariable(kTokenVariable);
+  const std::string file = EnvironmentVariable(kTokenFileVariable);
   if (token.empty() && file.empty()) return "";
   if (!token.empty() && !file.empty()) {
     return absl::InvalidArgumentError(
@@ -68,7 +64,7 @@ std::shared_ptr<Object> ReadPem(const std::string& pem,
 // gRPC would only log what is wrong with these, and then fail to listen or to connect.
 absl::Status Check(const Access::Tls& tls) {
   const auto refuse = [](const char* variable, const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat(Variable(variable), why...));
+    return absl::InvalidArgumentError(absl::StrCat(EnvironmentVariable(variable), why...));
   };
   const auto certificate_in = [](const std::string& pem) {
     return ReadPem(pem, PEM_read_bio_X509, X509_free);
@@ -76,18 +72,19 @@ absl::Status Check(const Access::Tls& tls) {
   for (const auto& [variable, pem] : {std::pair(kCertificateVariable, &tls.certificate),
                                       {kCaVariable, &tls.ca},
                                       {kClientCaVariable, &tls.client_ca}}) {
-    if (!Variable(variable).empty() && certificate_in(*pem) == nullptr) {
+    if (!EnvironmentVariable(variable).empty() && certificate_in(*pem) == nullptr) {
       return refuse(variable, " holds no certificate in PEM");
     }
   }
-  if (Variable(kCertificateVariable).empty() != Variable(kKeyVariable).empty()) {
+  if (EnvironmentVariable(kCertificateVariable).empty() !=
+      EnvironmentVariable(kKeyVariable).empty()) {
     return absl::InvalidArgumentError("--tls-cert and --tls-key go together; give both");
   }
   if (tls.certificate.empty()) return absl::OkStatus();
   const auto key = ReadPem(tls.key, PEM_read_bio_PrivateKey, EVP_PKEY_free);
   if (key == nullptr) return refuse(kKeyVariable, " holds no unencrypted private key in PEM");
   if (X509_check_private_key(certificate_in(tls.certificate).get(), key.get()) != 1) {
-    return refuse(kKeyVariable, " is not the key of ", Variable(kCertificateVariable));
+    return refuse(kKeyVariable, " is not the key of ", EnvironmentVariable(kCertificateVariable));
   }
   return absl::OkStatus();
 }
@@ -97,7 +94,7 @@ absl::Status Check(const Access::Tls& tls) {
 absl::StatusOr<Access> Access::FromEnvironment() {
   Access access;
   ASSIGN_OR_RETURN(access.token, ReadToken());
-  const auto is_set = [](const char* name) { return !Variable(name).empty(); };
+  const auto is_set = [](const char* name) { return !EnvironmentVariable(name).empty(); };
   if (std::ranges::none_of(kTlsVariables, is_set)) return access;
   Tls& tls = access.tls.emplace();
   ASSIGN_OR_RETURN(tls.certificate, FileOf(kCertificateVariable));

@@ -109,6 +109,9 @@ class GrpcMember final : public Member,
     message.mutable_claims()->set_allgather_payload(bytes);
     ASSIGN_OR_RETURN(const v1::FromCoordinator answer, Ask(message));
     RETURN_IF_ERROR(FromProto(answer.agreement()));
+    if (answer.allgather_payloads_size() != welcome().workers()) {
+      return absl::InternalError("the coordinator's all-gather lacks a worker's payload");
+    }
     return std::vector(answer.allgather_payloads().begin(), answer.allgather_payloads().end());
   }
 

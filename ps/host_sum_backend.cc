@@ -118,22 +118,18 @@ class HostSumBackend final : public Backend {
   std::unique_ptr<PsBackend> to_shards_;
 };
 
-HostGroup GroupOf(const PsWiring& wiring, const Topology& topology) {
-  return {topology, wiring.rank, static_cast<int>(wiring.targets.size()),
-          /*colocated=*/wiring.own_shard != nullptr};
-}
-
 }  // namespace
 
-std::vector<int> DelegatesOf(const PsWiring& wiring, const Topology& topology) {
-  return GroupOf(wiring, topology).delegates();
+HostGroup HostGroupOf(const PsWiring& wiring, const Topology& topology) {
+  return {topology, wiring.rank, static_cast<int>(wiring.targets.size()),
+          /*colocated=*/wiring.own_shard != nullptr};
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeHostSumBackend(const Options& options, PsWiring wiring,
                                                             const Topology& topology,
                                                             const HostShardStarter& start) {
   const Topology::Host& host = topology.HostOf(wiring.rank);
-  const HostGroup group = GroupOf(wiring, topology);
+  const HostGroup group = HostGroupOf(wiring, topology);
   const std::vector<int>& delegates = group.delegates();
   const int workers = group.size();
   // The shards number the workers in the topology's order, in which a host's are consecutive.

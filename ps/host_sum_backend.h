@@ -42,8 +42,8 @@ struct HostShards {
 using HostShardStarter =
     std::function<absl::StatusOr<HostShards>(int workers, ShardServer::Sink on_host_sum)>;
 
-// Returns HostGroup::delegates for the worker that `wiring` connects to all shards.
-std::vector<int> DelegatesOf(const PsWiring& wiring, const Topology& topology);
+// Returns the group of the worker that `wiring` connects to all shards.
+HostGroup HostGroupOf(const PsWiring& wiring, const Topology& topology);
 
 // Sums within each host first, so that one copy of a chunk leaves the host and one result enters.
 // See HostGroup. A chunk that already holds the host's sum is started on its delegate alone.

@@ -178,8 +178,7 @@ class GpuHostSum final : public Backend, private Poller {
   };
 
   absl::StatusOr<std::vector<std::string>> GatherInHost(const std::string& own) const {
-    ASSIGN_OR_RETURN(std::vector<std::string> all, wiring_.member->AllGather(own));
-    all.resize(wiring_.topology.workers());
+    ASSIGN_OR_RETURN(const std::vector<std::string> all, wiring_.member->AllGather(own));
     std::vector<std::string> ours;
     ours.reserve(host_.size());
     for (const int rank : host_) ours.push_back(all[rank]);

@@ -16,7 +16,7 @@ namespace gradsync {
 struct GpuHostSumWiring {
   int rank = 0;
   Topology topology;
-  std::vector<int> delegates;  // See DelegatesOf.
+  std::vector<int> delegates;  // See HostGroup::delegates.
   std::shared_ptr<Member> member;
   Access access;
   HostShardStarter start_shard;

@@ -297,7 +297,7 @@ class Joiner {
     }
     const HostShardStarter start =
         std::bind_front(StartHostShard, std::ref(*member_), access_, options_.transport);
-    std::vector<int> delegates = DelegatesOf(wiring, topology);
+    std::vector<int> delegates = HostGroupOf(wiring, topology).delegates();
     ASSIGN_OR_RETURN(auto backend,
                      MakeHostSumBackend(options_, std::move(wiring), topology, start));
     return SumOnGpusFirst(options_,
@@ -336,7 +336,7 @@ class Joiner {
     RecordTopology(topology);
     const auto share = [member = member_](const std::string& bytes) -> absl::StatusOr<std::string> {
       ASSIGN_OR_RETURN(const std::vector<std::string> all, member->AllGather(bytes));
-      return all.empty() ? "" : all.front();
+      return all.front();
     };
     const auto health = std::bind_front(&Member::health, member_);
     AllreduceWiring wiring{

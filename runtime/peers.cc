@@ -1,14 +1,13 @@
 #include "runtime/peers.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/environment.h"
 #include "base/interfaces.h"
 #include "base/status_macros.h"
 #include "transport/grpc_messenger.h"
@@ -18,44 +17,33 @@
 namespace gradsync {
 namespace {
 
-template <typename Message>
-absl::StatusOr<std::vector<Message>> GatherMessages(Member& member, const Message& own) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> payloads,
-                   member.AllGather(own.SerializeAsString()));
-  std::vector<Message> all(member.welcome().workers());
-  for (size_t rank = 0; rank < all.size(); ++rank) {
-    if (rank < payloads.size() && all[rank].ParseFromString(payloads[rank])) continue;
-    return absl::InternalError(
-        absl::StrCat("rank ", rank, " sent a malformed ", own.GetTypeName()));
-  }
-  return all;
-}
-
 // Returns how this process reaches the gRPC server that each worker has published.
 absl::StatusOr<std::vector<ShardTarget>> GatherTargets(Member& member, v1::ShardAddress own,
                                                        Transport transport) {
   own.clear_address_advice();
-  ASSIGN_OR_RETURN(const std::vector<v1::ShardAddress> all, GatherMessages(member, own));
+  ASSIGN_OR_RETURN(const std::vector<std::string> all, member.AllGather(own.SerializeAsString()));
   std::vector<ShardTarget> targets;
-  targets.reserve(all.size());
-  for (const v1::ShardAddress& address : all) targets.push_back(TargetOf(address, transport));
+  for (const std::string& bytes : all) {
+    v1::ShardAddress address;
+    if (!address.ParseFromString(bytes)) {
+      return absl::InternalError(
+          absl::StrCat("rank ", targets.size(), " sent a malformed address"));
+    }
+    targets.push_back(TargetOf(address, transport));
+  }
   return targets;
 }
 
 }  // namespace
 
 absl::StatusOr<Topology> LearnTopology(Member& member, const std::optional<Site>& site) {
-  const char* rack = std::getenv(kRackVariable);
   // Containers may have one name, and yet not reach each other over loopback.
-  const Site own =
-      site.value_or(Site{absl::StrCat(HostName(), " ", NetworkId()), rack ? rack : ""});
-  v1::WorkerSite message;
-  message.set_host(absl::CHexEscape(own.host));
-  message.set_rack(absl::CHexEscape(own.rack));
-  ASSIGN_OR_RETURN(const std::vector<v1::WorkerSite> messages, GatherMessages(member, message));
-  std::vector<Site> sites;
-  sites.reserve(messages.size());
-  for (const v1::WorkerSite& each : messages) sites.emplace_back(each.host(), each.rack());
+  const Site own = site.value_or(
+      Site{absl::StrCat(HostName(), " ", NetworkId()), EnvironmentVariable(kRackVariable)});
+  ASSIGN_OR_RETURN(const std::vector<std::string> hosts, member.AllGather(own.host));
+  ASSIGN_OR_RETURN(const std::vector<std::string> racks, member.AllGather(own.rack));
+  std::vector<Site> sites(hosts.size());
+  for (size_t rank = 0; rank < sites.size(); ++rank) sites[rank] = {hosts[rank], racks[rank]};
   return Topology(sites);
 }
 

@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/string_view.h"
+#include "base/environment.h"
 
 namespace gradsync {
 namespace {
@@ -122,10 +122,8 @@ std::vector<fs::path> OwnLibraryFolders() {
 }  // namespace
 
 MpiSearchHints MpiSearchHintsOfThisProcess() {
-  const auto variable = [](const char* name) {
-    return std::string(absl::NullSafeStringView(std::getenv(name)));
-  };
-  return {LibraryOfStarter(), variable(kMpirunVariable), OwnLibraryFolders(), variable("PATH")};
+  return {LibraryOfStarter(), EnvironmentVariable(kMpirunVariable), OwnLibraryFolders(),
+          EnvironmentVariable("PATH")};
 }
 
 absl::StatusOr<std::vector<MpiInstallation>> FindMpiInstallations(const MpiSearchHints& hints) {

@@ -5,7 +5,7 @@
 //
 //   client:   a NodeClaim
 //   tracker:  a uint32, which is 1, or 0 to refuse
-//   tracker:  a uint16, the number of children, once the whole job has come
+//   tracker:  a uint16, the number of children, once every client of the job has registered
 //   client:   its listening port
 //   tracker:  the parent's endpoint
 //

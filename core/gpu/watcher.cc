@@ -54,12 +54,7 @@ void GpuWatcher::Run() {
       if (stopping_) return;
       std::ranges::move(std::exchange(added_, {}), std::back_inserter(watches));
     }
-    fired = false;
-    for (auto watch = watches.begin(); watch != watches.end();) {
-      const bool due = FireIfDue(*watch);
-      fired |= due;
-      watch = due ? watches.erase(watch) : std::next(watch);
-    }
+    fired = watches.remove_if(FireIfDue) > 0;
   }
 }
 
