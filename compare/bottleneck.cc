@@ -115,7 +115,7 @@ std::string ExplainBottleneck(const Job& job, const v1::Run& run) {
     return absl::StrCat("the CPUs that communicate are the limit: ", cost, " on the link");
   if (link_is_full) return absl::StrCat("the link is the limit: ", cost);
   if (at_bound) {
-    return absl::StrCat(cost, ", and too little compute overlaps with the transfer ", "to hide it");
+    return absl::StrCat(cost, ", and too little compute overlaps with the transfer to hide it");
   }
   if (BoundaryDominates(run) && !IsPipelined(job.workload))
     return absl::StrCat(wait, ": ", cost, "; only --pipeline on can hide that transfer");

@@ -103,7 +103,7 @@ absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& 
     finished.push_back(*job);
     if (const auto differences = FewestDifferences(launch, *job, plan); !differences.empty()) {
       return refuse(" has a run of ", launch.baseline() ? kBaselineId : RunId(*job),
-                    " with other flags than these: it is of ", JoinDifferences(differences),
+                    " with other flags than these: it was run with ", JoinDifferences(differences),
                     "; give the same, or another --out");
     }
     if (!CheckOutcome({plan.task, *job}, OutcomeOf(launch)).ok()) return refuse(" is damaged");
@@ -127,9 +127,9 @@ absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& 
 absl::Status CheckNoDifference(const std::string& path,
                                const std::vector<std::string>& differences) {
   if (differences.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("--resume: ", path, " has runs of ", JoinDifferences(differences),
-                   "; new runs cannot be compared with those, so name another --out"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--resume: ", path, " has runs that were made with ", JoinDifferences(differences),
+      "; new runs cannot be compared with those, so name another --out"));
 }
 
 std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index) {

@@ -18,8 +18,8 @@ std::string JournalPath(const std::string& folder);
 void AddToJournal(const Trial& trial, const Outcome& outcome, v1::Launches& journal);
 
 // Returns the journal that the plan goes on with, which has no launches if the folder has none.
-// `inputs` and `machine` are the plan's. InvalidArgument for a journal that is damaged, is of
-// another run, or has a configuration that the plan lacks and so would lose.
+// `inputs` and `machine` are the plan's. InvalidArgument for a journal that is damaged, belongs
+// to another run, or has a configuration that the plan lacks and so would lose.
 absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& plan,
                                          const v1::Inputs& inputs, const v1::Machine& machine);
 

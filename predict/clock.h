@@ -11,7 +11,7 @@
 
 namespace gradsync::predict {
 
-// SimulatedStep time, in seconds. Actions that are due at once run in the order in which they were
+// Simulated time, in seconds. Actions that are due at once run in the order in which they were
 // scheduled, so a simulation repeats exactly.
 class Clock {
  public:

@@ -205,7 +205,7 @@ TEST_F(OutFolderTest, AComparisonResumesOnlyWithTheSameProfileWhereverThatLies) 
   fs::rename("p.json", "moved.json");
   WriteProfile("p.json", 9);
   ExpectRefusal(compare + "p.json --repeats 2", "p.json before its content changed");
-  ExpectRefusal(compare + "moved.json --steps 9", "it is of --steps 8, not 9");
+  ExpectRefusal(compare + "moved.json --steps 9", "it was run with --steps 8, not 9");
   EXPECT_EQ(LaunchesOf(compare + "moved.json --repeats 2"), round);
 }
 
