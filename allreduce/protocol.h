@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <span>
 
 #include "absl/status/statusor.h"
 #include "core/chunk.h"

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <fstream>
 
 #include "absl/cleanup/cleanup.h"

@@ -1,7 +1,6 @@
 #ifndef GRADSYNC_BASE_TEXT_LAYOUT_H_
 #define GRADSYNC_BASE_TEXT_LAYOUT_H_
 
-#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>

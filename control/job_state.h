@@ -15,6 +15,7 @@
 
 namespace gradsync {
 
+// What the coordinator is told about its job: the processes to expect, and how to treat them.
 struct JobShape {
   int workers = 1;
   int servers = 0;  // Dedicated servers only.

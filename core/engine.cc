@@ -44,10 +44,10 @@ std::string KeysIn(const PlannedChunk& chunk, const std::vector<TensorSpec>& spe
 }  // namespace
 
 Engine::Engine(int rank, int workers, std::unique_ptr<Backend> backend,
-               std::shared_ptr<ControlPlane> job, std::function<int()> choose_gpu)
+               std::shared_ptr<ControlPlane> control, std::function<int()> choose_gpu)
     : rank_(rank),
       workers_(workers),
-      job_(std::move(job)),
+      control_(std::move(control)),
       choose_gpu_(std::move(choose_gpu)),
       backend_(std::make_unique<Stager>(rank, workers, std::move(backend))),
       optimizer_(backend_->server_optimizer()),
@@ -57,13 +57,13 @@ Engine::Engine(int rank, int workers, std::unique_ptr<Backend> backend,
     AddGroup({{.name = std::string(kBarrierKey), .type = DataType::kInt32}});
   }
   backend_->Attach(*this);
-  job_->SetListener(this);
+  control_->SetListener(this);
 }
 
 Engine::~Engine() {
   if (const absl::Status status = Leave(); !status.ok()) OnJobFailed(status);
   steps_.reset();
-  job_->SetListener(nullptr);
+  control_->SetListener(nullptr);
   backend_.reset();
 }
 
@@ -86,7 +86,7 @@ absl::Status Engine::Init(const std::vector<TensorSpec>& specs) {
   } else {
     claims.push_back(absl::StrCat("an error (", valid.message(), ")"));
   }
-  RETURN_IF_ERROR(job_->Agree(claims));
+  RETURN_IF_ERROR(control_->Agree(claims));
   RETURN_IF_ERROR(valid);
   if (specs.empty()) return absl::OkStatus();
 
@@ -95,7 +95,7 @@ absl::Status Engine::Init(const std::vector<TensorSpec>& specs) {
     // Fail the job, since the other ranks may be waiting for this one in NCCL. Unavailable means
     // that NCCL itself failed, perhaps because another rank died.
     if (absl::IsUnavailable(opened)) {
-      job_->FailUnlessPeerDied(opened);
+      control_->FailUnlessPeerDied(opened);
       OnJobFailed(opened);
     } else if (!opened.ok()) {
       Fail(opened);
@@ -137,7 +137,7 @@ absl::Status Engine::Release(std::string_view key) {
 }
 
 void Engine::Fail(const absl::Status& status) {
-  job_->Fail(status);
+  control_->Fail(status);
   OnJobFailed(status);
 }
 
@@ -173,7 +173,7 @@ absl::Status Engine::PrepareToLeave() {
     MutexLock lock(mutex_);
     operations = operations_;
   }
-  RETURN_IF_ERROR(job_->PrepareToLeave(operations));
+  RETURN_IF_ERROR(control_->PrepareToLeave(operations));
   // This forgets no real departure: no rank can leave until this one has joined the last operation.
   MutexLock lock(mutex_);
   earliest_departure_.reset();
@@ -193,7 +193,7 @@ absl::Status Engine::Leave() {
     }
   }
   if (!early.ok()) Fail(early);
-  return job_->Leave(operations);
+  return control_->Leave(operations);
 }
 
 int64_t Engine::BytesSent(std::string_view key) const {
@@ -230,7 +230,7 @@ void Engine::OnBackendError(const absl::Status& status) {
       about = KeysIn(group->second.plan().chunks[id->index], group->second.specs()) + ": ";
     }
   }
-  job_->FailUnlessPeerDied(absl::Status(status.code(), absl::StrCat(about, status.message())));
+  control_->FailUnlessPeerDied(absl::Status(status.code(), absl::StrCat(about, status.message())));
 }
 
 void Engine::OnJobFailed(const absl::Status& status) {

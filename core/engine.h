@@ -51,8 +51,8 @@ class Engine final : public KVStore,
  public:
   // `choose_gpu` is called only when a group of keys is in CUDA memory.
   Engine(
-      int rank, int workers, std::unique_ptr<Backend> backend, std::shared_ptr<ControlPlane> job,
-      std::function<int()> choose_gpu = [] { return 0; });
+      int rank, int workers, std::unique_ptr<Backend> backend,
+      std::shared_ptr<ControlPlane> control, std::function<int()> choose_gpu = [] { return 0; });
   ~Engine() override;
 
   int rank() const override { return rank_; }
@@ -156,6 +156,7 @@ class Engine final : public KVStore,
   // Fails the job because the operation's `argument` is not a value of its enum.
   Ticket Refuse(std::string_view key, std::string_view argument);
   void StartOldestBarrier();
+  // Checks the operation, records it in its key's group, and returns the chunks that are now ready.
   absl::StatusOr<std::vector<Chunk>> Admit(std::string_view key, const Operation& operation)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddGroup(const std::vector<TensorSpec>& specs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -165,7 +166,7 @@ class Engine final : public KVStore,
 
   const int rank_;
   const int workers_;
-  const std::shared_ptr<ControlPlane> job_;
+  const std::shared_ptr<ControlPlane> control_;
   const std::function<int()> choose_gpu_;
   std::unique_ptr<Backend> backend_;
   const std::optional<ServerOptimizer> optimizer_;

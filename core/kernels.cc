@@ -280,7 +280,7 @@ void Convert(DataType from_type, std::span<const std::byte> from, DataType to_ty
                                    from.size() / SizeOf(from_type), divisor);
 }
 
-void Gather(Fragments source, std::span<std::byte> destination) {
+void Concatenate(Fragments source, std::span<std::byte> destination) {
   auto next = destination.begin();
   for (const std::span<const std::byte> fragment : source) {
     next = std::copy(fragment.begin(), fragment.end(), next);

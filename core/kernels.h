@@ -25,7 +25,8 @@ void AccumulateWide(DataType type, Fragments addend, std::span<std::byte> sum);
 void Convert(DataType from_type, std::span<const std::byte> from, DataType to_type, std::byte* to,
              float divisor = 1);
 
-void Gather(Fragments source, std::span<std::byte> destination);
+// Copies the fragments, one after another, into `destination`.
+void Concatenate(Fragments source, std::span<std::byte> destination);
 
 // Turns the sum of all `workers` copies into the result. Only a mean needs any work.
 void Finalize(DataType type, Op op, int workers, std::span<std::byte> sum);

@@ -205,6 +205,7 @@ Chunk KeyGroup::BeginRound(int index) {
       part.completion = own.completion;
       chunk.order = std::max(chunk.order, own.tensor.order);
     }
+    // A hash of which parts are means, so that ranks that disagree have different headers.
     if (!uniform)
       chunk.header.op_argument = chunk.header.op_argument * 31 + (is_mean(segment) ? 1 : 0);
     if (!chunk.converted || !is_mean(segment)) continue;

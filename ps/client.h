@@ -74,6 +74,7 @@ struct ShardFanOut {
   int own_index = 0;
 };
 
+// The facts about a job that decide whether it sums within hosts.
 struct PsLayout {
   int workers = 1;
   int worker_hosts = 1;

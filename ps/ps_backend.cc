@@ -12,7 +12,8 @@ Fragments Whole(const std::span<const std::byte>& bytes) {
   return {&bytes, bytes.empty() ? 0U : 1U};
 }
 
-// The connection to the shard inside this worker: a function call each way.
+// The connection to the shard inside this worker: a function call each way. The shard sends each
+// result to every other pusher, which counts as this process's traffic: hence `copies_sent`.
 class LocalConnection final : public ShardConnection {
  public:
   LocalConnection(ShardServer& shard, const Pusher& pusher, int pushers, SendWindow window,

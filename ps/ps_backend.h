@@ -16,9 +16,11 @@ namespace gradsync {
 
 // How one worker reaches the shards.
 struct PsWiring {
-  int rank = 0;  // As the shards know it.
+  // The shards may number their workers in another way than the job does, as when they sum for one
+  // host. `rank` is the shards' number for this worker, and `job_rank` is the job's, for errors.
+  int rank = 0;
   int job_rank = 0;
-  int summed_workers = 1;            // See Pusher::workers.
+  int summed_workers = 1;            // See Pusher::summed_workers.
   int pushers = 0;                   // How many connections each shard has.
   std::vector<ShardTarget> targets;  // One for each shard.
   Access access;

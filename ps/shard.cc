@@ -34,10 +34,11 @@ absl::StatusOr<std::optional<Buffer>> Shard::Add(const Pusher& from, const Chunk
   }
   sum.has_rank[rank] = true;
   if (sum.order == SumOrder::kRank && rank != sum.added) {
-    Gather(payload, (sum.early[rank] = {pool_.Take(header.bytes), from.workers}).first.data);
+    Concatenate(payload,
+                (sum.early[rank] = {pool_.Take(header.bytes), from.summed_workers}).first.data);
     return std::nullopt;
   }
-  AddNext(payload, from.workers, sum);
+  AddNext(payload, from.summed_workers, sum);
   while (const auto next = sum.early.extract(sum.added)) {
     const std::span<const std::byte> whole = next.mapped().first.data;
     AddNext({&whole, 1}, next.mapped().second, sum);
@@ -67,7 +68,7 @@ void Shard::AddNext(Fragments copy, int workers, Sum& sum) {
   }
   if (!first) return Accumulate(sum.header.type, sum.header.op, copy, sum.buffer.data);
   sum.buffer = pool_.Take(sum.header.bytes);
-  Gather(copy, sum.buffer.data);
+  Concatenate(copy, sum.buffer.data);
 }
 
 }  // namespace gradsync

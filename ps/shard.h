@@ -22,7 +22,7 @@ enum class SumOrder { kArrival, kRank };
 struct Pusher {
   int rank = 0;
   SumOrder order = SumOrder::kArrival;
-  int workers = 1;  // Each of its pushes is the sum over this many ranks, from `rank` on.
+  int summed_workers = 1;  // Each of its pushes is the sum over this many ranks, from `rank` on.
   std::optional<ServerOptimizer> optimizer;
   int job_rank = rank;  // For messages. A shard may number its workers in another way.
 };
@@ -36,8 +36,8 @@ class Shard {
   Shard(int workers, BufferPool pool, bool divides = true)
       : workers_(workers), divisor_(divides ? workers : 1), pool_(std::move(pool)) {}
 
-  // Adds one copy of a chunk, and returns the result if that was the last. Pushers must not
-  // overlap, `header` must be valid, and `payload` as long as it says.
+  // Adds one copy of a chunk, and returns the result if that was the last. No rank may be counted
+  // by two pushers, `header` must be valid, and `payload` as long as it says.
   absl::StatusOr<std::optional<Buffer>> Add(const Pusher& from, const ChunkHeader& header,
                                             Fragments payload);
 
@@ -52,7 +52,7 @@ class Shard {
     std::vector<bool> has_rank;
     int added = 0;
     Buffer buffer;
-    // Under SumOrder::kRank, the copies that came before their turn, each with Pusher::workers.
+    // Under SumOrder::kRank, the copies that came early, each with its pusher's `summed_workers`.
     std::map<int, std::pair<Buffer, int>> early;
   };
 

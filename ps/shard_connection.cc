@@ -46,7 +46,7 @@ void ShardConnection::OnResult(const ChunkHeader& header, Fragments result) {
   if (chunk.data.empty()) {
     return OnError(absl::InternalError("a shard sent a result that was not asked for"));
   }
-  if (!result.empty()) Gather(result, chunk.data);
+  if (!result.empty()) Concatenate(result, chunk.data);
   chunk = {};
   const int64_t bytes = copies_sent_ * header.bytes;
   listener_.OnChunkDone(header.id,

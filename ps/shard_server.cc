@@ -146,13 +146,13 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
   absl::Status Connect(const Pusher& pusher, Sink sink) override {
     MutexLock lock(connect_mutex_);
     const int rank = pusher.rank;
-    if (rank < 0 || pusher.workers > std::ssize(sinks_) - rank ||
-        std::count(connected_.begin() + rank, connected_.begin() + rank + pusher.workers, true) >
-            0) {
+    if (rank < 0 || pusher.summed_workers > std::ssize(sinks_) - rank ||
+        std::count(connected_.begin() + rank, connected_.begin() + rank + pusher.summed_workers,
+                   true) > 0) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "rank %d is already connected, or is not one of this job's %d", rank, sinks_.size()));
     }
-    std::fill_n(connected_.begin() + rank, pusher.workers, true);
+    std::fill_n(connected_.begin() + rank, pusher.summed_workers, true);
     sinks_[rank] = std::move(sink);
     return absl::OkStatus();
   }
@@ -191,6 +191,8 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
   // Prime, since a shard sees every n-th chunk.
   static constexpr int kStripes = 31;
 
+  // A share of the server's chunks, with its own lock and shards, so that several chunks can be
+  // summed at once.
   struct Stripe {
     Stripe(int workers, const BufferPool& pool, bool divides)
         : shard(workers, pool, divides), weights(workers, pool) {}

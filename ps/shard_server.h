@@ -21,8 +21,9 @@ namespace gradsync {
 // if the user has set GRPC_EXPERIMENTS.
 void ConfigureGrpcForChunks();
 
-// Serves a Shard and a WeightShard over gRPC, and to a worker in the same process without it. Sums
-// run on the threads that bring the data, several chunks at once. Thread-safe.
+// One shard of the parameter server. It serves workers over gRPC, and a worker in the same process
+// by function calls. It divides its chunks among several Shards and WeightShards, each with its own
+// lock, so that the threads that bring the data sum several chunks at once. Thread-safe.
 class ShardServer {
  public:
   // Takes a worker's results, on the thread that added the last copy.

@@ -53,7 +53,8 @@ absl::StatusOr<std::vector<WeightShard::Reply>> WeightShard::Serve(const Pusher&
 absl::Status WeightShard::Check(const Pusher& from, const ChunkHeader& header,
                                 const ChunkState& state) {
   const auto refuse = [&](std::string_view why) { return Refuse(from.rank, header, why); };
-  if (!from.optimizer || from.workers != 1) return refuse("has given the servers no optimizer");
+  if (!from.optimizer || from.summed_workers != 1)
+    return refuse("has given the servers no optimizer");
   if (header.type != state.type || header.bytes != state.bytes) {
     return refuse("sent another type or size than the servers hold");
   }
@@ -84,7 +85,7 @@ std::vector<WeightShard::Reply> WeightShard::Assign(int rank, const ChunkHeader&
   if (rank == 0) {
     std::vector<float>& slot = state.weights.slots[SlotOf(header)];
     slot.resize(state.bytes / sizeof(float));
-    Gather(payload, std::as_writable_bytes(std::span(slot)));
+    Concatenate(payload, std::as_writable_bytes(std::span(slot)));
     state.weights.updates = UpdatesOf(header);
   }
   state.waiting[rank] = header;
@@ -107,7 +108,7 @@ absl::Status WeightShard::Apply(const Pusher& from, const ChunkHeader& header, F
         gradient,
         means_.Add(from, {.id = header.id, .op = Op::kMean, .bytes = header.bytes}, payload));
   } else {
-    Gather(payload, gradient.emplace(pool_.Take(header.bytes)).data);
+    Concatenate(payload, gradient.emplace(pool_.Take(header.bytes)).data);
     // One gradient from each worker then moves the weights as far as one synchronous step would.
     learning_rate /= static_cast<float>(workers_);
   }

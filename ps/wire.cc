@@ -28,7 +28,7 @@ using Prefix = std::array<uint8_t, 128>;
 
 std::string EncodeTerms(const Pusher& pusher) {
   v1::PsTerms terms;
-  terms.set_further_workers(pusher.workers - 1);
+  terms.set_further_workers(pusher.summed_workers - 1);
   terms.set_job_rank(pusher.job_rank);
   if (pusher.optimizer) {
     v1::PsOptimizer& optimizer = *terms.mutable_optimizer();
@@ -47,7 +47,7 @@ absl::Status DecodeTerms(std::string_view bytes, Pusher& pusher) {
       terms.optimizer().staleness() < 0) {
     return absl::InvalidArgumentError("the stream's terms are malformed");
   }
-  pusher.workers = 1 + terms.further_workers();
+  pusher.summed_workers = 1 + terms.further_workers();
   if (terms.has_job_rank()) pusher.job_rank = terms.job_rank();
   if (!terms.has_optimizer()) return absl::OkStatus();
   const v1::PsOptimizer& optimizer = terms.optimizer();

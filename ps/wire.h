@@ -23,7 +23,8 @@ inline constexpr char kRankOrderMetadata[] = "gradsync-rank-order";
 
 inline constexpr char kTermsMetadata[] = "gradsync-terms-bin";
 
-// Convert between a pusher and the PsTerms message that opens its stream.
+// A stream's terms are what holds for all of its chunks: the pusher's `summed_workers`, `job_rank`
+// and optimizer. They are sent once, as a PsTerms message in the stream's metadata.
 std::string EncodeTerms(const Pusher& pusher);
 absl::Status DecodeTerms(std::string_view bytes, Pusher& pusher);
 

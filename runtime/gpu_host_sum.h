@@ -2,7 +2,6 @@
 #define GRADSYNC_RUNTIME_GPU_HOST_SUM_H_
 
 #include <atomic>
-#include <functional>
 #include <memory>
 #include <vector>
 

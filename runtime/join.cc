@@ -20,7 +20,6 @@
 #include "base/environment.h"
 #include "base/interfaces.h"
 #include "base/status_macros.h"
-#include "core/gpu/gpu.h"
 #include "ps/client.h"
 #include "ps/ps_backend.h"
 #include "runtime/gpu_host_sum.h"

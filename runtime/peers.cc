@@ -48,12 +48,12 @@ absl::StatusOr<Topology> LearnTopology(Member& member, const std::optional<Site>
 }
 
 absl::StatusOr<HostShards> StartHostShard(Member& member, const Access& access, Transport transport,
-                                          int workers, ShardServer::Sink onward) {
+                                          int workers, ShardServer::Sink on_host_sum) {
   HostShards shards;
   v1::ShardAddress published;
-  if (onward) {
+  if (on_host_sum) {
     ASSIGN_OR_RETURN(shards.own, StartShard(workers, {Address{std::string(kLoopback)}}, access,
-                                            published, std::move(onward)));
+                                            published, std::move(on_host_sum)));
   }
   ASSIGN_OR_RETURN(shards.targets, GatherTargets(member, std::move(published), transport));
   return shards;

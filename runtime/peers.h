@@ -24,10 +24,10 @@ inline constexpr char kRackVariable[] = "GRADSYNC_RACK";
 // Gathers every worker's host and rack. A `site` replaces this process's real one.
 absl::StatusOr<Topology> LearnTopology(Member& member, const std::optional<Site>& site);
 
-// Implements HostShardStarter: starts a shard on loopback if `onward` is set, and gathers the
+// Implements HostShardStarter: starts a shard on loopback if `on_host_sum` is set, and gathers the
 // addresses of all workers' shards.
 absl::StatusOr<HostShards> StartHostShard(Member& member, const Access& access, Transport transport,
-                                          int workers, ShardServer::Sink onward);
+                                          int workers, ShardServer::Sink on_host_sum);
 
 // Connects all workers by gRPC, for a boundary exchange that runs on a thread of its own.
 absl::StatusOr<BoundaryWiring> ConnectByGrpc(Member& member, const ShardPlace& place,

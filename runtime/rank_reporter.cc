@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "core/gpu/gpu.h"
 
 namespace gradsync {
 namespace {

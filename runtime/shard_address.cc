@@ -43,11 +43,11 @@ std::string ExternalInterfaceToward(const Address& peer) {
 absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const ShardPlace& place,
                                                         const Access& access,
                                                         v1::ShardAddress& published,
-                                                        ShardServer::Sink onward) {
+                                                        ShardServer::Sink on_host_sum) {
   ASSIGN_OR_RETURN(const OwnHost own, FindOwnHost(place));
   const Address listen = place.listen.value_or(own.Listen());
   ASSIGN_OR_RETURN(std::unique_ptr<ShardServer> shard,
-                   ShardServer::Start(workers, listen, access, std::move(onward)));
+                   ShardServer::Start(workers, listen, access, std::move(on_host_sum)));
   published = own.Publish(shard->address(), shard->unix_socket());
   return shard;
 }

@@ -41,11 +41,11 @@ absl::StatusOr<OwnHost> FindOwnHost(const ShardPlace& place);
 // may resolve to loopback, which reaches no other host.
 std::string ExternalInterfaceToward(const Address& peer);
 
-// Starts a shard, and says in `published` how workers reach it. For `onward`, see ShardServer.
+// Starts a shard, and says in `published` how workers reach it. For `on_host_sum`, see ShardServer.
 absl::StatusOr<std::unique_ptr<ShardServer>> StartShard(int workers, const ShardPlace& place,
                                                         const Access& access,
                                                         v1::ShardAddress& published,
-                                                        ShardServer::Sink onward = nullptr);
+                                                        ShardServer::Sink on_host_sum = nullptr);
 
 // How this process reaches a published shard.
 ShardTarget TargetOf(const v1::ShardAddress& shard, Transport transport);

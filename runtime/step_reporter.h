@@ -2,7 +2,6 @@
 #define GRADSYNC_RUNTIME_STEP_REPORTER_H_
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <vector>
 

@@ -51,7 +51,7 @@ TEST(Wire, IsTheMessageOfTheSchemaHoweverItIsSliced) {
     ASSERT_OK(chunk.status());
     EXPECT_TRUE(chunk->header == kHeader);
     std::string gathered(400, '\0');
-    Gather(chunk->payload, std::as_writable_bytes(std::span(gathered)));
+    Concatenate(chunk->payload, std::as_writable_bytes(std::span(gathered)));
     EXPECT_EQ(gathered, payload);
   }
 }
@@ -164,7 +164,7 @@ TEST(Shard, TakesAHostsSumForAllItsWorkers) {
 TEST(ShardServer, RefusesAStreamThatSpeaksForARankThatHasOne) {
   const auto server = ShardServer::Start(4, {std::string(kLoopback)}).value();
   const auto connect = [&](int rank, int workers) {
-    return server->Connect({.rank = rank, .workers = workers}, [](auto&&, auto&&) {});
+    return server->Connect({.rank = rank, .summed_workers = workers}, [](auto&&, auto&&) {});
   };
   EXPECT_OK(connect(1, 2));
   for (const auto& [rank, workers] : {std::pair(2, 1), {0, 2}, {3, 2}}) {
