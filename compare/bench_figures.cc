@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <span>
 #include <string_view>
 #include <utility>
-#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "base/units.h"
@@ -69,12 +69,12 @@ void AddSizeFigures(const Trial& trial, int size, v1::Run& run) {
 
 bool HasEverySize(const Job& job, const Outcome& outcome, const v1::RankResult& rank) {
   const auto timings = &v1::SizeResult::seconds_size;
-  return rank.sizes_size() == std::ssize(std::get<Bench>(job.workload).sizes) &&
+  return rank.sizes_size() == std::ssize(BenchSizesOf(job.workload)) &&
          std::ranges::equal(rank.sizes(), outcome.ranks[0].sizes(), {}, timings, timings);
 }
 
 std::vector<v1::Run> MeasureSizes(const Trial& trial) {
-  const std::vector<int64_t>& sizes = std::get<Bench>(trial.job.workload).sizes;
+  const std::span<const int64_t> sizes = BenchSizesOf(trial.job.workload);
   std::vector<v1::Run> runs(sizes.size(), DescribeRun(trial));
   for (int size = 0; size < std::ssize(sizes); ++size) {
     v1::Run& run = runs[size];

@@ -36,7 +36,9 @@ double LoadOf(const Job& job, bool flat_ring, const Side& side, double senders, 
 
 double PayloadBytesPerSecond(Rate rate) { return rate.bytes_per_second() * kTcpPayloadShare; }
 
-BusiestLink FindBusiest(const Job& job, double bytes, bool flat_ring) {
+}  // namespace
+
+BusiestLink FindBusiestLink(const Job& job, double bytes, bool flat_ring) {
   const NetworkLayout& network = *NetworkOf(job.placement);
   const std::vector<Host> hosts = RunningLab::LayoutOf(job);
   const int servers = DedicatedServers(job);
@@ -76,12 +78,6 @@ BusiestLink FindBusiest(const Job& job, double bytes, bool flat_ring) {
   return busiest;
 }
 
-}  // namespace
-
-BusiestLink FindBusiestLink(const Job& job, double bytes) {
-  return FindBusiest(job, bytes, /*flat_ring=*/false);
-}
-
 BusiestLink FindBusiestLink(const v1::Run& run) {
   Job job = JobOf(run);
   const bool has_rates = NetworkOf(job.placement) != nullptr;
@@ -93,8 +89,8 @@ BusiestLink FindBusiestLink(const v1::Run& run) {
     job.placement = Lab{network};
   }
   const Algorithm algorithm = EnumNamed<Algorithm>(run.algorithm()).value_or(Algorithm::kAuto);
-  BusiestLink busiest = FindBusiest(job, static_cast<double>(run.compressed_gradient_bytes()),
-                                    /*flat_ring=*/!InfoOf(algorithm).by_levels);
+  BusiestLink busiest = FindBusiestLink(job, static_cast<double>(run.compressed_gradient_bytes()),
+                                        /*flat_ring=*/!InfoOf(algorithm).by_levels);
   if (!has_rates) busiest.seconds = 0;
   return busiest;
 }

@@ -20,7 +20,8 @@ struct BusiestLink {
 };
 
 // Finds the busiest link when the mode's best algorithm sums tensors that have `bytes` on the wire.
-BusiestLink FindBusiestLink(const Job& job, double bytes);
+// With `flat_ring`, allreduce uses one ring over all workers instead.
+BusiestLink FindBusiestLink(const Job& job, double bytes, bool flat_ring = false);
 
 // Finds it for a run's gradients, with the algorithm and the hosts that the run had, even real
 // ones.

@@ -143,9 +143,9 @@ void AddBound(const Trial& trial, double bytes, v1::Run& run) {
 }
 
 Measurement MeasureSteps(const Trial& trial) {
-  v1::Run run = DescribeRun(trial);
-  if (run.status() != "ok") return {std::move(run), trial.job};
-  Rounds rounds;
+  Measurement measurement = {DescribeRun(trial), trial.job};
+  v1::Run& run = measurement.run;
+  if (run.status() != "ok") return measurement;
   std::vector<double> exposed_seconds;
   std::vector<double> least_wait_shares;
   std::vector<double> preempted_seconds;
@@ -155,7 +155,7 @@ Measurement MeasureSteps(const Trial& trial) {
     const auto slowest = std::ranges::max_element(
         outcome.ranks, {}, [](const v1::RankResult& r) { return Mean(Timed(r.step_seconds())); });
     const std::span<const double> steps = Timed(slowest->step_seconds());
-    rounds.emplace_back(steps.begin(), steps.end());
+    measurement.rounds.emplace_back(steps.begin(), steps.end());
     const auto least_waiting = std::ranges::min_element(outcome.ranks, {}, MeanWaitSeconds);
     least_wait_shares.push_back(std::min(1.0, MeanWaitSeconds(*least_waiting) / Mean(steps)));
     preempted_seconds.push_back(PreemptedSeconds(*least_waiting));
@@ -171,7 +171,7 @@ Measurement MeasureSteps(const Trial& trial) {
       AddGradientBytes(trial, rank, run);
     }
   }
-  run.set_step_seconds(StepSeconds(rounds));
+  run.set_step_seconds(StepSeconds(measurement.rounds));
   run.set_steps_per_second(1 / run.step_seconds());
   run.set_samples_per_second(GlobalBatchOf(trial.job) / run.step_seconds());
   run.set_exposed_comm_seconds(std::min(Mean(exposed_seconds), run.step_seconds()));
@@ -180,10 +180,8 @@ Measurement MeasureSteps(const Trial& trial) {
   AddBound(trial, run.compressed_gradient_bytes(), run);
   AddRunWarnings(trial, /*size=*/-1, run);
   run.set_bottleneck(ExplainBottleneck(trial.job, run));
-  Measurement measurement{std::move(run), trial.job, std::move(rounds)};
-  const double step_seconds = measurement.run.step_seconds();
-  measurement.least_wait_seconds = Mean(least_wait_shares) * step_seconds;
-  measurement.slowest_compute_seconds = step_seconds - measurement.least_wait_seconds;
+  measurement.least_wait_seconds = Mean(least_wait_shares) * run.step_seconds();
+  measurement.slowest_compute_seconds = run.step_seconds() - measurement.least_wait_seconds;
   measurement.preempted_seconds = Mean(preempted_seconds);
   AddTimeToAccuracy(trial, measurement);
   return measurement;

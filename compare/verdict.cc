@@ -20,11 +20,6 @@
 namespace gradsync {
 namespace {
 
-// Whether one verdict covers both runs.
-bool AreRivals(const v1::Run& a, const v1::Run& b) {
-  return a.workers() == b.workers() && a.link() == b.link();
-}
-
 // Among the PS runs with dedicated servers, `enough` has the fewest that match allreduce's best
 // run, and `too_few` has the most that fall short. The search ends at a run that is too noisy or
 // too distorted to tell.
@@ -204,15 +199,10 @@ std::string PipelineRemark(const RunGroup& group) {
 }
 
 // Applies if the loser waits for its CPUs, and its links would have let it draw level.
-std::string CpuRemark(const RunGroup& group, const v1::Verdict& verdict) {
-  const v1::Run* winner = nullptr;
-  const v1::Run* loser = nullptr;
-  for (const Measurement* m : group) {
-    if (std::ranges::count(verdict.runs(), m->run.id()) == 0) continue;
-    (m->run.mode() == verdict.fastest() ? winner : loser) = &m->run;
-  }
-  if (winner == nullptr || loser == nullptr || !IsCpuBound(*loser) ||
-      loser->bound_seconds() > kTieRatio * winner->step_seconds())
+std::string CpuRemark(const HeadToHead& speed, const v1::Verdict& verdict) {
+  if (speed.runner_up == nullptr || verdict.fastest() != speed.leader->run.mode()) return "";
+  const v1::Run& loser = speed.runner_up->run;
+  if (!IsCpuBound(loser) || loser.bound_seconds() > kTieRatio * speed.leader->run.step_seconds())
     return "";
   return " CPU costs decide this verdict, not the links, so check them with --cores and "
          "--calibrate.";
@@ -276,7 +266,7 @@ v1::Verdict JudgeGroup(const RunGroup& all) {
   }
   absl::StrAppend(verdict.mutable_reason(), DescribeBottleneck(speed), DescribeServerCounts(counts),
                   AccuracyRemark(all), StalenessRemark(all), PipelineRemark(all),
-                  PerMachineRemark(all, verdict), LoopbackRemark(all), CpuRemark(all, verdict));
+                  PerMachineRemark(all, verdict), LoopbackRemark(all), CpuRemark(speed, verdict));
   return verdict;
 }
 
@@ -285,8 +275,9 @@ v1::Verdict JudgeGroup(const RunGroup& all) {
 std::vector<v1::Verdict> Judge(std::span<const Measurement> measurements) {
   std::vector<RunGroup> groups;
   for (const Measurement& m : measurements) {
-    auto group = std::ranges::find_if(
-        groups, [&](const RunGroup& g) { return AreRivals(g[0]->run, m.run); });
+    auto group = std::ranges::find_if(groups, [&](const RunGroup& g) {
+      return g[0]->run.workers() == m.run.workers() && g[0]->run.link() == m.run.link();
+    });
     if (group == groups.end()) group = groups.emplace(groups.end());
     group->push_back(&m);
   }

@@ -17,6 +17,7 @@
 #include "base/units.h"
 #include "compare/run_names.h"
 #include "job/job.h"
+#include "job/plan.h"
 #include "job/stored_job.h"
 #include "predict/hardware.h"
 #include "report/wording.h"
@@ -24,19 +25,9 @@
 namespace gradsync::predict {
 namespace {
 
-// The rates that can be bought, from the fastest.
-constexpr auto kRates = std::to_array<Rate>({{800e9},
-                                             {400e9},
-                                             {200e9},
-                                             {100e9},
-                                             {50e9},
-                                             {40e9},
-                                             {25e9},
-                                             {10e9},
-                                             {5e9},
-                                             {2.5e9},
-                                             {1e9},
-                                             {100e6}});
+// The link rates that can be bought, from the fastest.
+constexpr std::array kBitsPerSecond = {800e9, 400e9, 200e9, 100e9, 50e9, 40e9,
+                                       25e9,  10e9,  5e9,   2.5e9, 1e9,  100e6};
 
 Rate RateOf(const v1::Run& run) { return ParseRate(run.link()).value(); }
 
@@ -59,50 +50,31 @@ v1::Advice Answer(std::string_view question, std::string_view answer,
   return advice;
 }
 
-// Searches numbered variants of a run, whose efficiency falls as their number rises.
-class Search {
- public:
-  using Variation = std::function<void(int number, Job& job)>;
-
-  Search(const Predictor& predictor, const v1::Run& start, Variation vary)
-      : predictor_(predictor), job_(JobOf(start)), vary_(std::move(vary)) {}
-
-  v1::Run Try(int number) const {
-    Job job = job_;
-    vary_(number, job);
-    return predictor_.PredictRun(job);
-  }
-
-  // Finds by bisection the last variant that reaches the target, or nothing if the first misses it.
-  std::optional<v1::Run> Last(int first, int last) const {
-    std::optional<v1::Run> found = Try(first);
-    if (!Reaches(*found)) return std::nullopt;
-    while (first < last) {
-      const int middle = (first + last + 1) / 2;
-      v1::Run run = Try(middle);
-      if (Reaches(run)) {
-        first = middle;
-        found = std::move(run);
-      } else {
-        last = middle - 1;
-      }
+// Bisects numbered variants of a run, whose efficiency falls as their number rises. Returns the
+// last one that reaches the target, or nothing if the first misses it.
+std::optional<v1::Run> LastToReach(int first, int last, const auto& variant) {
+  std::optional<v1::Run> found = variant(first);
+  if (!Reaches(*found)) return std::nullopt;
+  while (first < last) {
+    const int middle = (first + last + 1) / 2;
+    if (v1::Run run = variant(middle); Reaches(run)) {
+      first = middle;
+      found = std::move(run);
+    } else {
+      last = middle - 1;
     }
-    return found;
   }
+  return found;
+}
 
- private:
-  const Predictor& predictor_;
-  const Job job_;
-  const Variation vary_;
-};
-
-v1::Advice FewestServers(const Predictor& predictor, const v1::Run& start) {
+v1::Advice FewestServers(const Predictor& predict, const v1::Run& start) {
   // One server for each host is enough for the links, but the servers' CPUs may need more.
   const int most = std::min(2 * start.worker_hosts(), kMostWorkers);
-  const Search search(predictor, start, [&](int fewer, Job& job) {
+  Job job = JobOf(start);
+  const std::optional<v1::Run> run = LastToReach(0, most - 1, [&](int fewer) {
     std::get<Ps>(job.communication.mode).servers = most - fewer;
+    return predict(job);
   });
-  const std::optional<v1::Run> run = search.Last(0, most - 1);
   const std::string setting = SettingName(start.workers(), start.link());
   return Answer("fewest_servers",
                 run ? absl::StrFormat("With %s, PS needs %s for %s (it then reaches %s).", setting,
@@ -113,37 +85,41 @@ v1::Advice FewestServers(const Predictor& predictor, const v1::Run& start) {
                 run);
 }
 
-v1::Advice SlowestLink(const Predictor& predictor, const v1::Run& start) {
-  const Search search(predictor, start,
-                      [](int i, Job& job) { ClusterOf(job).network.link = kRates[i]; });
-  const std::optional<v1::Run> run = search.Last(0, kRates.size() - 1);
+v1::Advice SlowestLink(const Predictor& predict, const v1::Run& start) {
+  Job job = JobOf(start);
+  const std::optional<v1::Run> run = LastToReach(0, kBitsPerSecond.size() - 1, [&](int i) {
+    ClusterOf(job).network.link = {kBitsPerSecond[i]};
+    return predict(job);
+  });
   const std::string workers = Plural(start.workers(), "worker");
   return Answer(
       "slowest_link",
-      run ? absl::StrFormat("With %s, %s needs links of %s%s for %s (it then reaches %s).", workers,
-                            RunName(start), RateOf(*run) == kRates.back() ? "at most " : "",
-                            LinkName(run->link()), Target(start),
-                            report::Percent(run->efficiency()))
+      run ? absl::StrFormat(
+                "With %s, %s needs links of %s%s for %s (it then reaches %s).", workers,
+                RunName(start), RateOf(*run) == Rate{kBitsPerSecond.back()} ? "at most " : "",
+                LinkName(run->link()), Target(start), report::Percent(run->efficiency()))
           : absl::StrFormat("With %s, %s misses %s even on links of %s.", workers, RunName(start),
-                            Target(start), LinkName(FormatRate(kRates[0]))),
+                            Target(start), LinkName(FormatRate({kBitsPerSecond[0]}))),
       run);
 }
 
-v1::Advice MostWorkers(const Predictor& predictor, const v1::Run& start) {
-  const Job base = JobOf(start);
-  const int per_host = ClusterOf(base).network.workers_per_host.value_or(1);
-  const int straggler = base.straggler.value_or(Straggler{}).rank;
+v1::Advice MostWorkers(const Predictor& predict, const v1::Run& start) {
+  Job job = JobOf(start);
+  const int per_host = ClusterOf(job).network.workers_per_host.value_or(1);
+  const int straggler = job.straggler.value_or(Straggler{}).rank;
   const int fewest = std::max(1, straggler) / per_host + 1;
   const int most = std::max(fewest, kMostWorkers / per_host);
-  const Search search(predictor, start,
-                      [&](int hosts, Job& job) { job.workers = hosts * per_host; });
+  const auto on_hosts = [&](int hosts) {
+    job.workers = hosts * per_host;
+    return predict(job);
+  };
   // More workers are not always worse: they give ps more streams, and so more cores.
   int reached = Reaches(start) ? std::max(fewest, start.workers() / per_host) : fewest;
   int missed = most + 1;
   for (int hosts = most; hosts > reached; hosts /= 2) {
-    (Reaches(search.Try(hosts)) ? reached : missed) = hosts;
+    (Reaches(on_hosts(hosts)) ? reached : missed) = hosts;
   }
-  const std::optional<v1::Run> run = search.Last(reached, missed - 1);
+  const std::optional<v1::Run> run = LastToReach(reached, missed - 1, on_hosts);
   const std::string subject =
       absl::StrCat("On links of ", LinkName(start.link()), ", ", RunName(start));
   return Answer(
@@ -156,7 +132,7 @@ v1::Advice MostWorkers(const Predictor& predictor, const v1::Run& start) {
       run);
 }
 
-std::vector<v1::Advice> SearchForTarget(const v1::Result& result, const Predictor& predictor) {
+std::vector<v1::Advice> SearchForTarget(const v1::Result& result, const Predictor& predict) {
   std::vector<std::future<v1::Advice>> searches;
   for (const std::string_view mode : {"ps", "allreduce"}) {
     const v1::Run& start = *std::ranges::max_element(result.runs(), {}, [&](const v1::Run& run) {
@@ -166,7 +142,7 @@ std::vector<v1::Advice> SearchForTarget(const v1::Result& result, const Predicto
     for (const auto search : {FewestServers, SlowestLink, MostWorkers}) {
       if (search == FewestServers && mode != "ps") continue;
       searches.push_back(
-          std::async(std::launch::async, search, std::cref(predictor), std::cref(start)));
+          std::async(std::launch::async, search, std::cref(predict), std::cref(start)));
     }
   }
   std::vector<v1::Advice> advice(searches.size());
@@ -213,12 +189,12 @@ v1::Advice DescribeChoice(const v1::Run& run) {
 
 }  // namespace
 
-std::vector<v1::Advice> Advise(const v1::Result& result, const Predictor& predictor) {
+std::vector<v1::Advice> Advise(const v1::Result& result, const Predictor& predict) {
   const SimulatedCluster cluster = ClusterOf(JobOf(result.runs(0)));
   std::vector<v1::Advice> all;
   std::vector<v1::Run> runs(result.runs().begin(), result.runs().end());
   const int workers = std::ranges::max(runs, {}, &v1::Run::workers).workers();
-  if (cluster.target_efficiency) all = SearchForTarget(result, predictor);
+  if (cluster.target_efficiency) all = SearchForTarget(result, predict);
   // Links have no price, and the user has chosen the workers. So only servers make a new candidate.
   for (const v1::Advice& advice : all) {
     if (advice.question() == "fewest_servers" && advice.has_run()) runs.push_back(advice.run());

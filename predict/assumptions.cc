@@ -113,16 +113,16 @@ std::vector<std::string> AssumptionsOf(const Plan& plan, const Calibration& cali
   return all;
 }
 
-std::vector<v1::Notice> WarningsAbout(const Job& job, const SimulatedStep& simulated,
-                                      const Calibration& calibration) {
-  std::vector<v1::Notice> notices;
-  if (simulated.bytes_sent == 0) return notices;
+void AddWarningsAbout(const Job& job, const SimulatedStep& simulated,
+                      const Calibration& calibration, v1::RankResult& rank) {
+  if (simulated.bytes_sent == 0) return;
   const auto add = [&](std::string_view code, std::string_view message) {
-    notices.emplace_back().set_code(code);
-    notices.back().set_message(message);
+    v1::Notice& notice = *rank.add_notices();
+    notice.set_code(code);
+    notice.set_message(message);
   };
   if (simulated.busiest_cpu_seconds > simulated.busiest_link_seconds &&
-      simulated.exposed_comm_seconds > 0.03 * simulated.step_seconds &&
+      simulated.exposed_comm_seconds > kLeastWaitShare * simulated.step_seconds &&
       simulated.busiest_cpu_seconds > simulated.exposed_comm_seconds / 2) {
     add(kCpuBoundCode,
         "the CPU time spent on communication limits this run more than the link does");
@@ -153,7 +153,6 @@ std::vector<v1::Notice> WarningsAbout(const Job& job, const SimulatedStep& simul
         "the calibration does not reproduce the bench that it came from; run the bench again on "
         "idle hosts");
   }
-  return notices;
 }
 
 }  // namespace gradsync::predict

@@ -16,9 +16,9 @@ namespace gradsync::predict {
 // Returns a sentence for each thing that the plan's predictions take for granted.
 std::vector<std::string> AssumptionsOf(const Plan& plan, const Calibration& calibration);
 
-// Returns the warnings of one predicted run.
-std::vector<v1::Notice> WarningsAbout(const Job& job, const SimulatedStep& simulated,
-                                      const Calibration& calibration);
+// Adds the warnings of one predicted run to the notices of its rank.
+void AddWarningsAbout(const Job& job, const SimulatedStep& simulated,
+                      const Calibration& calibration, v1::RankResult& rank);
 
 }  // namespace gradsync::predict
 

@@ -11,14 +11,13 @@
 #include "absl/strings/str_cat.h"
 #include "base/rate.h"
 #include "base/status_macros.h"
+#include "compare/result_file.h"
 #include "job/settings.h"
 #include "job/stored_job.h"
 #include "predict/simulation.h"
 
 namespace gradsync::predict {
 namespace {
-
-using Runs = std::vector<const v1::Run*>;
 
 // The smallest tensor shows the latency only if it is far from the largest, which shows the rate.
 constexpr int64_t kLeastSizeRatio = 64;
@@ -56,12 +55,9 @@ absl::StatusOr<SimulatedStep> Resimulate(const v1::Run& run, const Calibration& 
                               .cores = run.worker_cores()};
   if (!run.link().empty()) cluster.network.shrink = std::max(1, run.shrink());
   Job job = {.placement = cluster, .workload = Bench{{run.bytes()}}, .workers = run.workers()};
-  if (run.mode() == NameOf(Mode::kPs)) {
-    job.communication.mode = Ps{};
-  } else {
-    job.communication.mode =
-        Allreduce{EnumNamed<Algorithm>(run.algorithm()).value_or(Algorithm::kAuto)};
-  }
+  job.communication.mode =
+      Allreduce{EnumNamed<Algorithm>(run.algorithm()).value_or(Algorithm::kAuto)};
+  if (run.mode() == NameOf(Mode::kPs)) job.communication.mode = Ps{};
   return SimulatePushPull(job, run.bytes(), calibration.costs);
 }
 

@@ -10,9 +10,6 @@
 namespace gradsync::predict {
 namespace {
 
-// The time to convert a byte of float32 to 16 bits, or back.
-constexpr double kConvertSecondsPerByte = 0.1e-9;
-
 constexpr double kAckBytes = 66;
 
 // Round figures, none of them measured.
@@ -73,7 +70,6 @@ Hardware HardwareOf(const Job& job, const v1::Costs& costs) {
   };
   if (cluster.host_link) hardware.within_host = 1 / bytes_per_second(*cluster.host_link);
   if (cluster.pcie) hardware.pcie = 1 / bytes_per_second(*cluster.pcie);
-  if (!hardware.gpus) hardware.convert_seconds_per_byte = kConvertSecondsPerByte;
   if (ModelsLab(job)) {
     hardware.link_burst_seconds = LabBurstSeconds(link);
     hardware.uplink_burst_seconds = LabBurstSeconds(uplink);

@@ -48,8 +48,7 @@ struct Hardware {
   double link_burst_seconds = 0;  // See LabBurstSeconds.
   double uplink_burst_seconds = 0;
 
-  v1::Costs::Cpu cpu;  // For the job's mode.
-  double convert_seconds_per_byte = 0;
+  v1::Costs::Cpu cpu;    // For the job's mode.
   int worker_cores = 1;  // The cores that may communicate.
   int server_cores = 1;
   double compute_lost = 0;  // The compute seconds that each CPU second of communication costs.

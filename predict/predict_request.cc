@@ -161,12 +161,13 @@ absl::StatusOr<std::string> TrainCommandFor(Job job, const v1::Profile& profile)
   return CommandLineOf(request);
 }
 
-absl::Status AddAdvice(const Request& request, const Plan& plan, const Predictor& predictor,
+absl::Status AddAdvice(const Request& request, const Plan& plan, const Calibration& calibration,
                        v1::Result& result) {
   const SimulatedCluster& cluster = ClusterOf(request.sweep.base);
   const bool is_asked_for = cluster.target_efficiency || cluster.worker_price;
   if (!is_asked_for || result.status() != "ok" || !plan.profile) return absl::OkStatus();
-  const std::vector<v1::Advice> advice = Advise(result, predictor);
+  const std::vector<v1::Advice> advice =
+      Advise(result, [&](const Job& job) { return PredictRun(plan, calibration, job); });
   Job chosen = JobOf(advice.back().run());
   // A predicted job has no precision, since its profile was recorded with it.
   if (Training* training = TrainingOf(chosen.workload))
@@ -195,14 +196,12 @@ absl::StatusOr<v1::Result> MakePrediction(const Request& request,
     return planned;
   }
 
-  const Predictor predictor(plan, calibration);
-  v1::Result result = predictor.PredictPlan(environment);
+  v1::Result result = PredictPlan(plan, calibration, environment);
   v1::Prediction& prediction = *result.mutable_prediction();
-  for (std::string& sentence : AssumptionsOf(plan, calibration)) {
-    prediction.add_assumptions(std::move(sentence));
-  }
+  const std::vector<std::string> assumptions = AssumptionsOf(plan, calibration);
+  prediction.mutable_assumptions()->Assign(assumptions.begin(), assumptions.end());
   prediction.mutable_measured()->Assign(measured.begin(), measured.end());
-  RETURN_IF_ERROR(AddAdvice(request, plan, predictor, result));
+  RETURN_IF_ERROR(AddAdvice(request, plan, calibration, result));
   return result;
 }
 

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cmath>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "base/status_macros.h"
@@ -12,10 +11,12 @@
 #include "compare/bounds.h"
 #include "compare/figures.h"
 #include "compare/run_sweep.h"
+#include "compare/trial.h"
 #include "job/job.h"
 #include "job/profile.h"
 #include "job/stored_job.h"
 #include "job/sweep.h"
+#include "job/workload.h"
 #include "predict/assumptions.h"
 #include "predict/hardware.h"
 #include "predict/simulation.h"
@@ -82,37 +83,30 @@ void Complete(v1::Run& run) {
   run.set_cost_per_million_samples(hourly / 3600 / run.samples_per_second() * 1e6);
 }
 
-absl::StatusOr<Outcome> OutcomeOf(const Job& job, const Plan& plan,
-                                  const Calibration& calibration) {
-  Outcome outcome;
-  v1::RankResult& rank = outcome.ranks.emplace_back();
+// Gives the trial the one outcome that a launch of it would have.
+absl::Status AddSimulatedOutcome(const Calibration& calibration, Trial& trial) {
+  const Job& job = trial.job;
+  trial.predicted = true;
+  v1::RankResult rank;
   SimulatedStep simulated;
-  if (plan.profile.has_value()) {
-    ASSIGN_OR_RETURN(simulated, Simulate(job, *plan.profile, calibration.costs));
-    AddSteps(job, *plan.profile, simulated, rank);
+  if (trial.profile != nullptr) {
+    ASSIGN_OR_RETURN(simulated, Simulate(job, *trial.profile, calibration.costs));
+    AddSteps(job, *trial.profile, simulated, rank);
   }
   for (const int64_t bytes : BenchSizesOf(job.workload)) {
     ASSIGN_OR_RETURN(simulated, SimulatePushPull(job, bytes, calibration.costs));
     AddSize(simulated, rank);
   }
-  const std::vector<v1::Notice> warnings = WarningsAbout(job, simulated, calibration);
-  rank.mutable_notices()->Assign(warnings.begin(), warnings.end());
-  outcome.worker_hosts = simulated.worker_hosts;
-  outcome.hosts = simulated.hosts;
-  return outcome;
+  AddWarningsAbout(job, simulated, calibration, rank);
+  trial.outcomes = {Outcome{{rank}, simulated.worker_hosts, simulated.hosts}};
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-void Predictor::Fill(Trial& trial) const {
-  trial.predicted = true;
-  absl::StatusOr<Outcome> outcome = OutcomeOf(trial.job, plan_, calibration_);
-  trial.failure = outcome.status();
-  if (outcome.ok()) trial.outcomes = {*std::move(outcome)};
-}
-
-v1::Result Predictor::PredictPlan(const v1::Environment& environment) const {
-  std::vector<Trial> trials = MakeTrials(plan_);
+v1::Result PredictPlan(const Plan& plan, const Calibration& calibration,
+                       const v1::Environment& environment) {
+  std::vector<Trial> trials = MakeTrials(plan);
   {
     std::atomic<size_t> next = 0;
     std::vector<std::jthread> threads(
@@ -120,32 +114,32 @@ v1::Result Predictor::PredictPlan(const v1::Environment& environment) const {
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
         for (size_t i = next++; i < trials.size(); i = next++) {
-          Fill(trials[i]);
-          AddStepOnUnlimitedLinks(calibration_.costs, trials[i]);
+          trials[i].failure = AddSimulatedOutcome(calibration, trials[i]);
+          AddStepOnUnlimitedLinks(calibration.costs, trials[i]);
         }
       });
     }
   }
   const bool ok = std::ranges::all_of(trials, &absl::Status::ok, &Trial::failure);
-  v1::Result result = Summarize(plan_, trials, environment, ok ? "ok" : "failed");
+  v1::Result result = Summarize(plan, trials, environment, ok ? "ok" : "failed");
   result.set_command("predict");
   if (result.has_baseline()) Complete(*result.mutable_baseline());
   std::ranges::for_each(*result.mutable_runs(), Complete);
   std::ranges::for_each(*result.mutable_with_full_overlap(), Complete);
-  v1::Costs& costs = *result.mutable_prediction()->mutable_costs() = calibration_.costs;
-  costs.set_latency_seconds(HardwareOf(plan_.jobs[0], costs).latency_seconds);
+  v1::Costs& costs = *result.mutable_prediction()->mutable_costs() = calibration.costs;
+  costs.set_latency_seconds(HardwareOf(plan.jobs[0], costs).latency_seconds);
   return result;
 }
 
-v1::Run Predictor::PredictRun(const Job& job) const {
+v1::Run PredictRun(const Plan& plan, const Calibration& calibration, const Job& job) {
   const auto measure = [&](const Job& each) {
     Trial trial = {
-        .id = RunId(each, /*names_link=*/false), .job = each, .profile = &plan_.profile.value()};
-    Fill(trial);
+        .id = RunId(each, /*names_link=*/false), .job = each, .profile = &plan.profile.value()};
+    trial.failure = AddSimulatedOutcome(calibration, trial);
     return MeasureSteps(trial);
   };
   Measurement measurement = measure(job);
-  AddEfficiency(measure(plan_.jobs[0]), measurement);
+  AddEfficiency(measure(plan.jobs[0]), measurement);
   Complete(measurement.run);
   return measurement.run;
 }

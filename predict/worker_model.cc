@@ -132,8 +132,10 @@ double WorkerModel::Stage(int chunk, Queue& stager) {
   const Hardware& hardware = fabric_.hardware();
   const auto bytes = static_cast<double>(plan_.chunks[chunk].bytes);
   if (hardware.gpus) return stager.Reserve(clock_.now(), bytes * hardware.pcie).end;
+  // The time to convert a byte of float32 to 16 bits, or back.
+  constexpr double kConvertSecondsPerByte = 0.1e-9;
   // The thread that computes does this, so with cores to spare it waits for no message.
-  const double seconds = 2 * bytes * hardware.convert_seconds_per_byte;
+  const double seconds = 2 * bytes * kConvertSecondsPerByte;
   if (hardware.compute_lost > 0) return process_.Work(clock_.now(), seconds).end;
   return stager.Reserve(clock_.now(), seconds).end;
 }

@@ -108,9 +108,6 @@ constexpr auto kStepColumns = std::to_array<Column>({
     kWireColumn,
 });
 
-constexpr std::array kTopicsOnPage = {Column::kTarget, Column::kEfficiency, Column::kThroughput,
-                                      Column::kStep, Column::kOther};
-
 constexpr auto kBenchColumns = std::to_array<Column>({
     {"carried by", [](const Run& r) { return r.algorithm(); }},
     {"time", [](const Run& r) { return FormatSeconds(r.seconds()); }},
@@ -151,26 +148,18 @@ std::vector<Column> NeededColumns(std::span<const Column> all, const Runs& runs,
 }  // namespace
 
 std::vector<Column> PageColumns(const Runs& runs) {
-  std::vector<Column> columns = StepColumns(runs);
-  std::ranges::stable_sort(columns, {}, [](const Column& column) {
-    return std::ranges::find(kTopicsOnPage, column.topic);
-  });
+  std::vector<Column> columns = NeededColumns(kStepColumns, runs, "ok");
+  std::ranges::stable_sort(columns, {}, &Column::topic);
   for (Column& column : columns) {
     if (column.page_cell != nullptr) column.cell = column.page_cell;
   }
   return columns;
 }
 
-std::vector<Column> StepColumns(const Runs& runs) {
+std::vector<Column> TerminalColumns(const v1::Result& result, const Runs& runs) {
+  if (result.status() == "planned") return NeededColumns(kPlanColumns, runs, "planned");
+  if (IsBench(result)) return NeededColumns(kBenchColumns, runs, "ok");
   return NeededColumns(kStepColumns, runs, "ok");
-}
-
-std::vector<Column> BenchColumns(const Runs& runs) {
-  return NeededColumns(kBenchColumns, runs, "ok");
-}
-
-std::vector<Column> PlanColumns(const Runs& runs) {
-  return NeededColumns(kPlanColumns, runs, "planned");
 }
 
 }  // namespace gradsync::report

@@ -14,8 +14,8 @@
 namespace gradsync::report {
 
 struct Column {
-  // The terminal orders its columns by this, and report.html by its own order of these.
-  enum Topic { kTarget, kStep, kThroughput, kEfficiency, kOther };
+  // report.html sorts its columns by topic. The terminal keeps the order in which they are listed.
+  enum Topic { kTarget, kEfficiency, kThroughput, kStep, kOther };
   using Cell = std::string (*)(const v1::Run&);
 
   std::string_view terminal_title;
@@ -28,11 +28,12 @@ struct Column {
   bool needs_baseline = false;  // A distorted baseline distorts this figure too.
 };
 
-// Each returns the columns that `runs` need, in order. Only the first two are for runs of steps.
+// Returns the columns that these runs of steps need in report.html, in order.
 std::vector<Column> PageColumns(const Runs& runs);
-std::vector<Column> StepColumns(const Runs& runs);
-std::vector<Column> BenchColumns(const Runs& runs);
-std::vector<Column> PlanColumns(const Runs& runs);
+
+// Returns the columns that the result's `runs` need in the terminal, in order. A planned result
+// shows their settings, and any other their figures.
+std::vector<Column> TerminalColumns(const v1::Result& result, const Runs& runs);
 
 }  // namespace gradsync::report
 

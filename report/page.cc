@@ -23,6 +23,8 @@
 namespace gradsync::report {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Note, kind, message, ids)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ScalingCharts, link, legend_html, efficiency_html,
+                                                  throughput_html)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(WinnerMap::Cell, outcome, winner, margin,
                                                   efficiency)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(WinnerMap::Row, workers, cells)
@@ -32,6 +34,8 @@ namespace {
 
 using nlohmann::json;
 
+#include "compare/result_file.h"
+#include "report/bar_chart.h"
 #include "report/page_files.inc"
 
 // Escapes every string, except under a key that ends in "_html"; inja can only escape all or none.
@@ -62,17 +66,6 @@ json SettingData(const v1::Result& result, const Setting& setting) {
       {"reason", Reasons(setting)},
       {"steps_html", DrawSteps(result, setting)},
   };
-}
-
-json ScalingData(const v1::Result& result) {
-  json links = json::array();
-  for (const ScalingCharts& charts : DrawScaling(result)) {
-    links.push_back({{"link", LinkName(charts.link)},
-                     {"legend_html", charts.legend},
-                     {"efficiency_html", charts.efficiency},
-                     {"throughput_html", charts.throughput}});
-  }
-  return links;
 }
 
 json RowData(const v1::Result& result, const v1::Run& run, const std::vector<Column>& columns) {
@@ -113,20 +106,8 @@ std::vector<Note> NotesWithFailuresFirst(const v1::Result& result) {
   return notes;
 }
 
-// Null unless the result is a prediction.
-json PredictionData(const v1::Result& result) {
-  if (!IsPrediction(result)) return nullptr;
-  const v1::Prediction& prediction = result.prediction();
-  json data = {
-      {"recorded_first", TraitsOf(result.baseline()).computes},
-      {"advice", json::array()},
-      {"train_command", prediction.train_command()},
-      {"assumptions", json::array()},
-  };
-  for (const v1::Advice& advice : prediction.advice()) data["advice"].push_back(advice.answer());
-  for (const std::string& text : prediction.assumptions()) data["assumptions"].push_back(text);
-  return data;
-}
+// Gives the template a part of the result with the fields that result.json has. Throws on failure.
+json DataOf(const google::protobuf::Message& part) { return json::parse(ToJson(part).value()); }
 
 // 0 until a run other than the baseline has finished.
 int MostHosts(const v1::Result& result) {
@@ -208,7 +189,8 @@ json PageData(const v1::Result& result) {
       {"headline", Headline(result)},
       {"work", DescribeWork(result)},
       {"source", result.baseline().source()},
-      {"prediction", PredictionData(result)},
+      {"prediction", IsPrediction(result) ? DataOf(result.prediction()) : json()},
+      {"recorded_first", TraitsOf(result.baseline()).computes},
       {"first_answer", nullptr},
       {"in_lab", !result.baseline().link().empty()},
       {"on_one_machine", MostHosts(result) == 1},
@@ -223,8 +205,9 @@ json PageData(const v1::Result& result) {
       {"has_costs", std::ranges::any_of(result.runs(), &v1::Run::has_cost_per_million_samples)},
       {"map", MakeWinnerMap(result)},
       {"efficiencies_html", settings.size() == 1 ? DrawEfficiencies(result, settings[0]) : ""},
-      {"scaling", ScalingData(result)},
-      {"step_legend_html", DrawStepLegend()},
+      {"scaling", DrawScaling(result)},
+      {"step_legend_html",
+       DrawSplitLegend("compute", "exposed communication: waiting for gradients")},
       {"table", TableData(result)},
       {"full_overlap_gains", FullOverlapGains(result)},
       {"notes", NotesWithFailuresFirst(result)},
@@ -249,12 +232,10 @@ json FirstAnswerPageData(const v1::Result& result) {
       {"source_here", result.runs(0).source()},
       {"job_here", DescribeJobHere(result)},
       {"runs_here", DescribeRunsHere(result)},
+      {"try_next", DataOf(result.first_answer()).at("try_next")},
   };
   for (const Setting& setting : SettingsOf(predicted)) {
     answer["verdicts"].push_back(SummarizeVerdict(setting));
-  }
-  for (const v1::FirstAnswer::Suggestion& next : result.first_answer().try_next()) {
-    answer["try_next"].push_back({{"purpose", next.purpose()}, {"command", next.command()}});
   }
   return data;
 }

@@ -125,7 +125,8 @@ ScalingCharts DrawLink(const v1::Result& result, const std::string& link) {
     AddMeasured(*run, ThroughputOf(*run), alone * run->workers(), throughput);
   }
   FitAxes(throughput);
-  if (!HasFigures(baseline)) return {link, DrawLegend(throughput), "", DrawLines(throughput)};
+  if (!HasFigures(baseline))
+    return {LinkName(link), DrawLegend(throughput), "", DrawLines(throughput)};
 
   for (const auto& [chart, value] : {std::pair(&efficiency, 1.0), std::pair(&throughput, alone)}) {
     chart->ideal[1] = value;
@@ -136,7 +137,7 @@ ScalingCharts DrawLink(const v1::Result& result, const std::string& link) {
     throughput.ideal.clear();
     throughput.origin.clear();
   }
-  return {link, DrawLegend(efficiency), DrawLines(efficiency), DrawLines(throughput)};
+  return {LinkName(link), DrawLegend(efficiency), DrawLines(efficiency), DrawLines(throughput)};
 }
 
 std::string Marked(std::string_view figure, bool distorted) {
@@ -162,7 +163,8 @@ bool AnyHasFigures(const Setting& setting) {
 std::vector<ScalingCharts> DrawScaling(const v1::Result& result) {
   std::vector<ScalingCharts> charts;
   for (const v1::Run& run : result.runs()) {
-    if (HasFigures(run) && std::ranges::count(charts, run.link(), &ScalingCharts::link) == 0) {
+    if (HasFigures(run) &&
+        std::ranges::count(charts, LinkName(run.link()), &ScalingCharts::link) == 0) {
       charts.push_back(DrawLink(result, run.link()));
     }
   }
@@ -195,10 +197,6 @@ std::string DrawSteps(const v1::Result& result, const Setting& setting) {
   for (const v1::Run* run : BaselinesOf(result)) bars.push_back(StepBar(result, *run));
   for (const v1::Run* run : setting.runs) bars.push_back(StepBar(result, *run));
   return DrawSplitBars(bars, longest);
-}
-
-std::string DrawStepLegend() {
-  return DrawSplitLegend("compute", "exposed communication: waiting for gradients");
 }
 
 }  // namespace gradsync::report

@@ -12,10 +12,10 @@
 namespace gradsync::report {
 
 struct ScalingCharts {
-  std::string link;
-  std::string legend;
-  std::string efficiency;
-  std::string throughput;
+  std::string link;  // Its name, in plain text.
+  std::string legend_html;
+  std::string efficiency_html;
+  std::string throughput_html;
 };
 
 // Curves against workers, for each link that has figures, with a prediction's measured runs.
@@ -27,7 +27,6 @@ std::string DrawEfficiencies(const v1::Result& result, const Setting& setting);
 // Compute and exposed communication of the baseline and the setting's runs, on a scale that all
 // settings share.
 std::string DrawSteps(const v1::Result& result, const Setting& setting);
-std::string DrawStepLegend();
 
 }  // namespace gradsync::report
 

@@ -35,8 +35,6 @@ std::vector<std::string> LinksOf(const v1::Result& result) {
   return links;
 }
 
-bool IsPrediction(const v1::Result& result) { return result.command() == "predict"; }
-
 v1::Result PredictedPart(const v1::Result& result) {
   v1::Result part = result;
   part.set_command("predict");
@@ -73,8 +71,6 @@ std::vector<Note> NotesOf(const v1::Result& result, bool brief) {
 }
 
 WorkloadTraits TraitsOf(const v1::Run& run) { return TraitsOf(JobOf(run).workload); }
-
-bool HasFigures(const v1::Run& run) { return run.status() == "ok"; }
 
 bool IsDistorted(const v1::Run& run) { return FindDistortion(run) != nullptr; }
 

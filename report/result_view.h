@@ -23,7 +23,8 @@ std::vector<Setting> SettingsOf(const v1::Result& result);
 // Returns each link once, in the order of the runs. Outside the lab there is one, which is empty.
 std::vector<std::string> LinksOf(const v1::Result& result);
 
-bool IsPrediction(const v1::Result& result);
+inline bool IsPrediction(const v1::Result& result) { return result.command() == "predict"; }
+inline bool IsBench(const v1::Result& result) { return result.runs(0).bytes() > 0; }
 
 // Copies the predicted runs and verdicts of a result that has a `first_answer` into the result of a
 // prediction.
@@ -44,7 +45,7 @@ std::vector<Note> NotesOf(const v1::Result& result, bool brief);
 using gradsync::TraitsOf;
 WorkloadTraits TraitsOf(const v1::Run& run);
 
-bool HasFigures(const v1::Run& run);
+inline bool HasFigures(const v1::Run& run) { return run.status() == "ok"; }
 bool IsDistorted(const v1::Run& run);
 
 }  // namespace gradsync::report

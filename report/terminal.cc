@@ -22,16 +22,17 @@ namespace {
 
 using v1::Run;
 
-bool IsBench(const v1::Result& result) { return result.runs(0).bytes() > 0; }
-
-// Only runs with the status `shown` get cells.
-std::string FormatTable(const v1::Result& result, const Runs& runs,
-                        const std::vector<Column>& columns, std::string_view shown) {
+// Repeats with full overlap are listed only in a plan. Once they have run, they get sentences.
+std::string FormatTable(const v1::Result& result) {
+  const bool planned = result.status() == "planned";
+  Runs runs = AllRuns(result);
+  if (!planned) runs.resize(runs.size() - result.with_full_overlap_size());
+  const std::vector<Column> columns = TerminalColumns(result, runs);
   std::vector<std::vector<std::string>> rows = {{"run"}};
   for (const Column& column : columns) rows[0].emplace_back(column.terminal_title);
   for (const Run* run : runs) {
     std::vector<std::string>& row = rows.emplace_back(1, run->id());
-    if (run->status() != shown) {
+    if (run->status() != (planned ? "planned" : "ok")) {
       row.push_back(WhyNoFigures(result, *run));
       continue;
     }
@@ -186,21 +187,13 @@ std::string EfficiencyTable(const v1::Result& predicted) {
 }  // namespace
 
 std::string FormatResult(const v1::Result& result) {
-  const Runs runs = AllRuns(result);
-  const Runs judged(runs.begin(), runs.end() - result.with_full_overlap_size());
-
-  std::vector<std::string> paragraphs = {Heading(result)};
-  if (result.status() == "planned") {
-    paragraphs.push_back(FormatTable(result, runs, PlanColumns(runs), "planned"));
-  } else if (IsBench(result)) {
-    paragraphs.push_back(FormatTable(result, runs, BenchColumns(runs), "ok"));
-  } else if (result.runs(0).status() == "ok" && result.runs(0).step_seconds() == 0 &&
-             TraitsOf(result.runs(0)).has_own_loop) {
-    paragraphs.emplace_back("It marked no steps, so there is no timing.\n");
-  } else {
-    paragraphs.push_back(FormatTable(result, judged, StepColumns(judged), "ok"));
-  }
-  if (result.command() == "train") paragraphs.push_back(TrainingSummary(result.runs(0)));
+  const Run& first = result.runs(0);
+  const bool untimed =
+      HasFigures(first) && first.step_seconds() == 0 && TraitsOf(first).has_own_loop;
+  std::vector<std::string> paragraphs = {
+      Heading(result),
+      untimed ? "It marked no steps, so there is no timing.\n" : FormatTable(result)};
+  if (result.command() == "train") paragraphs.push_back(TrainingSummary(first));
   paragraphs.push_back(FormatList("", "", DescribePartitions(result)));
   paragraphs.push_back(Choices(result) + FormatNotes(result));
   for (const v1::Verdict& verdict : result.verdicts())

@@ -168,20 +168,20 @@ TEST(MeasuredPoints, GoOnTheCurveOfTheirLinkAndName) {
   AddMeasured(other, result);
   const std::vector<ScalingCharts> charts = DrawScaling(result);
   ASSERT_THAT(charts, SizeIs(2));
-  EXPECT_THAT(charts[0].legend + charts[0].efficiency, Not(ContainsRegex("[ \"]ring")));
-  EXPECT_THAT(charts[1].legend, HasSubstr("in a ring: replayed<"));
-  EXPECT_THAT(charts[1].efficiency,
+  EXPECT_THAT(charts[0].legend_html + charts[0].efficiency_html, Not(ContainsRegex("[ \"]ring")));
+  EXPECT_THAT(charts[1].legend_html, HasSubstr("in a ring: replayed<"));
+  EXPECT_THAT(charts[1].efficiency_html,
               AllOf(HasSubstr("PS (colocated), replayed, at 4: 75%"), HasSubstr(">4</text>"),
                     Not(ContainsRegex("at (2|16):"))));
-  EXPECT_THAT(charts[1].throughput, HasSubstr("PS (colocated), replayed, at 4: 300<"));
+  EXPECT_THAT(charts[1].throughput_html, HasSubstr("PS (colocated), replayed, at 4: 300<"));
 }
 
 TEST(MeasuredPoints, OfRealHostsGoOnTheOnlyLink) {
   v1::Result result = Predict({8}, {"10gbit"});
   AddMeasured(MakeRun("allreduce", 128, "", 0.5, "measured"), result);
   const ScalingCharts charts = DrawScaling(result).at(0);
-  EXPECT_THAT(charts.legend, HasSubstr("in a ring: measured<"));
-  EXPECT_THAT(charts.throughput,
+  EXPECT_THAT(charts.legend_html, HasSubstr("in a ring: measured<"));
+  EXPECT_THAT(charts.throughput_html,
               ContainsRegex("x=\"96.00%\" y=\"[0-9.]+\"><title>allreduce, measured, at 128: 6.4k"));
 }
 
