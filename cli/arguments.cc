@@ -16,6 +16,7 @@
 #include "base/text_layout.h"
 #include "base/version.h"
 #include "job/config_file.h"
+#include "job/invalid_argument.h"
 #include "job/make_request.h"
 #include "job/rules.h"
 #include "job/settings.h"
@@ -56,8 +57,7 @@ std::string CommandHelp(const CommandInfo& command) {
   std::string help = absl::StrCat("usage: gradsync ", command.name, " [FLAGS]",
                                   runs_programs ? " [-- PROGRAM [ARGUMENTS]]" : "", "\n\n",
                                   command.summary, ".\n\n");
-  for (const Flag& flag : Settings().flags) {
-    if ((flag.commands & command.command) == 0) continue;
+  for (const Flag& flag : FlagsOf(command.command)) {
     std::string usage = "  " + UsageOf(flag, flag.TakesList(command));
     if (usage.size() + 2 > kIndent) absl::StrAppend(&help, std::exchange(usage, ""), "\n");
     usage.resize(kIndent, ' ');
@@ -100,30 +100,28 @@ std::string FlagReference() {
 absl::StatusOr<const CommandInfo*> FindCommand(std::string_view word) {
   const auto found = std::ranges::find(kCommands, absl::AsciiStrToLower(word), &CommandInfo::name);
   if (found != kCommands.end()) return &*found;
-  std::vector<std::string_view> names(kCommands.size());
-  std::ranges::transform(kCommands, names.begin(), &CommandInfo::name);
+  std::vector<std::string_view> names = NamesIn(kCommands);
   if (word.starts_with('-')) names.insert(names.end(), {"--help", "--version"});
-  return absl::InvalidArgumentError(
-      absl::StrCat("'", word, "' is not a command; ", Suggest(word, names)));
+  return InvalidArgument("'", word, "' is not a command; ", Suggest(word, names));
 }
 
 absl::Status RefuseArgument(std::string_view argument, const CommandInfo& command) {
   const size_t dashes = argument.find_first_not_of('-');
   if (dashes == 0 || dashes == std::string_view::npos) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return InvalidArgument(
         "unexpected argument '", argument,
         "'; a value follows its flag, and a list has commas "
         "without spaces",
-        FindFlag(kCommandFlag, command.command) ? ". A program to run follows --" : ""));
+        FindFlag(kCommandFlag, command.command) ? ". A program to run follows --" : "");
   }
   const std::string_view spelled = argument.substr(0, argument.find('='));
   const std::string_view name = spelled.substr(dashes);
-  if (name == kCommandFlag) return absl::InvalidArgumentError("a program to run follows a bare --");
-  if (const auto why = WhyCommandCannotTake(command, name)) return absl::InvalidArgumentError(*why);
-  return absl::InvalidArgumentError(absl::StrCat(spelled, " is not a flag of ", command.name, "; ",
-                                                 FindFlag(name, command.command) != nullptr
-                                                     ? absl::StrCat("did you mean --", name, "?")
-                                                     : ExplainUnknownFlag(name, command, "--")));
+  if (name == kCommandFlag) return InvalidArgument("a program to run follows a bare --");
+  if (const auto why = WhyCommandCannotTake(command, name)) return InvalidArgument(*why);
+  return InvalidArgument(spelled, " is not a flag of ", command.name, "; ",
+                         FindFlag(name, command.command) != nullptr
+                             ? absl::StrCat("did you mean --", name, "?")
+                             : ExplainUnknownFlag(name, command, "--"));
 }
 
 // A shell makes two words of "--timeout 30 s".
@@ -151,8 +149,8 @@ absl::StatusOr<std::vector<GivenFlag>> ReadFlags(const CommandInfo& command,
   app.set_help_flag();
   app.allow_extras();
   std::vector<std::pair<const Flag*, const CLI::Option*>> options;
-  for (const Flag& flag : Settings().flags) {
-    if ((flag.commands & command.command) == 0 || flag.name == kCommandFlag) continue;
+  for (const Flag& flag : FlagsOf(command.command)) {
+    if (flag.name == kCommandFlag) continue;
     const std::string name = absl::StrCat("--", flag.name);
     CLI::Option* option = flag.type.placeholder.empty() ? app.add_flag(name) : app.add_option(name);
     if (!flag.type.implied.empty()) option->expected(0, 1);
@@ -162,9 +160,9 @@ absl::StatusOr<std::vector<GivenFlag>> ReadFlags(const CommandInfo& command,
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::ArgumentMismatch&) {
     // A flag takes whatever follows it, so only the last can go without.
-    return absl::InvalidArgumentError(absl::StrCat(arguments.back(), " needs a value"));
+    return InvalidArgument(arguments.back(), " needs a value");
   } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(error.what());
+    return InvalidArgument(error.what());
   }
   std::vector<GivenFlag> settings;
   for (const auto& [flag, option] : options) {
@@ -174,8 +172,8 @@ absl::StatusOr<std::vector<GivenFlag>> ReadFlags(const CommandInfo& command,
     if (value.empty()) value = flag->type.implied;
     const std::string origin = absl::StrCat("--", flag->name);
     if (value.starts_with("--")) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(origin, " needs a value (", flag->type.placeholder, ") before ", value));
+      return InvalidArgument(origin, " needs a value (", flag->type.placeholder, ") before ",
+                             value);
     }
     settings.push_back({flag, {value}, origin});
   }
@@ -187,11 +185,11 @@ absl::StatusOr<GivenFlag> ReadProgram(const CommandInfo& command,
                                       std::span<const std::string> words) {
   const Flag* flag = FindFlag(kCommandFlag, command.command);
   if (flag == nullptr) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(command.name, " runs no program; train, compare, predict and profile do"));
+    return InvalidArgument(command.name,
+                           " runs no program; train, compare, predict and profile do");
   }
   if (words.empty() || words[0].empty())
-    return absl::InvalidArgumentError("give a program after --, as in: -- python train.py");
+    return InvalidArgument("give a program after --, as in: -- python train.py");
   return GivenFlag{flag, ValueList(words.begin(), words.end()), "the program"};
 }
 
@@ -201,8 +199,7 @@ bool AsksForHelp(std::string_view argument) { return argument == "--help" || arg
 
 absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> arguments) {
   if (arguments.empty()) {
-    return absl::InvalidArgumentError(
-        "give a command, such as compare; gradsync --help lists them");
+    return InvalidArgument("give a command, such as compare; gradsync --help lists them");
   }
   if (arguments[0] == "--version") return absl::StrCat("gradsync ", Version(), "\n");
   if (AsksForHelp(arguments[0]) || arguments[0] == "help") {

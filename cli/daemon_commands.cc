@@ -74,7 +74,7 @@ absl::StatusOr<ExitStatus> RunTrackerCommand(const Request& request, const Syste
   TrackerLimits limits{.timeout = request.sweep.base.communication.timeout};
   limits.most_clients = MakeRoomFor(limits.most_clients);
   CancelJobsOnSignal();
-  const auto print = [&](std::string_view line) { PrintMessage(line, system.err); };
+  const auto print = [&](std::string_view line) { PrintMessage(system.err, line); };
   const Endpoint endpoint = listener->local();
   print(absl::StrCat("tracking at ", endpoint.ToString(), ", for up to ", limits.most_clients,
                      " clients at once"));

@@ -9,6 +9,7 @@
 #include "compare/journal.h"
 #include "compare/result_file.h"
 #include "compare/run_inputs.h"
+#include "job/invalid_argument.h"
 #include "job/same_run.h"
 #include "job/stored_job.h"
 #include "job/workload.h"
@@ -48,9 +49,8 @@ absl::StatusOr<std::optional<FinishedTraining>> ResumeTraining(const Job& job, v
   ASSIGN_OR_RETURN(const int64_t step, CheckCheckpoints(job));
   if (!IsFinishedTraining(earlier)) return std::nullopt;
   if (step == 0 && HostfileOf(job.placement).empty()) {
-    PrintMessage(absl::StrCat("the run under ", job.output.out,
-                              " has no checkpoint left, so training starts from its first step"),
-                 err);
+    PrintMessage(err, "the run under ", job.output.out,
+                 " has no checkpoint left, so training starts from its first step");
   }
   // If the final checkpoint is damaged or gone, the steps since the one before are taken again.
   if (JobOf(earlier.runs(0)).steps != job.steps || (step != 0 && step != job.steps))
@@ -65,9 +65,8 @@ absl::Status ResumeComparison(const Job& job, const v1::Result& earlier, const S
   ASSIGN_OR_RETURN(plan.finished, OpenJournal(job.output.out, plan, inputs, machine));
   if (plan.finished.launches().empty()) {
     if (earlier.baseline().status() != "ok") return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        absl::StrCat("--resume: ", job.output.out,
-                     " holds a result without its launches.json; name another folder"));
+    return InvalidArgument("--resume: ", job.output.out,
+                           " holds a result without its launches.json; name another folder");
   }
   // A journal need not name its machine, but a result always does.
   if (!earlier.has_environment()) return absl::OkStatus();
@@ -83,8 +82,8 @@ absl::StatusOr<std::optional<FinishedTraining>> ResumeEarlierRun(const Request& 
   v1::Result earlier;
   ASSIGN_OR_RETURN(const bool exists, LoadDocument(ResultPath(job.output.out), earlier));
   if (exists && earlier.command() != request.command->name) {
-    return absl::InvalidArgumentError(absl::StrCat("--resume: ", job.output.out, " holds a run of ",
-                                                   earlier.command(), "; name another folder"));
+    return InvalidArgument("--resume: ", job.output.out, " holds a run of ", earlier.command(),
+                           "; name another folder");
   }
   if (request.command->command == kCompare) {
     RETURN_IF_ERROR(ResumeComparison(job, earlier, system, plan));

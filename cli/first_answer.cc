@@ -104,9 +104,8 @@ absl::StatusOr<ExitStatus> RunFirstAnswer(const Request& request, const System& 
   const auto add_prediction = [&](v1::Result& result) { return AddPrediction(system, result); };
   ASSIGN_OR_RETURN(const ExitStatus status, RunJobCommand(brief, system, add_prediction));
   if (request.dry_run && status == kExitDone) {
-    PrintMessage(
-        absl::StrCat("after these runs, the verdicts would come from: gradsync ", kPrediction),
-        system.err);
+    PrintMessage(system.err, "after these runs, the verdicts would come from: gradsync ",
+                 kPrediction);
   }
   return status;
 }

@@ -62,7 +62,7 @@ ExitStatus PrintRefusal(const absl::Status& refusal, const Request& request, std
   if (const std::optional<std::string> line = predict::PredictCommandFor(request)) {
     const bool is_program = TraitsOf(request.sweep.base.workload).has_own_loop;
     const char* condition = is_program ? ", if it uses gradsync.torch" : "";
-    PrintMessage(absl::StrCat("to predict it instead", condition, ": ", *line), err);
+    PrintMessage(err, "to predict it instead", condition, ": ", *line);
   }
   return status;
 }
@@ -113,14 +113,14 @@ class SweepReporter final : public SweepObserver {
 
   void OnRestart(const absl::Status& failure) override {
     progress_.Clear();
-    PrintMessage(absl::StrCat(WithoutRepeatedDetail(failure), "; restarting"), err_);
+    PrintMessage(err_, WithoutRepeatedDetail(failure), "; restarting");
   }
 
   void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override {
     // A full disk must not end the sweep. The last save reports the error.
     Save(so_far).IgnoreError();
     if (status.ok()) return;
-    PrintMessage(absl::StrCat(run_id_, " failed: ", WithoutRepeatedDetail(status)), err_);
+    PrintMessage(err_, run_id_, " failed: ", WithoutRepeatedDetail(status));
   }
 
   // Clears the progress line, and saves the result if there is an --out.
@@ -137,7 +137,7 @@ class SweepReporter final : public SweepObserver {
   absl::Status SaveTraces(const std::string& path) {
     if (traces_.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(SaveFile(path, FormatTrace(traces_)));
-    PrintMessage(absl::StrCat("wrote ", path, ", which Perfetto opens"), err_);
+    PrintMessage(err_, "wrote ", path, ", which Perfetto opens");
     return absl::OkStatus();
   }
 
@@ -147,7 +147,7 @@ class SweepReporter final : public SweepObserver {
     const std::string path = CheckpointFolder(job).WeightsOf(run.losses_size());
     std::error_code ignored;
     const std::string host = std::filesystem::exists(path, ignored) ? "" : " on " + *rank0_host_;
-    PrintMessage(absl::StrCat("the weights are in ", path, host), err_);
+    PrintMessage(err_, "the weights are in ", path, host);
   }
 
  private:
@@ -187,7 +187,7 @@ ExitStatus RunAndReport(const Request& request, const PreparedPlan& prepared,
 
   // Ranks that were started for a finished run only evaluate again, and have no step to time.
   if (finished && result.status() == "ok" && result.runs(0).step_seconds() == 0) {
-    PrintMessage(ExplainFinished(*finished, prepared.plan.jobs[0]), system.err);
+    PrintMessage(system.err, ExplainFinished(*finished, prepared.plan.jobs[0]));
     result = finished->result;
   }
   absl::Status reported = extend && result.status() == "ok" ? extend(result) : absl::OkStatus();
@@ -202,7 +202,7 @@ ExitStatus RunAndReport(const Request& request, const PreparedPlan& prepared,
     // The signal that stopped the job may also have closed its terminal, or ended a pipe's reader.
     if (result.status() != "stopped" || !saved.ok()) return status;
   }
-  if (!folder.empty()) PrintMessage(absl::StrCat("wrote ", ResultPath(folder)), system.err);
+  if (!folder.empty()) PrintMessage(system.err, "wrote ", ResultPath(folder));
   if (result.status() == "stopped") return kExitStopped;
   return result.status() == "ok" ? kExitDone : kExitFailed;
 }
@@ -257,7 +257,7 @@ absl::StatusOr<ExitStatus> RunJobCommand(const Request& given, const System& sys
   }
   // Under another launcher, rank 0 must join even a finished run: the other ranks wait for it.
   if (finished && finished->has_final_checkpoint && !system.own_rank) {
-    PrintMessage(ExplainFinished(*finished, plan.jobs[0]), system.err);
+    PrintMessage(system.err, ExplainFinished(*finished, plan.jobs[0]));
     RETURN_IF_ERROR(PrintResult(finished->result, request.json, system.out));
     return kExitDone;
   }
@@ -265,14 +265,13 @@ absl::StatusOr<ExitStatus> RunJobCommand(const Request& given, const System& sys
   ServedMetrics served(request, system);
   RETURN_IF_ERROR(served.Start());
   if (out != given.sweep.base.output.out) {
-    PrintMessage(absl::StrCat("keeping the weights and the result in ", out,
-                              "; to continue this run later, add --resume and that --out"),
-                 system.err);
+    PrintMessage(system.err, "keeping the weights and the result in ", out,
+                 "; to continue this run later, add --resume and that --out");
   }
   ASSIGN_OR_RETURN(const ExitStatus status, reports ? RunAndReport(request, *prepared, finished,
                                                                    served.metrics(), system, extend)
                                                     : RunSilentRank(*prepared, served.metrics()));
-  if (status == kExitStopped && reports) PrintMessage(ExplainStop(given, out), system.err);
+  if (status == kExitStopped && reports) PrintMessage(system.err, ExplainStop(given, out));
   folder.reset();
   if (status != kExitUsage) served.Linger();
   return status;
@@ -280,12 +279,12 @@ absl::StatusOr<ExitStatus> RunJobCommand(const Request& given, const System& sys
 
 void ReportFailedRank(const Request& request, const System& system, const Assignment& assignment,
                       const absl::Status& failure) {
-  if (!ReportsResult(system)) return PrintMessage(failure.message(), system.err);
+  if (!ReportsResult(system)) return PrintMessage(system.err, failure.message());
   const v1::Result result = DescribeFailure(assignment, failure, system.environment);
   absl::Status reported = SweepReporter(assignment.job, system).Save(result);
-  PrintMessage(failure.message(), system.err);
+  PrintMessage(system.err, failure.message());
   reported.Update(PrintResult(result, request.json, system.out));
-  if (!reported.ok()) PrintMessage(reported.message(), system.err);
+  if (!reported.ok()) PrintMessage(system.err, reported.message());
 }
 
 }  // namespace gradsync

@@ -15,6 +15,7 @@
 #include "cluster/lab_network.h"
 #include "compare/journal.h"
 #include "compare/result_file.h"
+#include "job/invalid_argument.h"
 #include "job/job.h"
 #include "job/workload.h"
 #include "report/result_folder.h"
@@ -28,8 +29,8 @@ namespace fs = std::filesystem;
 constexpr char kLockFile[] = ".gradsync.lock";
 
 absl::Status InUse(const fs::path& folder) {
-  return absl::InvalidArgumentError(absl::StrCat("--out: another job is using ", folder.string(),
-                                                 "; wait for it, or name another folder"));
+  return InvalidArgument("--out: another job is using ", folder.string(),
+                         "; wait for it, or name another folder");
 }
 
 bool IsFileAt(std::FILE* file, const fs::path& path) {
@@ -81,9 +82,8 @@ absl::Status OutFolder::CreateNew() {
     created_ = {path_};
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(absl::StrCat("cannot keep the weights in the current folder",
-                                                 here.empty() ? "" : ", ", here.string(), ": ",
-                                                 error.message(), "; name another with --out"));
+  return InvalidArgument("cannot keep the weights in the current folder", here.empty() ? "" : ", ",
+                         here.string(), ": ", error.message(), "; name another with --out");
 }
 
 absl::Status OutFolder::Adopt(const fs::path& path) {
@@ -123,25 +123,24 @@ absl::Status CheckOutputs(const Request& request) {
   const Job& job = request.sweep.base;
   const std::string& out = job.output.out;
   if (TrainsWeights(request) && InLab(job.placement) && !out.empty() && IsBelow(out, kLabScratch)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the lab has a ", kLabScratch, " of its own, so weights under ", out,
-                     " would be lost; name another folder with --out"));
+    return InvalidArgument("the lab has a ", kLabScratch, " of its own, so weights under ", out,
+                           " would be lost; name another folder with --out");
   }
   if (!out.empty() && !job.output.resume) {
     std::error_code ignored;
     const bool used =
         fs::exists(JournalPath(out), ignored) || !CheckpointFolder(job).Steps().empty();
     if (used) {
-      return absl::InvalidArgumentError(absl::StrCat(
+      return InvalidArgument(
           "--out: ", out,
-          " holds another run; name another folder, or continue that run with --resume"));
+          " holds another run; name another folder, or continue that run with --resume");
     }
     RETURN_IF_ERROR(CheckNewResult(out));
   }
   if (job.output.trace.empty()) return absl::OkStatus();
   for (const fs::path file : ResultFiles(out)) {
     if (file.lexically_normal() != fs::path(job.output.trace).lexically_normal()) continue;
-    return absl::InvalidArgumentError("--trace names the result of --out; name another file");
+    return InvalidArgument("--trace names the result of --out; name another file");
   }
   return CheckNewFile("--trace", job.output.trace);
 }

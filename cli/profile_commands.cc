@@ -76,7 +76,7 @@ absl::StatusOr<ExitStatus> RunProfileCommand(const Request& request, const Syste
   const absl::Status printed =
       PrintOutput(request.json ? json : FormatProfile(profile), system.out);
   RETURN_IF_ERROR(SaveFile(path, json));
-  PrintMessage(absl::StrCat("wrote ", path), system.err);
+  PrintMessage(system.err, "wrote ", path);
   RETURN_IF_ERROR(printed);
   return kExitDone;
 }

@@ -1,5 +1,5 @@
 // From the command line to one of cli/commands.h. For `gradsync train --mode ps`, that is Main,
-// RunCommandLine, RunWorkers and RunJobCommand. The launcher then starts this program again for
+// RunCommandLine, RunAsLauncher and RunJobCommand. The launcher then starts this program again for
 // each worker and server, as `gradsync internal ...`, which Main hands to RunInternalCommand.
 
 #include "cli/program.h"
@@ -90,7 +90,7 @@ absl::Status ExecTorchProgram(char** argv) {
 }
 
 // Runs a command that starts its own workers: `compare`, `train` or `bench`.
-absl::StatusOr<ExitStatus> RunWorkers(Request request, const System& system) {
+absl::StatusOr<ExitStatus> RunAsLauncher(Request request, const System& system) {
   Placement& placement = request.sweep.base.placement;
   if (std::holds_alternative<ThisMachine>(placement) && WantsSlurmHosts())
     placement = RealHosts{std::string(kSlurmHostfile)};
@@ -121,7 +121,7 @@ absl::StatusOr<ExitStatus> RunCommandLine(std::span<const std::string> arguments
     return kExitDone;
   }
   const Request& request = std::get<Request>(line);
-  for (const std::string& note : request.notes) PrintMessage(note, std::cerr);
+  for (const std::string& note : request.notes) PrintMessage(std::cerr, note);
   RETURN_IF_ERROR(ExportAccess(request));
   System system = RealSystem(request);
   switch (request.command->command) {
@@ -145,7 +145,7 @@ absl::StatusOr<ExitStatus> RunCommandLine(std::span<const std::string> arguments
   ASSIGN_OR_RETURN(system.own_rank, DetectRankPlacement());
   if (request.command->command == kProfile) return RunProfileCommand(request, system);
   if (system.own_rank) return RunAsOwnRank(request, system, argv, make_trainer);
-  return RunWorkers(request, system);
+  return RunAsLauncher(request, system);
 }
 
 }  // namespace

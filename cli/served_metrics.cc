@@ -3,7 +3,6 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/address.h"
 #include "base/stop_signals.h"
 
@@ -20,8 +19,7 @@ absl::Status ServedMetrics::Start() {
   absl::StatusOr<std::unique_ptr<Exporter>> exporter = Exporter::Start(*address, metrics_);
   if (!exporter.ok()) return UsageError("--metrics-listen", exporter.status());
   exporter_ = *std::move(exporter);
-  PrintMessage(absl::StrCat("metrics are at http://", exporter_->address().ToString(), "/metrics"),
-               system_.err);
+  PrintMessage(system_.err, "metrics are at http://", exporter_->address().ToString(), "/metrics");
   return absl::OkStatus();
 }
 
@@ -30,9 +28,8 @@ void ServedMetrics::Linger() {
       !CheckNoStopSignal().ok())
     return;
   CancelJobsOnSignal();
-  PrintMessage(absl::StrCat("waiting up to ", absl::FormatDuration(request_.metrics_linger),
-                            " for a last scrape of the metrics"),
-               system_.err);
+  PrintMessage(system_.err, "waiting up to ", absl::FormatDuration(request_.metrics_linger),
+               " for a last scrape of the metrics");
   exporter_->AwaitScrape(request_.metrics_linger);
 }
 

@@ -92,9 +92,8 @@ absl::StatusOr<v1::JobRecord> Watch(int64_t id, RpcClient& client, const System&
 // Prints and saves a job's result, as far as it has one, as `compare` would.
 absl::Status Show(const v1::JobRecord& record, const Request& request, const System& system) {
   if (record.state() != "ok") {
-    PrintMessage(absl::StrCat("job ", record.id(), ": ", record.state(),
-                              record.error().empty() ? "" : ": ", record.error()),
-                 system.err);
+    PrintMessage(system.err, "job ", record.id(), ": ", record.state(),
+                 record.error().empty() ? "" : ": ", record.error());
   }
   if (!record.has_result()) return absl::OkStatus();
   RETURN_IF_ERROR(CheckRunConfigs(record.result()));
@@ -129,10 +128,10 @@ absl::StatusOr<ExitStatus> Submit(RpcClient& client, const Request& request, con
     return kExitDone;
   }
   PrintMessage(
+      system.err,
       absl::StrFormat(
           "job %d is queued. It goes on if this command ends; 'gradsync jobs --cancel %d' stops it",
-          record.id(), record.id()),
-      system.err);
+          record.id(), record.id()));
   return Follow(record.id(), client, request, system);
 }
 
@@ -145,10 +144,8 @@ absl::StatusOr<ExitStatus> Jobs(RpcClient& client, const Request& request, const
   }
   if (request.job_to_cancel != 0) {
     ASSIGN_OR_RETURN(const v1::JobRecord record, client.Cancel(request.job_to_cancel));
-    PrintMessage(
-        absl::StrCat("job ", record.id(),
-                     record.state() == "cancelled" ? ": " : " had already ended: ", record.state()),
-        system.err);
+    PrintMessage(system.err, "job ", record.id(),
+                 record.state() == "cancelled" ? ": " : " had already ended: ", record.state());
     return kExitDone;
   }
   ASSIGN_OR_RETURN(const v1::ListResponse list, client.ListAll());
@@ -184,7 +181,7 @@ absl::StatusOr<ExitStatus> RunServeCommand(const Request& request, const System&
   const JobQueue::Options options = {
       .admit = std::bind_front(CheckAtSubmission, rules),
       .run = std::bind_front(RunQueuedJob, job, rules, system),
-      .log = [&](std::string_view line) { PrintMessage(line, system.err); },
+      .log = [&](std::string_view line) { PrintMessage(system.err, line); },
       .most_queued = request.most_queued,
       .base = rules.readable.base(),
   };
@@ -195,11 +192,10 @@ absl::StatusOr<ExitStatus> RunServeCommand(const Request& request, const System&
   std::unique_ptr<LocalToken> token;
   if (makes_token) {
     ASSIGN_OR_RETURN(token, LocalToken::Offer((*server)->address(), access.token));
-    PrintMessage(absl::StrCat("its token is in ", token->path().string(),
-                              ", where this user's clients find it"),
-                 system.err);
+    PrintMessage(system.err, "its token is in ", token->path().string(),
+                 ", where this user's clients find it");
   }
-  PrintMessage(absl::StrCat("serving at ", (*server)->address().ToString()), system.err);
+  PrintMessage(system.err, "serving at ", (*server)->address().ToString());
   queue->Start();
   while (CheckNoStopSignal().ok()) absl::SleepFor(absl::Milliseconds(100));
   // The queue closes before the server does, so that watchers learn how their job ended.

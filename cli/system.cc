@@ -10,13 +10,8 @@
 
 namespace gradsync {
 
-// One write, so that the messages of several ranks do not interleave.
-void PrintMessage(std::string_view message, std::ostream& err) {
-  err << absl::StrCat("gradsync: ", message, "\n") << std::flush;
-}
-
 ExitStatus PrintError(const absl::Status& error, std::ostream& err) {
-  PrintMessage(error.message(), err);
+  PrintMessage(err, error.message());
   if (absl::IsInvalidArgument(error)) return kExitUsage;
   return absl::IsCancelled(error) ? kExitStopped : kExitFailed;
 }
@@ -38,7 +33,7 @@ absl::Status PrintAndSaveResult(const v1::Result& result, const Request& request
   const std::string& out = request.sweep.base.output.out;
   if (out.empty() || request.dry_run) return absl::OkStatus();
   RETURN_IF_ERROR(SaveResult(result, out));
-  PrintMessage(absl::StrCat("wrote ", ResultPath(out)), system.err);
+  PrintMessage(system.err, "wrote ", ResultPath(out));
   return absl::OkStatus();
 }
 

@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "cluster/launcher.h"
 #include "job/job.h"
 #include "job/request.h"
@@ -42,8 +43,11 @@ inline int ProgressColumns(const Job& job, const System& system) {
   return TraitsOf(job.workload).has_own_loop ? 0 : system.terminal_columns;
 }
 
-// Prints a line after the program's name. Thread-safe, as far as `err` is.
-void PrintMessage(std::string_view message, std::ostream& err);
+// Prints a line after the program's name. Thread-safe, as far as `err` is. It is one write, so
+// that the messages of several ranks do not interleave.
+void PrintMessage(std::ostream& err, const auto&... parts) {
+  err << absl::StrCat("gradsync: ", parts..., "\n") << std::flush;
+}
 
 // Prints an error, and returns the exit status that its code calls for.
 ExitStatus PrintError(const absl::Status& error, std::ostream& err);

@@ -70,12 +70,10 @@ std::string CommandLineOf(const Request& request) {
   const SettingValues defaults = DefaultsBeside(values, command);
   const std::string bare = absl::StrCat("gradsync ", command.name);
   std::string line = bare;
-  for (const Flag& flag : Settings().flags) {
+  for (const Flag& flag : FlagsOf(command.command)) {
     const ValueList& given = values.Get(flag.name);
-    if ((flag.commands & command.command) == 0 || flag.name == kCommandFlag ||
-        flag.setting->BelongsTo<Output>() || given.empty() || given == defaults.Get(flag.name)) {
-      continue;
-    }
+    if (flag.name == kCommandFlag || flag.setting->BelongsTo<Output>()) continue;
+    if (given.empty() || given == defaults.Get(flag.name)) continue;
     absl::StrAppend(&line, " --", flag.name);
     if (!flag.type.placeholder.empty()) absl::StrAppend(&line, " ", Quoted(FormatValues(given)));
   }

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
 #include "base/text_file.h"
+#include "job/invalid_argument.h"
 #include "job/settings.h"
 #include "job/values.h"
 #include "yaml-cpp/eventhandler.h"
@@ -32,11 +33,6 @@ constexpr int kMostValues = 1000;
 // A run's `config` has these keys even where they are empty. No command takes all of them, so
 // together they tell such a record from a file that a user wrote.
 constexpr std::array kKeysOfEveryRecord = {"coordinator", "sizes", "profile", "max-restarts"};
-
-template <typename... Parts>
-absl::Status RefuseFile(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 // Refuses a second document, which YAML::Load would ignore, and nesting that would overflow its
 // stack.
@@ -88,7 +84,7 @@ class OutlineCheck final : private YAML::EventHandler {
   }
 
   void Fail(const Mark& mark, std::string_view cause) {
-    status_.Update(RefuseFile(path_, ":", mark.line + 1, ": ", cause));
+    status_.Update(InvalidArgument(path_, ":", mark.line + 1, ": ", cause));
   }
 
   const std::string& path_;
@@ -109,7 +105,7 @@ absl::Status FindPastedText(const Lines& lines, const std::string& path) {
   for (int number = 1; const std::string_view line : lines) {
     const std::string code = absl::StrCat(" ", line.substr(0, line.find('#')), " ");
     for (const auto& [sign, cause] : kCauses) {
-      if (absl::StrContains(code, sign)) return RefuseFile(path, ":", number, ": ", cause);
+      if (absl::StrContains(code, sign)) return InvalidArgument(path, ":", number, ": ", cause);
     }
     ++number;
   }
@@ -120,17 +116,17 @@ int64_t CountIn(std::string_view comma_list) { return std::ranges::count(comma_l
 
 absl::StatusOr<ValueList> ScalarsOf(const YAML::Node& node, const std::string& origin) {
   ValueList values;
-  if (node.IsMap()) return RefuseFile(origin, " takes a value, not a mapping");
+  if (node.IsMap()) return InvalidArgument(origin, " takes a value, not a mapping");
   if (node.IsScalar() && !node.Scalar().empty()) values.emplace_back(node.Scalar());
   int64_t count = node.IsScalar() ? CountIn(node.Scalar()) : 0;
   for (const YAML::Node& item : node) {
-    if (!item.IsScalar()) return RefuseFile(origin, " has a list with more than plain values");
+    if (!item.IsScalar()) return InvalidArgument(origin, " has a list with more than plain values");
     count += CountIn(item.Scalar());
     if (count > kMostValues) break;
     values.emplace_back(item.Scalar());
   }
   if (count > kMostValues)
-    return RefuseFile(origin, " is over the limit of ", kMostValues, " values");
+    return InvalidArgument(origin, " is over the limit of ", kMostValues, " values");
   return values;
 }
 
@@ -138,8 +134,8 @@ absl::StatusOr<std::vector<GivenFlag>> SettingsOf(const YAML::Node& root, const 
                                                   const std::string& path,
                                                   const CommandInfo& command) {
   if (!root.IsMap() && !root.IsNull()) {
-    return RefuseFile(path, ":", root.Mark().line + 1,
-                      ": expected flag names with values, such as 'workers: 2'");
+    return InvalidArgument(path, ":", root.Mark().line + 1,
+                           ": expected flag names with values, such as 'workers: 2'");
   }
   std::vector<GivenFlag> settings;
   std::set<std::string> seen;
@@ -148,16 +144,17 @@ absl::StatusOr<std::vector<GivenFlag>> SettingsOf(const YAML::Node& root, const 
     const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
     const size_t line = entry.first.Mark().line;
     const std::string origin = absl::StrCat(path, ":", line + 1, ": ", key);
-    if (name == "config") return RefuseFile(origin, " cannot be set from a file");
+    if (name == "config") return InvalidArgument(origin, " cannot be set from a file");
     if (name == "format" || name == "runs") {
-      return RefuseFile(origin, " belongs to a result document; give one run's config instead");
+      return InvalidArgument(origin,
+                             " belongs to a result document; give one run's config instead");
     }
     if (FindFlag(name, kAllCommands) == nullptr) {
-      return RefuseFile(origin, " is not a key; ", ExplainUnknownFlag(name, command, ""));
+      return InvalidArgument(origin, " is not a key; ", ExplainUnknownFlag(name, command, ""));
     }
-    if (!seen.insert(name).second) return RefuseFile(origin, " is set twice");
+    if (!seen.insert(name).second) return InvalidArgument(origin, " is set twice");
     if (entry.second.IsNull() && line < lines.size() && !absl::StrContains(lines[line], ':')) {
-      return RefuseFile(origin, " has no colon and no value; is the file truncated?");
+      return InvalidArgument(origin, " has no colon and no value; is the file truncated?");
     }
     ASSIGN_OR_RETURN(ValueList values, ScalarsOf(entry.second, origin));
     const Flag* flag = FindFlag(name, command.command);
@@ -178,18 +175,18 @@ absl::StatusOr<std::vector<GivenFlag>> SettingsOf(const YAML::Node& root, const 
 absl::StatusOr<std::vector<GivenFlag>> ReadConfigFile(const std::string& path,
                                                       const CommandInfo& command) {
   const absl::StatusOr<std::string> text = ReadTextFile(path);
-  if (!text.ok()) return RefuseFile("--config: ", text.status().message());
+  if (!text.ok()) return InvalidArgument("--config: ", text.status().message());
   if (text->size() > kMostBytes) {
-    return RefuseFile(path, ": is over the 64 KiB limit for a configuration");
+    return InvalidArgument(path, ": is over the 64 KiB limit for a configuration");
   }
-  if (absl::StripAsciiWhitespace(*text).empty()) return RefuseFile(path, ": is empty");
+  if (absl::StripAsciiWhitespace(*text).empty()) return InvalidArgument(path, ": is empty");
   const Lines lines = absl::StrSplit(*text, '\n');
   try {
     RETURN_IF_ERROR(OutlineCheck(path).Run(*text));
     return SettingsOf(YAML::Load(*text), lines, path, command);
   } catch (const YAML::Exception& error) {
     RETURN_IF_ERROR(FindPastedText(lines, path));
-    return RefuseFile(path, ":", error.mark.line + 1, ": neither YAML nor JSON: ", error.msg);
+    return InvalidArgument(path, ":", error.mark.line + 1, ": neither YAML nor JSON: ", error.msg);
   }
 }
 

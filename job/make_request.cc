@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
+#include "job/invalid_argument.h"
 #include "job/rules.h"
 
 namespace gradsync {
@@ -34,9 +35,7 @@ ValueList SplitAtCommas(const ValueList& values) {
 // Parses and checks a flag's values, and adds each of them to the draft once.
 absl::Status ReadInto(const GivenFlag& given, const CommandInfo& command, Draft& draft) {
   const Flag& flag = *given.flag;
-  const auto refuse = [&](const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat(given.origin, why...));
-  };
+  const auto refuse = [&](const auto&... why) { return InvalidArgument(given.origin, why...); };
   // A program's arguments are taken as they are.
   const bool is_verbatim = flag.name == kCommandFlag;
   const bool is_split = !is_verbatim && (flag.setting->is_list || flag.setting->axis);
@@ -102,8 +101,8 @@ constexpr auto kChosenFor = std::to_array<std::pair<std::string_view, std::strin
 GivenFlags Defaults(const CommandInfo& command) {
   GivenFlags defaults;
   for (const unsigned commands : {unsigned{kTrain}, unsigned{command.command}}) {
-    for (const Flag& flag : Settings().flags) {
-      if ((flag.commands & commands) == 0 || flag.default_value.empty()) continue;
+    for (const Flag& flag : FlagsOf(commands)) {
+      if (flag.default_value.empty()) continue;
       defaults.insert_or_assign(flag.name, GivenFlag{&flag, {std::string(flag.default_value)}});
     }
   }
@@ -192,7 +191,7 @@ absl::StatusOr<std::vector<GivenFlag>> OwnSettings(std::span<const GivenFlag> fr
     });
     if (is_replaced) continue;
     if (const auto why = WhyCommandCannotTake(command, name, setting.values))
-      return absl::InvalidArgumentError(absl::StrCat(setting.origin, ": ", *why));
+      return InvalidArgument(setting.origin, ": ", *why);
     if (setting.is_recorded) continue;
     request.notes.push_back(absl::StrCat(setting.origin, " is ignored by ", command.name, "; ",
                                          ExplainUnknownFlag(name, command, "")));

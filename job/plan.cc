@@ -9,6 +9,7 @@
 #include "base/status_macros.h"
 #include "base/units.h"
 #include "core/data_type.h"
+#include "job/invalid_argument.h"
 #include "job/profile.h"
 #include "job/workloads/kinds.h"
 
@@ -43,13 +44,12 @@ absl::StatusOr<Device> ChooseDevice(Task task, const Sweep& sweep, const Resourc
   const bool asks_for_nccl = std::ranges::count(sweep.algorithm, Algorithm::kNccl) > 0;
   if (asked == Device::kCpu || resources.profile) {
     if (!asks_for_nccl) return Device::kCpu;
-    return absl::InvalidArgumentError("--algorithm nccl needs --device cuda, and no --profile");
+    return InvalidArgument("--algorithm nccl needs --device cuda, and no --profile");
   }
   if (asked == Device::kCuda || asks_for_nccl) {
     if (resources.gpu_capacity.ok()) return Device::kCuda;
-    return absl::InvalidArgumentError(
-        absl::StrCat(asked == Device::kCuda ? "--device cuda: " : "--algorithm nccl: ",
-                     resources.gpu_capacity.status().message()));
+    return InvalidArgument(asked == Device::kCuda ? "--device cuda: " : "--algorithm nccl: ",
+                           resources.gpu_capacity.status().message());
   }
   // A program chooses for itself, however few the GPUs are.
   if (TraitsOf(sweep.base.workload).has_own_loop && resources.gpu_capacity.ok())
@@ -126,7 +126,7 @@ absl::Status LeaveOutWhatCannotRun(const Sweep& sweep, Plan& plan) {
       plan.left_out.push_back(absl::StrCat(RunId(job), ": ", reason));
     }
   }
-  if (plan.jobs.empty()) return absl::InvalidArgumentError(reason);
+  if (plan.jobs.empty()) return InvalidArgument(reason);
   if (std::ranges::any_of(sweep.staleness, IsStale) && HasMode(plan.jobs, Mode::kAllreduce))
     plan.left_out.push_back(absl::StrCat("stale runs of allreduce: ", kWhyAllreduceIsNeverStale));
   return absl::OkStatus();
@@ -227,9 +227,8 @@ absl::Status ResolveJob(const Resources& resources, Job& job) {
         "%d workers are over the limit of %d; give --workers", job.workers, kMostWorkers));
   }
   if (job.straggler && job.straggler->rank >= job.workers) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--straggler ", job.straggler->rank, ":", job.straggler->factor,
-                     " names no rank of a job of ", job.workers, "; ranks count from 0"));
+    return InvalidArgument("--straggler ", job.straggler->rank, ":", job.straggler->factor,
+                           " names no rank of a job of ", job.workers, "; ranks count from 0");
   }
   if (IsSimulated(job)) return absl::OkStatus();
   if (NetworkLayout* network = NetworkOf(job.placement); network != nullptr && !network->shrink)

@@ -32,7 +32,9 @@ struct Shipped {
 
 // The build makes one row of each file in job/profiles.
 constexpr auto kShipped = std::to_array<Shipped>({
+#include "job/invalid_argument.h"
 #include "job/shipped_profiles.inc"
+#include "job/values.h"
 });
 
 constexpr double kMostMilliseconds = 3.6e6;
@@ -134,15 +136,11 @@ std::string FindRepeatedField(std::string_view json) {
 
 }  // namespace
 
-std::vector<std::string_view> ShippedProfileNames() {
-  std::vector<std::string_view> names(kShipped.size());
-  std::ranges::transform(kShipped, names.begin(), &Shipped::name);
-  return names;
-}
+std::vector<std::string_view> ShippedProfileNames() { return NamesIn(kShipped); }
 
 absl::StatusOr<v1::Profile> ParseProfile(std::string_view json, std::string_view origin) {
   const auto refuse = [&](const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat("profile ", origin, ": ", why...));
+    return InvalidArgument("profile ", origin, ": ", why...);
   };
   // Unknown fields are refused, since a misspelt "elements" would give a layer with nothing to
   // send. A later format has unknown fields too, but should get the message about formats.
@@ -171,8 +169,8 @@ absl::StatusOr<v1::Profile> LoadProfile(const Replay& replay) {
   } else {
     // This is checked first, because opening a pipe could block.
     if (std::error_code ignored; std::filesystem::is_other(replay.profile, ignored)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("profile ", replay.profile, " must be a file, as every worker reads it"));
+      return InvalidArgument("profile ", replay.profile,
+                             " must be a file, as every worker reads it");
     }
     ASSIGN_OR_RETURN(json, ReadTextFile(replay.profile));
   }

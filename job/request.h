@@ -31,39 +31,31 @@ enum Command : unsigned {
 struct CommandInfo {
   Command command;
   std::string_view name;
-  Task task;  // Of its workers, if it has any.
-  bool sweeps;
   std::string_view summary;
+  Task task = Task::kTrain;  // Of its workers, if it has any.
+  bool sweeps = false;
 };
 
 inline constexpr auto kCommands = std::to_array<CommandInfo>({
-    {kCompare, "compare", Task::kMeasure, true,
-     "Time training under a parameter server and under allreduce, and say which scales better"},
-    {kTrain, "train", Task::kTrain, false, "Train a model with one configuration"},
-    {kBench, "bench", Task::kBench, true,
-     "Time the summing of a tensor across workers, without compute, and check the sums"},
-    {kProfile, "profile", Task::kProfile, false,
-     "Record a model's layer times and gradient sizes, for --profile to replay"},
-    {kPredict, "predict", Task::kMeasure, true,
-     "Simulate a comparison on a cluster that you do not have"},
-    {kServer,
-     "server",
-     {},
-     false,
-     "Run one dedicated parameter server for workers that you start yourself"},
-    {kTracker,
-     "tracker",
-     {},
-     false,
+    {kCompare, "compare",
+     "Time training under a parameter server and under allreduce, and say which scales better",
+     Task::kMeasure, true},
+    {kTrain, "train", "Train a model with one configuration", Task::kTrain},
+    {kBench, "bench",
+     "Time the summing of a tensor across workers, without compute, and check the sums",
+     Task::kBench, true},
+    {kProfile, "profile",
+     "Record a model's layer times and gradient sizes, for --profile to replay", Task::kProfile},
+    {kPredict, "predict", "Simulate a comparison on a cluster that you do not have", Task::kMeasure,
+     true},
+    {kServer, "server", "Run one dedicated parameter server for workers that you start yourself"},
+    {kTracker, "tracker",
      "Connect processes that you start into a tree, as Vowpal Wabbit's spanning_tree does"},
-    {kServe,
-     "serve",
-     {},
-     false,
+    {kServe, "serve",
      "Start a service that queues comparisons, runs them in turn, and keeps their results"},
-    {kSubmit, "submit", Task::kMeasure, true,
-     "Send a comparison to the service, and wait for its result"},
-    {kJobs, "jobs", {}, false, "List, show, watch or cancel the service's jobs"},
+    {kSubmit, "submit", "Send a comparison to the service, and wait for its result", Task::kMeasure,
+     true},
+    {kJobs, "jobs", "List, show, watch or cancel the service's jobs"},
 });
 
 // A command line, or a call to the service, that was understood.

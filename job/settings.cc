@@ -4,7 +4,6 @@
 
 #include "job/settings.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <utility>
@@ -48,8 +47,7 @@ ValueType Unlisted(std::string_view choice, ValueType type) {
 }
 
 ValueType ModelName() {
-  std::vector<std::string_view> names(kModels.size());
-  std::ranges::transform(kModels, names.begin(), &ModelInfo::name);
+  std::vector<std::string_view> names = NamesIn(kModels);
   names.push_back(GraphModel::kName);
   return OneOf(names);
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <deque>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <typeindex>
@@ -123,6 +124,12 @@ const SettingsTable& Settings();
 
 // The setting must exist.
 inline const Setting& SettingNamed(std::string_view name) { return *Settings().by_name.at(name); }
+
+// The flags that any of `commands` has, in the order of --help.
+inline auto FlagsOf(unsigned commands) {
+  return std::views::filter(Settings().flags,
+                            [=](const Flag& f) { return (f.commands & commands) != 0; });
+}
 
 // Null if none of `commands` has the flag.
 const Flag* FindFlag(std::string_view name, unsigned commands);

@@ -43,8 +43,8 @@ bool Setting::Set(const Value& value, Job& job) const {
 }
 
 const Flag* FindFlag(std::string_view name, unsigned commands) {
-  for (const Flag& flag : Settings().flags) {
-    if (flag.name == name && (flag.commands & commands) != 0) return &flag;
+  for (const Flag& flag : FlagsOf(commands)) {
+    if (flag.name == name) return &flag;
   }
   return nullptr;
 }
@@ -57,9 +57,7 @@ std::string ExplainUnknownFlag(std::string_view name, const CommandInfo& command
   }
   if (!owners.empty()) return absl::StrCat("it belongs to ", absl::StrJoin(owners, ", "));
   std::vector<std::string_view> names;
-  for (const Flag& flag : Settings().flags) {
-    if ((flag.commands & command.command) != 0) names.push_back(flag.name);
-  }
+  for (const Flag& flag : FlagsOf(command.command)) names.push_back(flag.name);
   if (Nearest(name, names).has_value()) return Suggest(name, names, prefix);
   return absl::StrCat("see gradsync ", command.name, " --help");
 }

@@ -1,8 +1,8 @@
 #include "job/stored_job.h"
 
 #include <cmath>
-#include <cstdint>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <variant>
 
@@ -14,6 +14,7 @@
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/duration.pb.h"
 #include "google/protobuf/message.h"
+#include "google/protobuf/text_format.h"
 #include "job/setting_values.h"
 #include "job/settings.h"
 #include "job/values.h"
@@ -26,6 +27,7 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using google::protobuf::Reflection;
+using google::protobuf::TextFormat;
 
 // The stored tasks are in the order of Task, after TASK_UNSPECIFIED.
 static_assert(static_cast<int>(Task::kProfile) + 1 == v1::Assignment::TASK_PROFILE);
@@ -37,34 +39,18 @@ const FieldDescriptor* SweepFieldOf(const Setting& setting) {
 // Sets the field, or appends to it if it is repeated.
 void WriteField(const Value& value, const FieldDescriptor* field, Message& message) {
   const Reflection& fields = *message.GetReflection();
-  const auto write = [&](auto set, auto add, auto content) {
-    field->is_repeated() ? (fields.*add)(&message, field, content)
-                         : (fields.*set)(&message, field, content);
-  };
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_BOOL:
-      return write(&Reflection::SetBool, &Reflection::AddBool, std::get<bool>(value));
-    case FieldDescriptor::CPPTYPE_INT32:
-      return write(&Reflection::SetInt32, &Reflection::AddInt32,
-                   static_cast<int32_t>(std::get<WholeNumber>(value)));
-    case FieldDescriptor::CPPTYPE_INT64:
-      return write(&Reflection::SetInt64, &Reflection::AddInt64,
-                   static_cast<int64_t>(std::get<WholeNumber>(value)));
-    case FieldDescriptor::CPPTYPE_UINT64:
-      return write(&Reflection::SetUInt64, &Reflection::AddUInt64,
-                   static_cast<uint64_t>(std::get<WholeNumber>(value)));
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return write(&Reflection::SetDouble, &Reflection::AddDouble, std::get<double>(value));
-    case FieldDescriptor::CPPTYPE_MESSAGE: {
-      const timespec time = absl::ToTimespec(std::get<absl::Duration>(value));
-      auto& stored =
-          dynamic_cast<google::protobuf::Duration&>(*fields.MutableMessage(&message, field));
-      stored.set_seconds(time.tv_sec);
-      return stored.set_nanos(time.tv_nsec);
-    }
-    default:
-      return field->is_repeated() ? fields.AddString(&message, field, FormatValue(value))
-                                  : fields.SetString(&message, field, FormatValue(value));
+  if (field->type() == FieldDescriptor::TYPE_STRING) {
+    field->is_repeated() ? fields.AddString(&message, field, FormatValue(value))
+                         : fields.SetString(&message, field, FormatValue(value));
+  } else if (const auto* duration = std::get_if<absl::Duration>(&value)) {
+    const timespec time = absl::ToTimespec(*duration);
+    auto& stored =
+        dynamic_cast<google::protobuf::Duration&>(*fields.MutableMessage(&message, field));
+    stored.set_seconds(time.tv_sec);
+    stored.set_nanos(time.tv_nsec);
+  } else {
+    // FormatValue spells a switch or a number exactly, and each field is as wide as its member.
+    std::ignore = TextFormat::ParseFieldValueFromString(FormatValue(value), field, &message);
   }
 }
 

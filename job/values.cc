@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <optional>
 #include <span>
 #include <system_error>
@@ -21,7 +22,9 @@
 #include "absl/strings/strip.h"
 #include "base/interfaces.h"
 #include "base/status_macros.h"
+#include "job/invalid_argument.h"
 #include "job/suggestions.h"
+#include "job/workload.h"
 #include "utf8_validity.h"
 
 namespace gradsync {
@@ -32,17 +35,11 @@ using Parsed = absl::StatusOr<Value>;
 
 constexpr absl::Duration kLongestTime = absl::Hours(1000);
 
-template <typename... Parts>
-absl::Status RefuseValue(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
 // Returns a reader that parses text. A value of any other type has been checked before.
-template <typename Parser>
-ValueType::Reader ReaderOfText(Parser parse) {
-  return [=](const Value& given, const fs::path& base) -> Parsed {
+ValueType::Reader ReaderOfText(const std::function<Parsed(const std::string&)>& parse) {
+  return [=](const Value& given, const fs::path& /*base*/) -> Parsed {
     const auto* text = std::get_if<std::string>(&given);
-    return text == nullptr ? given : parse(*text, base);
+    return text == nullptr ? given : parse(*text);
   };
 }
 
@@ -68,19 +65,21 @@ std::optional<bool> ParseSwitch(std::string_view text) {
 // YAML reads 010 as eight, and a comma list reads 1,024 as 1 and 024.
 absl::Status CheckNoLeadingZero(std::string_view text) {
   if (text.size() < 2 || text[0] != '0' || !absl::ascii_isdigit(text[1])) return absl::OkStatus();
-  return RefuseValue("has a leading zero; write numbers without one, and with no comma inside");
+  return InvalidArgument("has a leading zero; write numbers without one, and with no comma inside");
 }
 
-Parsed ParsePath(std::string_view text, const fs::path& base) {
+Parsed ReadPath(const Value& given, const fs::path& base) {
+  const std::string text = FormatValue(given);
   if (text == "~" || text.starts_with("~/")) {
-    return RefuseValue("starts with ~, which only a shell expands; write the whole path");
+    return InvalidArgument("starts with ~, which only a shell expands; write the whole path");
   }
   std::error_code error;
   std::string path = fs::absolute(base / text, error).string();
-  if (error) return RefuseValue("cannot be resolved: ", error.message());
-  if (!utf8_range::IsStructurallyValid(path)) return RefuseValue("is not a UTF-8 path");
+  if (error) return InvalidArgument("cannot be resolved: ", error.message());
+  if (!utf8_range::IsStructurallyValid(path)) return InvalidArgument("is not a UTF-8 path");
   // Paths are printed in tables and logs.
-  if (std::ranges::any_of(text, absl::ascii_iscntrl)) return RefuseValue("has a control character");
+  if (std::ranges::any_of(text, absl::ascii_iscntrl))
+    return InvalidArgument("has a control character");
   return Value(std::move(path));
 }
 
@@ -133,13 +132,13 @@ Parsed ParseSize(std::string_view text) {
   const std::optional<double> unit = FindUnit<double>(kUnits, size.unit);
   double number = 0;
   if (!unit || !rest.empty() || !absl::SimpleAtod(size.number, &number)) {
-    return RefuseValue("is not a size; write it like 4096, 64KiB or 256MiB");
+    return InvalidArgument("is not a size; write it like 4096, 64KiB or 256MiB");
   }
-  if (number * *unit > 0x1p40) return RefuseValue("is too large; the most is 1024GiB");
+  if (number * *unit > 0x1p40) return InvalidArgument("is too large; the most is 1024GiB");
   const int64_t bytes = std::llround(number * *unit);
   if (bytes == 0 || bytes % 4 != 0) {
-    return RefuseValue("is not a positive multiple of a float32's 4 bytes; try ",
-                       bytes / 4 * 4 + 4);
+    return InvalidArgument("is not a positive multiple of a float32's 4 bytes; try ",
+                           bytes / 4 * 4 + 4);
   }
   return Value(WholeNumber(bytes));
 }
@@ -175,14 +174,14 @@ Parsed ReadDuration(const Value& given, absl::Duration least) {
   std::optional<absl::Duration> time;
   if (const auto* text = std::get_if<std::string>(&given)) {
     if (const double number = ReadNumber(given); number > 0 && std::isfinite(number))
-      return RefuseValue("has no unit; did you mean ", *text, "s?");
+      return InvalidArgument("has no unit; did you mean ", *text, "s?");
     time = ParseTime(*text);
   } else {
     time = std::get<absl::Duration>(given);
   }
   if (time && *time >= least && *time <= kLongestTime) return Value(*time);
-  return RefuseValue("is not a time from ", absl::FormatDuration(least), " to ",
-                     absl::FormatDuration(kLongestTime), "; write it like 500ms, 10s or 2m");
+  return InvalidArgument("is not a time from ", absl::FormatDuration(least), " to ",
+                         absl::FormatDuration(kLongestTime), "; write it like 500ms, 10s or 2m");
 }
 
 Parsed ReadCount(const Value& given, uint64_t least, uint64_t most) {
@@ -196,13 +195,7 @@ Parsed ReadCount(const Value& given, uint64_t least, uint64_t most) {
     count = std::get<WholeNumber>(given);
   }
   if (count >= least && count <= most) return Value(count);
-  return RefuseValue("is not a whole number from ", least, " to ", most);
-}
-
-Parsed ParseChoice(std::string_view text, std::span<const std::string_view> choices) {
-  std::string word = absl::AsciiStrToLower(text);
-  if (std::ranges::count(choices, word) > 0) return Value(std::move(word));
-  return RefuseValue("is not a choice; ", Suggest(word, choices));
+  return InvalidArgument("is not a whole number from ", least, " to ", most);
 }
 
 }  // namespace
@@ -233,25 +226,25 @@ double NumberOf(const Value& value) {
 }
 
 ValueType Switch() {
-  return {"", ReaderOfText([](const std::string& text, const fs::path&) -> Parsed {
+  return {"", ReaderOfText([](const std::string& text) -> Parsed {
             if (const std::optional<bool> on = ParseSwitch(text)) return Value(*on);
-            return RefuseValue("is neither true nor false");
+            return InvalidArgument("is neither true nor false");
           })};
 }
 
 ValueType OneOf(const std::vector<std::string_view>& choices) {
-  return {absl::StrJoin(choices, "|"), ReaderOfText([=](const std::string& text, const fs::path&) {
-            return ParseChoice(text, choices);
-          })};
+  const auto parse = [=](const std::string& text) -> Parsed {
+    std::string word = absl::AsciiStrToLower(text);
+    if (std::ranges::count(choices, word) > 0) return Value(std::move(word));
+    return InvalidArgument("is not a choice; ", Suggest(word, choices));
+  };
+  return {absl::StrJoin(choices, "|"), ReaderOfText(parse)};
 }
 
 ValueType OffOrOn() {
-  return {"off|on", ReaderOfText([](const std::string& text, const fs::path&) {
-            const std::optional<bool> on = ParseSwitch(text);
-            return ParseChoice(!on   ? text
-                               : *on ? "on"
-                                     : "off",
-                               std::to_array<std::string_view>({"off", "on"}));
+  return {"off|on", ReaderOfText([](std::string text) {
+            if (const std::optional<bool> on = ParseSwitch(text)) text = *on ? "on" : "off";
+            return OneOf<Pipeline>().read(text, {});
           })};
 }
 
@@ -260,10 +253,11 @@ ValueType Count(uint64_t least, uint64_t most) {
 }
 
 ValueType CountOr(std::string_view word, uint64_t most) {
-  const auto parse = [=](const std::string& text, const fs::path&) -> Parsed {
+  const auto parse = [=](const std::string& text) -> Parsed {
     if (absl::EqualsIgnoreCase(text, word)) return Value(std::string(word));
     Parsed count = ReadCount(text, 1, most);
-    return count.ok() ? count : RefuseValue(count.status().message(), "; did you mean ", word, "?");
+    return count.ok() ? count
+                      : InvalidArgument(count.status().message(), "; did you mean ", word, "?");
   };
   return {absl::StrCat("N|", word), ReaderOfText(parse), /*word_for_zero=*/word};
 }
@@ -271,15 +265,15 @@ ValueType CountOr(std::string_view word, uint64_t most) {
 ValueType Real(double below) {
   return {"X", [=](const Value& given, const fs::path&) -> Parsed {
             if (const double x = ReadNumber(given); x >= 0 && x < below) return Value(x);
-            if (std::isinf(below)) return RefuseValue("is not a number of 0 or more");
-            return RefuseValue("is not a number of 0 or more and below ", below);
+            if (std::isinf(below)) return InvalidArgument("is not a number of 0 or more");
+            return InvalidArgument("is not a number of 0 or more and below ", below);
           }};
 }
 
 ValueType Positive() {
   return {"X", [](const Value& given, const fs::path&) -> Parsed {
             if (const double x = ReadNumber(given); x >= 1e-12 && x <= 1e12) return Value(x);
-            return RefuseValue("is not a number above 0");
+            return InvalidArgument("is not a number above 0");
           }};
 }
 
@@ -290,7 +284,7 @@ ValueType Share(std::string_view noun) {
                                      ? ReadNumber(text->substr(0, text->size() - 1)) / 100
                                      : ReadNumber(given);
             if (share > 0 && share <= 1) return Value(RoundToDigits(share, 15));
-            return RefuseValue("is not ", noun, " such as 0.85 or 85%");
+            return InvalidArgument("is not ", noun, " such as 0.85 or 85%");
           }};
 }
 
@@ -309,18 +303,19 @@ ValueType Duration(absl::Duration least) {
 }
 
 ValueType CountOrDuration(uint64_t most) {
-  const auto parse = [=](const std::string& text, const fs::path&) -> Parsed {
+  const auto parse = [=](const std::string& text) -> Parsed {
     if (Parsed count = ReadCount(text, 1, most); count.ok()) return count;
     const std::optional<absl::Duration> time = ParseTime(text);
     if (time && *time > absl::ZeroDuration() && *time < absl::InfiniteDuration())
       return Value(*time);
-    return RefuseValue("is neither a number of steps from 1 to ", most, " nor a time such as 15m");
+    return InvalidArgument("is neither a number of steps from 1 to ", most,
+                           " nor a time such as 15m");
   };
   return {.placeholder = "N|TIME", .read = ReaderOfText(parse), .has_unit = true};
 }
 
 ValueType LinkRate() {
-  const auto parse = [](const std::string& text, const fs::path&) -> Parsed {
+  const auto parse = [](const std::string& text) -> Parsed {
     ASSIGN_OR_RETURN(const Rate rate, ParseRate(text));
     // Rounds as a stored job does, so that 1.1gbit and 1100mbit are one rate.
     return Value(ParseRate(FormatRate(rate)).value_or(rate));
@@ -329,74 +324,72 @@ ValueType LinkRate() {
 }
 
 ValueType TensorSize() {
-  const auto parse = [](const std::string& text, const fs::path&) { return ParseSize(text); };
-  return {.placeholder = "SIZE", .read = ReaderOfText(parse), .has_unit = true};
+  return {.placeholder = "SIZE", .read = ReaderOfText(ParseSize), .has_unit = true};
 }
 
 ValueType StalenessBound() {
-  return {"none|0|K|async", ReaderOfText([](const std::string& text, const fs::path&) -> Parsed {
+  return {"none|0|K|async", ReaderOfText([](const std::string& text) -> Parsed {
             std::string word = absl::AsciiStrToLower(text);
             if (word == "none" || word == "async") return Value(std::move(word));
             // The step loop has a key for the loss of each step that may be pending.
             if (Parsed steps = ReadCount(text, 0, 1000); steps.ok()) return steps;
-            return RefuseValue("is not none, async, or a number of steps up to 1000");
+            return InvalidArgument("is not none, async, or a number of steps up to 1000");
           })};
 }
 
 ValueType RankAndFactor() {
-  return {"RANK:FACTOR", ReaderOfText([](const std::string& text, const fs::path&) -> Parsed {
+  return {"RANK:FACTOR", ReaderOfText([](const std::string& text) -> Parsed {
             const std::pair<std::string, std::string> parts =
                 absl::StrSplit(text, absl::MaxSplits(':', 1));
             const double factor = ReadNumber(parts.second);
             int rank = 0;
             if (absl::SimpleAtoi(parts.first, &rank) && rank >= 0 && factor >= 1 && factor <= 1000)
               return Value(Straggler{rank, RoundToDigits(factor, 6)});  // As many as are stored.
-            return RefuseValue("is not a rank and a factor from 1 to 1000, such as 0:2.5");
+            return InvalidArgument("is not a rank and a factor from 1 to 1000, such as 0:2.5");
           })};
 }
 
 ValueType HostAndPort(int least_port) {
-  return {"HOST:PORT", ReaderOfText([=](const std::string& text, const fs::path&) -> Parsed {
+  return {"HOST:PORT", ReaderOfText([=](const std::string& text) -> Parsed {
             const size_t colon = text.rfind(':');
             int port = 0;
             if (colon == std::string::npos || colon == 0 ||
                 !std::ranges::all_of(text, absl::ascii_isgraph) ||
                 !absl::SimpleAtoi(text.substr(colon + 1), &port) || port < least_port ||
                 port > 65535) {
-              return RefuseValue("is not HOST:PORT with a port from ", least_port, " to 65535");
+              return InvalidArgument("is not HOST:PORT with a port from ", least_port, " to 65535");
             }
             return Value(text);
           })};
 }
 
 ValueType InterfaceOrSubnet() {
-  return {"NAME|SUBNET", ReaderOfText([](const std::string& text, const fs::path&) -> Parsed {
+  return {"NAME|SUBNET", ReaderOfText([](const std::string& text) -> Parsed {
             if (IsInterfaceChoice(text)) return Value(text);
-            return RefuseValue("is not like eth0 or 10.0.0.0/24");
+            return InvalidArgument("is not like eth0 or 10.0.0.0/24");
           })};
 }
 
 ValueType ProgramArgument() {
-  return {"PROGRAM", ReaderOfText([](const std::string& text, const fs::path&) -> Parsed {
+  return {"PROGRAM", ReaderOfText([](const std::string& text) -> Parsed {
             if (utf8_range::IsStructurallyValid(text) && !absl::StrContains(text, '\0'))
               return Value(text);
-            return RefuseValue("is not UTF-8 text");
+            return InvalidArgument("is not UTF-8 text");
           })};
 }
 
-ValueType Path(std::string placeholder) {
-  return {std::move(placeholder), ReaderOfText(ParsePath)};
-}
+ValueType Path(std::string placeholder) { return {std::move(placeholder), ReadPath}; }
 
 ValueType PathOr(std::string_view placeholder, const std::vector<std::string_view>& words) {
-  return {absl::StrCat(placeholder, "|", absl::StrJoin(words, "|")),
-          ReaderOfText([=](const std::string& text, const fs::path& base) -> Parsed {
-            std::string word = absl::AsciiStrToLower(text);
-            if (std::ranges::count(words, word) > 0) return Value(std::move(word));
-            if (std::error_code error; !fs::exists(base / text, error) && Nearest(text, words))
-              return RefuseValue("does not exist; ", Suggest(text, words));
-            return ParsePath(text, base);
-          })};
+  const auto read = [=](const Value& given, const fs::path& base) -> Parsed {
+    const std::string text = FormatValue(given);
+    std::string word = absl::AsciiStrToLower(text);
+    if (std::ranges::count(words, word) > 0) return Value(std::move(word));
+    if (std::error_code error; !fs::exists(base / text, error) && Nearest(text, words))
+      return InvalidArgument("does not exist; ", Suggest(text, words));
+    return ReadPath(given, base);
+  };
+  return {absl::StrCat(placeholder, "|", absl::StrJoin(words, "|")), read};
 }
 
 }  // namespace gradsync

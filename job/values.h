@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -68,12 +69,15 @@ ValueType Path(std::string placeholder);
 // One of `words`, or else a path.
 ValueType PathOr(std::string_view placeholder, const std::vector<std::string_view>& words);
 
+// The `name` of each row of a table.
+std::vector<std::string_view> NamesIn(const auto& table) {
+  const auto names = std::views::transform(table, [](const auto& row) { return row.name; });
+  return {names.begin(), names.end()};
+}
+
 template <typename Enum>
 ValueType OneOf() {
-  std::vector<std::string_view> names;
-  names.reserve(kEnumNames<Enum>.size());
-  for (const EnumName<Enum>& entry : kEnumNames<Enum>) names.push_back(entry.name);
-  return OneOf(names);
+  return OneOf(NamesIn(kEnumNames<Enum>));
 }
 
 }  // namespace gradsync

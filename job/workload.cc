@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "job/workloads/graph_model.h"
 #include "job/workloads/kinds.h"
 
 namespace gradsync {
@@ -63,7 +64,10 @@ std::optional<Pipeline> PipelineOf(const Workload& workload) {
 }
 
 Workload WithoutPipeline(Workload workload) {
-  std::visit([](auto& kind) { workloads::TurnPipelineOff(kind); }, workload);
+  if (auto* graph = std::get_if<GraphModel>(&workload)) {
+    graph->pipeline = Pipeline::kOff;
+    graph->smoothing.reset();
+  }
   return workload;
 }
 
@@ -78,11 +82,12 @@ std::span<const int64_t> BenchSizesOf(const Workload& workload) {
 std::string InputOf(const Workload& workload) { return std::string(FactsOfAny(workload).input); }
 
 std::vector<std::string> InputPathsOf(const Workload& workload) {
-  std::vector<std::string> paths = {InputOf(workload)};
+  const std::string input = InputOf(workload);
   // Any other input is a name, such as "synthetic".
-  if (!paths[0].starts_with('/')) return {};
-  std::visit([&](const auto& kind) { workloads::AddRelatedPaths(kind, paths); }, workload);
-  return paths;
+  if (!input.starts_with('/')) return {};
+  // Where the data is one split of a data set, the graph itself lies two folders above it.
+  if (std::holds_alternative<GraphModel>(workload)) return {input, OgbRootOf(input)};
+  return {input};
 }
 
 std::string Describe(const Workload& workload, std::string_view hardware) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
 #include "cluster/user_program.h"
+#include "job/invalid_argument.h"
 #include "job/job.h"
 #include "job/plan.h"
 #include "job/profile.h"
@@ -32,8 +33,7 @@ absl::Status CheckCanBePlanned(Sweep sweep) {
   if (Training* training = TrainingOf(sweep.base.workload)) {
     std::error_code ignored;
     if (training->data != kSyntheticData && !fs::is_directory(training->data, ignored)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("data ", training->data, " is not a folder on the service's machine"));
+      return InvalidArgument("data ", training->data, " is not a folder on the service's machine");
     }
     training->epochs = 0;
   }
@@ -47,7 +47,7 @@ absl::StatusOr<ReadableFolders> ReadableFolders::Of(const std::vector<std::strin
   for (const std::string& folder : folders) {
     std::error_code error;
     if (!fs::is_directory(readable.folders_.emplace_back(fs::canonical(folder, error)), error)) {
-      return absl::InvalidArgumentError(absl::StrCat("--allow: ", folder, " is not a folder"));
+      return InvalidArgument("--allow: ", folder, " is not a folder");
     }
   }
   return readable;

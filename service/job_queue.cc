@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "base/clock.h"
 #include "base/status_macros.h"
 #include "base/stop_signals.h"
 #include "compare/result_file.h"
@@ -53,7 +52,17 @@ std::string FirstFailure(const v1::Result& result) {
 absl::StatusOr<std::unique_ptr<JobQueue>> JobQueue::Open(JobStore store, Metrics& metrics,
                                                          Options options) {
   std::unique_ptr<JobQueue> queue(new JobQueue(std::move(store), metrics, std::move(options)));
-  RETURN_IF_ERROR(queue->Recover());
+  MutexLock lock(queue->mutex_);
+  // A full disk must not keep clients from reading results. BeginNext tries this again.
+  queue->MarkInterrupted().IgnoreError();
+  queue->ExportCounts();
+  const auto export_figures = [&](const v1::JobRecord& record) {
+    if (!CheckRunConfigs(record.result()).ok()) return;
+    const auto& time = record.has_end_time() ? record.end_time() : record.start_time();
+    metrics.AddFigures(record.result(),
+                       absl::FromUnixNanos(TimeUtil::TimestampToNanoseconds(time)));
+  };
+  RETURN_IF_ERROR(queue->store_.VisitResults(kResultsToExport, export_figures));
   return queue;
 }
 
@@ -159,19 +168,6 @@ absl::Status JobQueue::MarkInterrupted() {
   return absl::OkStatus();
 }
 
-absl::Status JobQueue::Recover() {
-  MutexLock lock(mutex_);
-  // A full disk must not keep clients from reading results. BeginNext tries this again.
-  MarkInterrupted().IgnoreError();
-  ExportCounts();
-  return store_.VisitResults(kResultsToExport, [&](const v1::JobRecord& record) {
-    if (!CheckRunConfigs(record.result()).ok()) return;
-    const auto& time = record.has_end_time() ? record.end_time() : record.start_time();
-    metrics_.AddFigures(record.result(),
-                        absl::FromUnixNanos(TimeUtil::TimestampToNanoseconds(time)));
-  });
-}
-
 void JobQueue::RunJobs() {
   while (true) {
     v1::Job job;
@@ -261,8 +257,6 @@ void JobQueue::Finish(const absl::StatusOr<v1::Result>& result) {
   NoteNewState(std::exchange(running_, {}));
 }
 
-void JobQueue::OnBegin(const Plan& /*plan*/, const v1::Result& planned) { KeepResult(planned); }
-
 void JobQueue::OnLaunch(const Trial& trial, int launch, int launches) {
   MutexLock lock(mutex_);
   running_.clear_launch();
@@ -276,10 +270,6 @@ void JobQueue::OnProgress(const v1::Progress& progress) {
   MutexLock lock(mutex_);
   *running_.mutable_launch()->mutable_progress() = progress;
   NoteChange();
-}
-
-void JobQueue::OnLaunchEnd(const absl::Status& /*status*/, const v1::Result& so_far) {
-  KeepResult(so_far);
 }
 
 void JobQueue::KeepResult(const v1::Result& so_far) {

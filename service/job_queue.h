@@ -71,7 +71,6 @@ class JobQueue final : private SweepObserver {
   JobQueue(JobStore store, Metrics& metrics, Options options)
       : options_(std::move(options)), metrics_(metrics), store_(std::move(store)) {}
 
-  absl::Status Recover();
   absl::Status MarkInterrupted() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunJobs();
   // Marks the oldest queued job as running. Returns false once the queue is closed.
@@ -79,10 +78,10 @@ class JobQueue final : private SweepObserver {
   absl::Status BeginNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Finish(const absl::StatusOr<v1::Result>& result);
 
-  void OnBegin(const Plan& plan, const v1::Result& planned) override;
+  void OnBegin(const Plan&, const v1::Result& planned) override { KeepResult(planned); }
   void OnLaunch(const Trial& trial, int launch, int launches) override;
   void OnProgress(const v1::Progress& progress) override;
-  void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override;
+  void OnLaunchEnd(const absl::Status&, const v1::Result& so_far) override { KeepResult(so_far); }
   void KeepResult(const v1::Result& so_far);
 
   absl::StatusOr<v1::JobRecord> Find(int64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -41,16 +41,6 @@ std::string Describe(const GraphModel& model, std::string_view hardware) {
   return hardware.empty() ? "Model " + work : absl::StrCat(work, ", ", hardware, " per worker");
 }
 
-// Where the data is one split of a data set, the graph itself lies two folders above it.
-void AddRelatedPaths(const GraphModel& model, std::vector<std::string>& paths) {
-  paths.push_back(OgbRootOf(model.training.data));
-}
-
-void TurnPipelineOff(GraphModel& model) {
-  model.pipeline = Pipeline::kOff;
-  model.smoothing.reset();
-}
-
 int64_t WorkerMemoryBytes(const GraphModel& model) {
   return kProcessBytes + *model.nodes * (1024 + 8 * model.layers * model.hidden);
 }

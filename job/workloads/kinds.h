@@ -6,11 +6,11 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "job/plan.h"
+#include "job/profile.h"
 #include "job/workload.h"
 
 // What each kind of workload answers, for job/workload.cc and job/plan.cc to visit. Each overload
@@ -42,13 +42,6 @@ std::string Describe(const Replay& replay, std::string_view hardware);
 std::string Describe(const UserProgram& program, std::string_view hardware);
 std::string Describe(const Bench& bench, std::string_view hardware);
 
-// Adds the paths that it reads besides its input.
-void AddRelatedPaths(const auto& /*kind*/, std::vector<std::string>& /*paths*/) {}
-void AddRelatedPaths(const GraphModel& model, std::vector<std::string>& paths);
-
-void TurnPipelineOff(auto& /*kind*/) {}
-void TurnPipelineOff(GraphModel& model);
-
 // A generous guess at the memory of one worker, which limits the default number of workers.
 inline constexpr int64_t kProcessBytes = int64_t{768} << 20;
 int64_t WorkerMemoryBytes(const auto& /*kind*/) { return kProcessBytes; }
@@ -58,11 +51,13 @@ int64_t WorkerMemoryBytes(const UserProgram& program);
 int64_t WorkerMemoryBytes(const Bench& bench);
 
 // Fills in the settings that the profile or the data decide, for a whole sweep.
-void Resolve(auto& /*kind*/, const Resources& /*resources*/) {}
+void Resolve(auto& kind, const Resources& resources) {
+  if constexpr (requires { kind.batch_size; }) {
+    if (resources.profile) kind.batch_size = BatchSizeOf(*resources.profile);
+  }
+}
 void Resolve(ImageModel& model, const Resources& resources);
 void Resolve(GraphModel& model, const Resources& resources);
-void Resolve(Replay& replay, const Resources& resources);
-void Resolve(UserProgram& program, const Resources& resources);
 
 // Divides a step's work among the workers of one job. InvalidArgument if it cannot be divided so.
 absl::Status DivideWork(auto& /*kind*/, int /*workers*/, const Resources& /*resources*/) {

@@ -1,5 +1,4 @@
 #include "absl/strings/str_cat.h"
-#include "job/profile.h"
 #include "job/workloads/kinds.h"
 
 namespace gradsync::workloads {
@@ -17,10 +16,6 @@ std::string Describe(const Replay& replay, std::string_view /*hardware*/) {
     absl::StrAppend(&text, " at ", absl::FormatDuration(*replay.step_time), " a step");
   if (replay.batch_size > 0) absl::StrAppend(&text, ", batch ", *replay.batch_size, " per worker");
   return text;
-}
-
-void Resolve(Replay& replay, const Resources& resources) {
-  if (resources.profile) replay.batch_size = BatchSizeOf(*resources.profile);
 }
 
 }  // namespace gradsync::workloads

@@ -1,6 +1,5 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "job/profile.h"
 #include "job/workloads/kinds.h"
 
 namespace gradsync::workloads {
@@ -17,10 +16,5 @@ std::string Describe(const UserProgram& program, std::string_view /*hardware*/) 
 }
 
 int64_t WorkerMemoryBytes(const UserProgram& /*program*/) { return 4 * kProcessBytes; }
-
-// Only a prediction has a profile of the program.
-void Resolve(UserProgram& program, const Resources& resources) {
-  if (resources.profile) program.batch_size = BatchSizeOf(*resources.profile);
-}
 
 }  // namespace gradsync::workloads
