@@ -1,10 +1,6 @@
 #include "cluster/host_check.h"
 
-#include <xxhash.h>
-
-#include <fstream>
 #include <iostream>
-#include <sstream>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -21,6 +17,7 @@
 #include "cluster/slurm.h"
 #include "cluster/user_program.h"
 #include "core/gpu/gpu.h"
+#include "data/checksummed_file.h"
 #include "data/workload_data.h"
 #include "job/stored_job.h"
 #include "runtime/argument.h"
@@ -44,15 +41,12 @@ absl::StatusOr<v1::HostFacts> FactsOfThisHost(const Job& job, bool runs_workers)
   }
   if (!job.communication.interface.empty())
     RETURN_IF_ERROR(FindInterface(job.communication.interface).status());
-  std::ostringstream programs;
   for (const std::string& path : {ProgramPath(), TorchProgramPath()}) {
     if (path == TorchProgramPath() && !HasModels()) continue;
-    const std::ifstream file(path, std::ios::binary);
-    if (!file) return absl::NotFoundError(absl::StrCat(path, " is missing"));
-    programs << file.rdbuf();
+    const absl::StatusOr<std::string> checksum = ChecksumOfFile(path);
+    if (!checksum.ok()) return absl::NotFoundError(absl::StrCat(path, " is missing"));
+    facts.mutable_programs_digest()->append(*checksum);
   }
-  facts.set_programs_digest(
-      absl::StrCat(XXH3_64bits(programs.view().data(), programs.view().size())));
   if (runs_workers) {
     ASSIGN_OR_RETURN(*facts.mutable_data_fingerprint(), QuickFingerprintOf(job));
     RETURN_IF_ERROR(FindUserProgram(job).status());

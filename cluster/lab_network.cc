@@ -139,11 +139,6 @@ absl::Status BuildNetwork(const LabShape& shape) {
   return absl::OkStatus();
 }
 
-bool SameFile(const std::string& a, const std::string& b) {
-  std::error_code ignored;
-  return std::filesystem::equivalent(a, b, ignored);
-}
-
 }  // namespace
 
 std::string LabHostName(int index) { return absl::StrCat("host", index); }
@@ -213,9 +208,9 @@ absl::Status KeepLab(const LabShape& shape) {
 absl::StatusOr<int> EnterLab(pid_t keeper, const std::string& host,
                              const std::vector<std::string>& command) {
   const std::string namespaces = absl::StrCat("/proc/", keeper, "/ns/");
-  if (!SameFile(namespaces + "user", "/proc/self/ns/user")) {
+  if (std::error_code ignored;
+      !std::filesystem::equivalent(namespaces + "user", "/proc/self/ns/user", ignored)) {
     // Entering a mount namespace resets the working folder.
-    std::error_code ignored;
     const std::filesystem::path folder = std::filesystem::current_path(ignored);
     for (const char* kind : {"user", "mnt", "pid_for_children"}) {
       RETURN_IF_ERROR(Join(namespaces + kind));

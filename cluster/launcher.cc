@@ -15,8 +15,8 @@
 #include "cluster/cores.h"
 #include "cluster/host_check.h"
 #include "cluster/hostfile.h"
-#include "cluster/job_commands.h"
 #include "cluster/lab.h"
+#include "cluster/launch_commands.h"
 #include "cluster/layout.h"
 #include "cluster/mpirun.h"
 #include "cluster/rank_variables.h"
@@ -85,6 +85,8 @@ absl::StatusOr<Cluster> FindCluster(const Job& job) {
   return cluster;
 }
 
+// Runs the coordinator in this process, and starts each worker and server under a supervisor: on
+// this machine, in its lab or on the cluster's hosts.
 class HostLauncher final : public Launcher {
  public:
   HostLauncher(Cluster cluster, std::optional<Access::Tls> tls, std::stop_token stop)

@@ -18,6 +18,8 @@
 namespace gradsync {
 namespace {
 
+// The processes that a launcher has started for one job. It watches them and the coordinator until
+// the job ends, and decides which failure to report.
 class RunningJob {
  public:
   RunningJob(const std::vector<LaunchCommand>& commands, Coordinator& coordinator,

@@ -1,15 +1,12 @@
 #ifndef GRADSYNC_CLUSTER_RUNNING_JOB_H_
 #define GRADSYNC_CLUSTER_RUNNING_JOB_H_
 
-#include <memory>
 #include <stop_token>
-#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "base/stop_signals.h"
-#include "cluster/job_commands.h"
-#include "cluster/process.h"
+#include "cluster/launch_commands.h"
 #include "control/coordinator.h"
 
 namespace gradsync {

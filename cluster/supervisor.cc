@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <future>
 #include <iostream>
-#include <map>
 #include <memory>
 #include <string>
 

@@ -1,6 +1,5 @@
 #include "data/workload_data.h"
 
-#include <memory>
 #include <variant>
 
 #include "absl/functional/overload.h"
@@ -13,104 +12,72 @@
 namespace gradsync {
 namespace {
 
-// Each kind of workload answers the same three questions. These are the answers if it has no data.
-struct NoData {
-  absl::StatusOr<int64_t> Count(const GraphCache::Filler&) const { return 0; }
-  absl::Status AddInputs(const GraphCache::Filler&, v1::Inputs&) const { return absl::OkStatus(); }
-  absl::StatusOr<std::string> QuickFingerprint() const { return ""; }
+struct DataSummary {
+  int64_t training_samples = 0;
+  v1::Inputs inputs;
+  std::string quick_fingerprint;
 };
 
-struct ImageData {
-  absl::StatusOr<std::unique_ptr<Dataset>> Open() const {
-    return OpenDataset(model.training.data, *FindModel(model.model), seed);
-  }
+absl::StatusOr<DataSummary> SummaryOfImages(const ImageModel& model, uint64_t seed) {
+  ASSIGN_OR_RETURN(const auto dataset,
+                   OpenDataset(model.training.data, *FindModel(model.model), seed));
+  DataSummary summary{dataset->size(Split::kTrain), {}, dataset->fingerprint()};
+  if (model.training.data != kSyntheticData) summary.inputs.set_data(summary.quick_fingerprint);
+  return summary;
+}
 
-  absl::StatusOr<int64_t> Count(const GraphCache::Filler&) const {
-    ASSIGN_OR_RETURN(const auto dataset, Open());
-    return dataset->size(Split::kTrain);
-  }
+// Sets only the quick fingerprint if `fill` is null, and only the other fields if it is not.
+absl::StatusOr<DataSummary> SummaryOfGraph(const GraphModel& model, uint64_t seed,
+                                           const GraphCache::Filler* fill) {
+  if (fill != nullptr && model.training.data == kSyntheticData)
+    return DataSummary{model.nodes.value_or(0)};
+  ASSIGN_OR_RETURN(const GraphCache cache,
+                   GraphCache::Open(PartitionRequestOf(model, seed, /*parts=*/1)));
+  if (fill == nullptr) return DataSummary{.quick_fingerprint = cache.fingerprint()};
+  ASSIGN_OR_RETURN(const v1::Partition whole, cache.Describe(*fill));
+  DataSummary summary{whole.nodes()};
+  // The digest covers the nodes, edges and split, so it stays the same when the files are moved,
+  // unpacked or saved in another CSV dialect.
+  summary.inputs.set_data(whole.digest());
+  return summary;
+}
 
-  absl::Status AddInputs(const GraphCache::Filler&, v1::Inputs& inputs) const {
-    if (model.training.data == kSyntheticData) return absl::OkStatus();
-    ASSIGN_OR_RETURN(*inputs.mutable_data(), QuickFingerprint());
-    return absl::OkStatus();
-  }
+// --step-time is compared as a setting, and a profile's note changes no figure.
+absl::StatusOr<DataSummary> SummaryOfProfile(const Replay& replay) {
+  ASSIGN_OR_RETURN(v1::Profile profile, LoadProfile(Replay{.profile = replay.profile}));
+  DataSummary summary{.quick_fingerprint = ChecksumOfText(profile.SerializeAsString())};
+  profile.clear_note();
+  summary.inputs.set_profile(ChecksumOfText(profile.SerializeAsString()));
+  return summary;
+}
 
-  absl::StatusOr<std::string> QuickFingerprint() const {
-    ASSIGN_OR_RETURN(const auto dataset, Open());
-    return dataset->fingerprint();
-  }
-
-  const ImageModel& model;
-  uint64_t seed;
-};
-
-struct GraphData {
-  absl::StatusOr<int64_t> Count(const GraphCache::Filler& fill) const {
-    if (model.training.data == kSyntheticData) return model.nodes.value_or(0);
-    ASSIGN_OR_RETURN(const v1::Partition whole, DescribeWholeGraph(model, seed, fill));
-    return whole.nodes();
-  }
-
-  absl::Status AddInputs(const GraphCache::Filler& fill, v1::Inputs& inputs) const {
-    ASSIGN_OR_RETURN(*inputs.mutable_data(), FingerprintOfGraph(model, seed, fill));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::string> QuickFingerprint() const {
-    ASSIGN_OR_RETURN(const GraphCache cache,
-                     GraphCache::Open(PartitionRequestOf(model, seed, /*parts=*/1)));
-    return cache.fingerprint();
-  }
-
-  const GraphModel& model;
-  uint64_t seed;
-};
-
-struct ProfileData : NoData {
-  // --step-time is compared as a setting, and a profile's note changes no figure.
-  absl::Status AddInputs(const GraphCache::Filler&, v1::Inputs& inputs) const {
-    ASSIGN_OR_RETURN(v1::Profile profile, LoadProfile(Replay{.profile = replay.profile}));
-    profile.clear_note();
-    inputs.set_profile(ChecksumOfText(profile.SerializeAsString()));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::string> QuickFingerprint() const {
-    ASSIGN_OR_RETURN(const v1::Profile profile, LoadProfile(replay));
-    return ChecksumOfText(profile.SerializeAsString());
-  }
-
-  const Replay& replay;
-};
-
-template <typename Question>
-auto AskDataOf(const Job& job, const Question& ask) {
+absl::StatusOr<DataSummary> SummaryOfData(const Job& job, const GraphCache::Filler* fill) {
+  if (InputOf(job.workload).empty()) return DataSummary{};
   return std::visit(
-      absl::Overload{[&](const ImageModel& model) { return ask(ImageData{model, job.seed}); },
-                     [&](const GraphModel& model) { return ask(GraphData{model, job.seed}); },
-                     [&](const Replay& replay) { return ask(ProfileData{{}, replay}); },
-                     [&](const UserProgram&) { return ask(NoData{}); },
-                     [&](const Bench&) { return ask(NoData{}); }},
+      absl::Overload{[&](const ImageModel& model) { return SummaryOfImages(model, job.seed); },
+                     [&](const GraphModel& model) { return SummaryOfGraph(model, job.seed, fill); },
+                     [](const Replay& replay) { return SummaryOfProfile(replay); },
+                     [](const auto&) -> absl::StatusOr<DataSummary> {
+                       return absl::InternalError("the workload's data has no reader");
+                     }},
       job.workload);
 }
 
 }  // namespace
 
 absl::StatusOr<int64_t> CountTrainingSamples(const Job& job, const GraphCache::Filler& fill) {
-  return AskDataOf(job, [&](const auto& data) { return data.Count(fill); });
+  ASSIGN_OR_RETURN(const DataSummary summary, SummaryOfData(job, &fill));
+  return summary.training_samples;
 }
 
 absl::StatusOr<v1::Inputs> InputsOfWorkload(const Job& job, const GraphCache::Filler& fill) {
-  v1::Inputs inputs;
-  if (InputOf(job.workload).empty()) return inputs;
-  RETURN_IF_ERROR(AskDataOf(job, [&](const auto& data) { return data.AddInputs(fill, inputs); }));
-  return inputs;
+  ASSIGN_OR_RETURN(const DataSummary summary, SummaryOfData(job, &fill));
+  return summary.inputs;
 }
 
 absl::StatusOr<std::string> QuickFingerprintOf(const Job& job) {
-  if (InputOf(job.workload).empty()) return "";
-  return AskDataOf(job, [](const auto& data) { return data.QuickFingerprint(); });
+  ASSIGN_OR_RETURN(const DataSummary summary, SummaryOfData(job, /*fill=*/nullptr));
+  return summary.quick_fingerprint;
 }
 
 }  // namespace gradsync

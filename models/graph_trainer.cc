@@ -13,6 +13,7 @@
 
 #include "base/status_macros.h"
 #include "data/named_tensor.h"
+#include "data/workload_data.h"
 #include "job/job.h"
 #include "models/boundary_channel.h"
 #include "models/model_trainer.h"
@@ -336,9 +337,9 @@ absl::StatusOr<std::unique_ptr<Trainer>> MakeGraphTrainer(const GraphModel& mode
   ASSIGN_OR_RETURN(const GraphCache cache,
                    GraphCache::Open(PartitionRequestOf(model, job.seed, job.workers)));
   ASSIGN_OR_RETURN(GraphCache::Part part, cache.Load(rank, fill));
-  ASSIGN_OR_RETURN(std::string fingerprint, FingerprintOfGraph(model, job.seed, fill));
+  ASSIGN_OR_RETURN(const v1::Inputs inputs, InputsOfWorkload(job, fill));
   return std::make_unique<GraphTrainer>(model, job.seed, rank, std::move(gpu), std::move(part),
-                                        std::move(fingerprint));
+                                        inputs.data());
 }
 
 }  // namespace gradsync

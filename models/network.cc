@@ -156,18 +156,12 @@ class Builder {
 
   // `weight` is uninitialised, and shaped outputs by inputs by any kernel dimensions.
   at::Tensor AddWeight(const std::string& layer, Init init, const at::Tensor& weight) {
-    switch (init) {
-      case Init::kUniform:
-        FillUniform(FlatView(weight), weight);
-        break;
-      case Init::kKaiming: {
-        const int64_t fan_out = weight.numel() / weight.size(1);
-        FlatView(weight).normal_(0, std::sqrt(2.0 / fan_out), weight_generator_);
-        break;
-      }
-      case Init::kSmallNormal:
-        FlatView(weight).normal_(0, 0.01, weight_generator_);
-        break;
+    if (init == Init::kUniform) {
+      FillUniform(FlatView(weight), weight);
+    } else {
+      const int64_t fan_out = weight.numel() / weight.size(1);
+      const double deviation = init == Init::kKaiming ? std::sqrt(2.0 / fan_out) : 0.01;
+      FlatView(weight).normal_(0, deviation, weight_generator_);
     }
     return AddParameter(layer + ".weight", weight);
   }

@@ -31,11 +31,6 @@ class NoPeers final : public ControlPlane {
 
 }  // namespace
 
-bool WantsBaseline(const TaskContext& context) {
-  return context.task == Task::kTrain && !context.job.output.metrics_listen.empty() &&
-         !context.job.baseline;
-}
-
 absl::StatusOr<std::vector<double>> TimeStepsAlone(Job job, const TrainerFactory& make_trainer,
                                                    const ProgressSink& report) {
   const int64_t warm_up = WarmUpSteps(kMostTimedSteps);

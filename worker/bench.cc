@@ -81,7 +81,7 @@ absl::StatusOr<v1::SizeResult> BenchSize(int64_t full_bytes, const TaskContext& 
     RETURN_IF_ERROR(meter == Meter::kCpu ? SleepUntilDone(ticket) : ticket.Wait());
     const double seconds = meter == Meter::kCpu ? CpuSeconds() - cpu_start : SecondsSince(start);
     RETURN_IF_ERROR(store.Barrier().Wait());
-    ASSIGN_OR_RETURN(const std::vector<NamedTensor> got, OnHost(gpu.get(), {sent}));
+    ASSIGN_OR_RETURN(const std::vector<NamedTensor> got, InHostMemory(gpu.get(), {sent}));
     const std::span sums(static_cast<const float*>(got[0].values.data), tensor.size());
     result.set_wrong_elements(result.wrong_elements() + pattern.CountWrong(round, sums));
     return seconds;

@@ -27,28 +27,28 @@ std::span<float> FloatsOf(const NamedTensor& tensor) {
   return {static_cast<float*>(tensor.values.data), static_cast<size_t>(tensor.values.elements)};
 }
 
-Tensors OwnStaleValues(const Trainer& trainer) {
-  const TensorView own = trainer.stale_values().own;
-  return {{{.name = "stale", .shape = {own.elements}, .memory = own.memory}, own}};
-}
-
 // Moves the ranks' stale values to rank 0, which alone writes checkpoints, or back. Every rank must
 // call it, but only rank 0 has `all`.
-absl::Status MoveStaleValues(const Tensors& all, const Tensors& own, bool to_rank_0, int rank,
-                             BoundaryExchange& exchange) {
+absl::Status MoveStaleValues(const Tensors& all, bool to_rank_0, const Trainer& trainer,
+                             Engine& store) {
+  const TensorView values = trainer.stale_values().own;
+  const Tensors in_trainer = {{{.shape = {values.elements}, .memory = values.memory}, values}};
+  ASSIGN_OR_RETURN(const Tensors own, InHostMemory(trainer.gpu().get(), in_trainer));
   std::vector<PeerBuffers> buffers;
   const auto add = [&](int peer, const NamedTensor& tensor, bool sends) {
     buffers.push_back(sends ? PeerBuffers{.peer = peer, .out = FloatsOf(tensor)}
                             : PeerBuffers{.peer = peer, .in = FloatsOf(tensor)});
   };
-  if (rank == 0) {
+  if (store.rank() == 0) {
     std::ranges::copy(FloatsOf((to_rank_0 ? own : all)[0]),
                       FloatsOf((to_rank_0 ? all : own)[0]).begin());
     for (int peer = 1; peer < std::ssize(all); ++peer) add(peer, all[peer], !to_rank_0);
   } else {
     add(/*peer=*/0, own[0], to_rank_0);
   }
-  return exchange.Swap(buffers, std::make_shared<std::pair<Tensors, Tensors>>(all, own)).Wait();
+  const auto owner = std::make_shared<std::pair<Tensors, Tensors>>(all, own);
+  RETURN_IF_ERROR(store.boundary()->Swap(buffers, owner).Wait());
+  return to_rank_0 ? absl::OkStatus() : CopyBack(trainer.gpu().get(), own, in_trainer);
 }
 
 // Returns a tensor in host memory for each rank.
@@ -61,25 +61,10 @@ Tensors AllocateStaleValues(const Trainer& trainer) {
   return all;
 }
 
-absl::StatusOr<Tensors> GatherStaleValues(const Trainer& trainer, int rank,
-                                          BoundaryExchange& exchange) {
-  ASSIGN_OR_RETURN(const Tensors own, OnHost(trainer.gpu().get(), OwnStaleValues(trainer)));
-  Tensors all = rank == 0 ? AllocateStaleValues(trainer) : Tensors();
-  RETURN_IF_ERROR(MoveStaleValues(all, own, /*to_rank_0=*/true, rank, exchange));
-  return all;
-}
-
-absl::Status ScatterStaleValues(const Tensors& all, const Trainer& trainer, int rank,
-                                BoundaryExchange& exchange) {
-  ASSIGN_OR_RETURN(const Tensors own, OnHost(trainer.gpu().get(), OwnStaleValues(trainer)));
-  RETURN_IF_ERROR(MoveStaleValues(all, own, /*to_rank_0=*/false, rank, exchange));
-  return CopyBack(trainer.gpu().get(), own, OwnStaleValues(trainer));
-}
-
 // A gradient that is not finite makes the weights so too, and may never show in the loss.
 absl::Status CheckFinite(const Trainer& trainer, int64_t steps) {
   for (const Stage& stage : trainer.stages()) {
-    ASSIGN_OR_RETURN(const auto parameters, OnHost(trainer.gpu().get(), stage.parameters));
+    ASSIGN_OR_RETURN(const auto parameters, InHostMemory(trainer.gpu().get(), stage.parameters));
     for (const NamedTensor& tensor : parameters) {
       if (tensor.values.type != DataType::kFloat32) continue;
       if (std::ranges::all_of(FloatsOf(tensor), [](float weight) { return std::isfinite(weight); }))
@@ -100,12 +85,11 @@ v1::Inputs InputsOfTrainer(const Job& job, const Trainer& trainer, int rank) {
 
 }  // namespace
 
-Checkpointer::Checkpointer(Task task, const Job& job, Trainer& trainer, KVStore& store,
-                           v1::RankResult& result, BoundaryExchange* exchange)
+Checkpointer::Checkpointer(Task task, const Job& job, Trainer& trainer, Engine& store,
+                           v1::RankResult& result)
     : job_(job),
       trainer_(trainer),
       store_(store),
-      exchange_(exchange),
       result_(result),
       folder_(job_, InputsOfTrainer(job_, trainer, store.rank())),
       enabled_(task == Task::kTrain && TraitsOf(job.workload).has_weights &&
@@ -156,7 +140,7 @@ absl::StatusOr<std::vector<double>> Checkpointer::Share() {
   RETURN_IF_ERROR(CombineOnce(TensorsWith(loaded_losses_).training, Combine::kFromRank0, store_));
   if (stale_tensors > 0) {
     RETURN_IF_ERROR(
-        ScatterStaleValues(std::exchange(loaded_stale_, {}), trainer_, store_.rank(), *exchange_));
+        MoveStaleValues(std::exchange(loaded_stale_, {}), /*to_rank_0=*/false, trainer_, store_));
   }
   RETURN_IF_ERROR(trainer_.Resume(saved_steps_));
   saved_at_ = Now();
@@ -171,13 +155,11 @@ absl::Status Checkpointer::Save(const std::vector<double>& losses) {
   if (std::exchange(saved_steps_, std::ssize(losses)) == std::ssize(losses))
     return absl::OkStatus();
   RETURN_IF_ERROR(CombineAll(trainer_.buffers(), Combine::kMean, store_));
-  std::vector<NamedTensor> stale;
-  if (saves_stale_) {
-    ASSIGN_OR_RETURN(stale, GatherStaleValues(trainer_, store_.rank(), *exchange_));
-  }
+  Tensors stale = saves_stale_ && writes_here() ? AllocateStaleValues(trainer_) : Tensors();
+  if (saves_stale_) RETURN_IF_ERROR(MoveStaleValues(stale, /*to_rank_0=*/true, trainer_, store_));
   if (store_.rank() == 0) RETURN_IF_ERROR(CheckFinite(trainer_, saved_steps_));
   if (writes_here()) {
-    ASSIGN_OR_RETURN(CheckpointTensors tensors, OnHost(TensorsWith(losses)));
+    ASSIGN_OR_RETURN(CheckpointTensors tensors, InHostMemory(TensorsWith(losses)));
     tensors.stale = std::move(stale);
     tensors.partition = trainer_.stale_values().partition;
     RETURN_IF_ERROR(folder_.Save(saved_steps_, tensors));
@@ -196,10 +178,11 @@ CheckpointTensors Checkpointer::TensorsWith(const std::vector<double>& losses) c
   return tensors;
 }
 
-absl::StatusOr<CheckpointTensors> Checkpointer::OnHost(const CheckpointTensors& tensors) const {
+absl::StatusOr<CheckpointTensors> Checkpointer::InHostMemory(
+    const CheckpointTensors& tensors) const {
   CheckpointTensors copy;
-  ASSIGN_OR_RETURN(copy.model, gradsync::OnHost(trainer_.gpu().get(), tensors.model));
-  ASSIGN_OR_RETURN(copy.training, gradsync::OnHost(trainer_.gpu().get(), tensors.training));
+  ASSIGN_OR_RETURN(copy.model, gradsync::InHostMemory(trainer_.gpu().get(), tensors.model));
+  ASSIGN_OR_RETURN(copy.training, gradsync::InHostMemory(trainer_.gpu().get(), tensors.training));
   return copy;
 }
 
@@ -207,7 +190,7 @@ absl::Status Checkpointer::LoadStep(int64_t step) {
   ASSIGN_OR_RETURN(const v1::Checkpoint saved, folder_.Describe(step));
   loaded_losses_.resize(step);
   const CheckpointTensors tensors = TensorsWith(loaded_losses_);
-  ASSIGN_OR_RETURN(CheckpointTensors loaded, OnHost(tensors));
+  ASSIGN_OR_RETURN(CheckpointTensors loaded, InHostMemory(tensors));
   const std::string partition = trainer_.stale_values().partition;
   if (saved.partition() == partition) loaded.stale = AllocateStaleValues(trainer_);
   RETURN_IF_ERROR(folder_.Load(step, loaded));

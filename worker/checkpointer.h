@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "gradsync/kv_store.h"
+#include "core/engine.h"
 #include "job/job.h"
 #include "proto/report.pb.h"
 #include "worker/checkpoint/checkpoint_folder.h"
@@ -20,8 +20,7 @@ namespace gradsync {
 class Checkpointer {
  public:
   // Warnings go to `result`. The arguments must outlive this.
-  Checkpointer(Task task, const Job& job, Trainer& trainer, KVStore& store, v1::RankResult& result,
-               BoundaryExchange* exchange);
+  Checkpointer(Task task, const Job& job, Trainer& trainer, Engine& store, v1::RankResult& result);
 
   // Call this before the weights are broadcast. If the job resumes and has a checkpoint, it loads
   // the latest intact one on rank 0.
@@ -47,14 +46,13 @@ class Checkpointer {
  private:
   // The losses are not copied.
   CheckpointTensors TensorsWith(const std::vector<double>& losses) const;
-  absl::StatusOr<CheckpointTensors> OnHost(const CheckpointTensors& tensors) const;
+  absl::StatusOr<CheckpointTensors> InHostMemory(const CheckpointTensors& tensors) const;
   absl::Status LoadStep(int64_t step);
   void Warn(std::string_view code, std::string_view message);
 
   const Job& job_;
   Trainer& trainer_;
-  KVStore& store_;
-  BoundaryExchange* const exchange_;  // May be null unless the trainer has stale values.
+  Engine& store_;
   v1::RankResult& result_;
   CheckpointFolder folder_;
   const bool enabled_;

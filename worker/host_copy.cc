@@ -22,7 +22,8 @@ absl::Status AwaitCopies(const Gpu* gpu) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<NamedTensor>> OnHost(const Gpu* gpu, std::vector<NamedTensor> tensors) {
+absl::StatusOr<std::vector<NamedTensor>> InHostMemory(const Gpu* gpu,
+                                                      std::vector<NamedTensor> tensors) {
   for (NamedTensor& tensor : tensors) {
     if (tensor.values.memory == Memory::kHost) continue;
     const std::span original = BytesIn(tensor.values);

@@ -13,9 +13,10 @@ namespace gradsync {
 // stream. `gpu` may be null if no tensor is on one.
 
 // Returns the same tensors, with a copy in host memory in place of each that is on the GPU.
-absl::StatusOr<std::vector<NamedTensor>> OnHost(const Gpu* gpu, std::vector<NamedTensor> tensors);
+absl::StatusOr<std::vector<NamedTensor>> InHostMemory(const Gpu* gpu,
+                                                      std::vector<NamedTensor> tensors);
 
-// Copies `on_host`, which OnHost made from `tensors`, back into them.
+// Copies `on_host`, which InHostMemory made from `tensors`, back into them.
 absl::Status CopyBack(const Gpu* gpu, const std::vector<NamedTensor>& on_host,
                       const std::vector<NamedTensor>& tensors);
 

@@ -16,17 +16,21 @@
 namespace gradsync {
 namespace {
 
-absl::StatusOr<v1::RankResult> TrainAfterBaseline(const TaskContext& context,
-                                                  const TrainerFactory& make_trainer) {
+absl::StatusOr<v1::RankResult> MakeTrainerAndTrain(const TaskContext& context,
+                                                   const TrainerFactory& make_trainer) {
   const int rank = context.store.rank();
   std::vector<double> alone;
-  if (rank == 0 && WantsBaseline(context)) {
+  // A job that serves metrics needs a baseline to compute their scaling efficiency from.
+  const bool serves_metrics =
+      context.task == Task::kTrain && !context.job.output.metrics_listen.empty();
+  if (rank == 0 && serves_metrics && !context.job.baseline) {
     ASSIGN_OR_RETURN(alone, TimeStepsAlone(context.job, make_trainer, context.progress));
     context.heartbeat.Note([&](v1::RankResult& recent) {
       recent.mutable_baseline_step_seconds()->Assign(alone.begin(), alone.end());
     });
   }
-  // The other ranks sleep here meanwhile, so that they take no CPU from the baseline.
+  // An empty Init is a barrier through the coordinator. The other ranks sleep in it, so that they
+  // take no CPU from the baseline.
   RETURN_IF_ERROR(context.store.Init({}));
   ASSIGN_OR_RETURN(const auto trainer, make_trainer(context.job, rank));
   ASSIGN_OR_RETURN(v1::RankResult result, Train(context, *trainer));
@@ -39,10 +43,10 @@ absl::StatusOr<v1::RankResult> RunWorkload(const TaskContext& context,
                                            const TrainerFactory& make_trainer) {
   return std::visit(
       absl::Overload{
-          [&](const ImageModel&) { return TrainAfterBaseline(context, make_trainer); },
-          [&](const GraphModel&) { return TrainAfterBaseline(context, make_trainer); },
+          [&](const ImageModel&) { return MakeTrainerAndTrain(context, make_trainer); },
+          [&](const GraphModel&) { return MakeTrainerAndTrain(context, make_trainer); },
           [&](const Replay& replay) {
-            return TrainAfterBaseline(context, std::bind_front(MakeReplayTrainer, replay));
+            return MakeTrainerAndTrain(context, std::bind_front(MakeReplayTrainer, replay));
           },
           [&](const Bench& bench) { return RunBench(context, bench); },
           [](const UserProgram&) -> absl::StatusOr<v1::RankResult> {

@@ -13,7 +13,6 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 #include "gradsync/kv_store.h"
 #include "job/job.h"
 #include "proto/report.pb.h"

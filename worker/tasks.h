@@ -53,10 +53,6 @@ absl::StatusOr<v1::RankResult> Train(const TaskContext& context, Trainer& traine
 // Times push-pulls of each of the bench's sizes, and checks every element of each sum.
 absl::StatusOr<v1::RankResult> RunBench(const TaskContext& context, const Bench& bench);
 
-// Whether rank 0 must first be timed alone, because the job serves metrics and has no baseline to
-// compute their scaling efficiency from.
-bool WantsBaseline(const TaskContext& context);
-
 // Times a few steps, after warm-up, of one worker of this job without any communication. It trains
 // a model of its own, which is destroyed before this returns.
 absl::StatusOr<std::vector<double>> TimeStepsAlone(Job job, const TrainerFactory& make_trainer,

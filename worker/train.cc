@@ -29,7 +29,7 @@ namespace {
 
 absl::StatusOr<std::string> DigestOf(const Trainer& trainer) {
   ASSIGN_OR_RETURN(const auto parameters,
-                   OnHost(trainer.gpu().get(), ParametersIn(trainer.stages())));
+                   InHostMemory(trainer.gpu().get(), ParametersIn(trainer.stages())));
   return ChecksumOf([&](ByteSink hash) {
     for (const NamedTensor& parameter : parameters) {
       const TensorView& values = parameter.values;
@@ -49,7 +49,7 @@ class TrainingRun {
         steps_(job_.steps.value_or(0)),
         store_(context.store),
         trainer_(trainer),
-        checkpointer_(context.task, job_, trainer, store_, result_, store_.boundary()) {}
+        checkpointer_(context.task, job_, trainer, store_, result_) {}
 
   absl::StatusOr<v1::RankResult> Run() {
     RETURN_IF_ERROR(Begin());
@@ -150,7 +150,10 @@ class TrainingRun {
         if (period > 0) end = std::min(end, (steps_taken() / period + 1) * period);
       }
       const int64_t boundary_bytes_before = BoundaryBytesSent();
-      RETURN_IF_ERROR(async ? StepAsynchronously(end, watch) : StepSynchronously(end, watch));
+      ASSIGN_OR_RETURN(const std::vector<double> losses,
+                       async ? StepAsynchronously(end, watch) : StepSynchronously(end, watch));
+      RETURN_IF_ERROR(AddLosses(losses));
+      Report(steps_taken());
       boundary_bytes_in_steps_ += BoundaryBytesSent() - boundary_bytes_before;
       // Evaluate before saving, since a checkpoint may store the best evaluation so far.
       if (is_due(eval_every) || (eval_every > 0 && steps_taken() == steps_))
@@ -160,7 +163,8 @@ class TrainingRun {
     return absl::OkStatus();
   }
 
-  absl::Status StepSynchronously(int64_t end, MachineWatch& watch) {
+  // These two take one stretch, and return the mean losses that they have not added.
+  absl::StatusOr<std::vector<double>> StepSynchronously(int64_t end, MachineWatch& watch) {
     loop_->ClearCheckpointRequest();
     while (steps_taken() < end && !loop_->agreed().stop && !loop_->agreed().checkpoint) {
       ASSIGN_OR_RETURN(StepLoop::Timing timing, loop_->Step(LearningRateAt(steps_taken())));
@@ -171,21 +175,17 @@ class TrainingRun {
     }
     ASSIGN_OR_RETURN(drained_, loop_->Drain());
     agreed_ = loop_->agreed();
-    RETURN_IF_ERROR(AddLosses(loop_->TakeLosses()));
-    Report(steps_taken());
-    return absl::OkStatus();
+    return loop_->TakeLosses();
   }
 
-  absl::Status StepAsynchronously(int64_t end, MachineWatch& watch) {
+  absl::StatusOr<std::vector<double>> StepAsynchronously(int64_t end, MachineWatch& watch) {
     const AsyncHooks hooks{[&](int64_t step) { return LearningRateAt(step); },
                            [&] { return OwnRequests(); },
                            [&](const StepLoop::Timing& timing) { Record(timing, watch); }};
     ASSIGN_OR_RETURN(const AsyncResult run,
                      TakeAsyncSteps(steps_taken(), end, hooks, *loop_, trainer_, store_));
     agreed_ = run.agreed;
-    RETURN_IF_ERROR(AddLosses(run.losses));
-    Report(steps_taken());
-    return absl::OkStatus();
+    return run.losses;
   }
 
   absl::Status Save() {

@@ -47,7 +47,7 @@ class ServerUpdater final : public Updater {
     if (const std::vector<NamedTensor> counts =
             steps_taken > 0 ? StateNamed(".step") : std::vector<NamedTensor>();
         !counts.empty()) {
-      ASSIGN_OR_RETURN(const auto count, OnHost(trainer_.gpu().get(), {counts.front()}));
+      ASSIGN_OR_RETURN(const auto count, InHostMemory(trainer_.gpu().get(), {counts.front()}));
       first_update_ = static_cast<int64_t>(*static_cast<const float*>(count[0].values.data));
     }
     return ForEachSlot(/*with_state=*/steps_taken > 0,
@@ -69,7 +69,7 @@ class ServerUpdater final : public Updater {
     RETURN_IF_ERROR(ForEachSlot(with_state, std::bind_front(&ParameterServer::Pull, &servers_)));
     if (!with_state) return absl::OkStatus();
     const std::vector<NamedTensor> counts = StateNamed(".step");
-    ASSIGN_OR_RETURN(const auto on_host, OnHost(trainer_.gpu().get(), counts));
+    ASSIGN_OR_RETURN(const auto on_host, InHostMemory(trainer_.gpu().get(), counts));
     for (const NamedTensor& count : on_host) {
       *static_cast<float*>(count.values.data) =
           static_cast<float>(first_update_ + (steps_taken - first_step_) * updates_per_step_);

@@ -210,18 +210,4 @@ absl::Status GraphCache::Store(const Graph& whole, int parts) const {
   return status.ok() ? status : absl::UnavailableError(absl::StrCat(status.message(), kAdvice));
 }
 
-absl::StatusOr<v1::Partition> DescribeWholeGraph(const GraphModel& model, uint64_t seed,
-                                                 const GraphCache::Filler& fill) {
-  ASSIGN_OR_RETURN(const GraphCache cache,
-                   GraphCache::Open(PartitionRequestOf(model, seed, /*parts=*/1)));
-  return cache.Describe(fill);
-}
-
-absl::StatusOr<std::string> FingerprintOfGraph(const GraphModel& model, uint64_t seed,
-                                               const GraphCache::Filler& fill) {
-  if (model.training.data == kSyntheticData) return "";
-  ASSIGN_OR_RETURN(const v1::Partition whole, DescribeWholeGraph(model, seed, fill));
-  return whole.digest();
-}
-
 }  // namespace gradsync

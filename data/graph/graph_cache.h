@@ -59,15 +59,6 @@ class GraphCache {
   std::string fingerprint_;
 };
 
-// Describes the graph before it is cut.
-absl::StatusOr<v1::Partition> DescribeWholeGraph(const GraphModel& model, uint64_t seed,
-                                                 const GraphCache::Filler& fill);
-
-// Identifies a graph by its nodes, edges and split, so it stays the same when the files are moved,
-// unpacked or saved in another CSV dialect. Empty for a synthetic graph.
-absl::StatusOr<std::string> FingerprintOfGraph(const GraphModel& model, uint64_t seed,
-                                               const GraphCache::Filler& fill);
-
 }  // namespace gradsync
 
 #endif  // GRADSYNC_DATA_GRAPH_GRAPH_CACHE_H_

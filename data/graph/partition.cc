@@ -84,15 +84,18 @@ std::vector<int32_t> Cut::BoundaryOf(int part) const {
 }
 
 // Edges go both ways, so a node is in the boundary of each of its neighbours' parts.
-template <typename Visit>
-void Cut::ForEachShared(int part, const Visit& visit) const {
+Adjacency Cut::SharedBy(int part) const {
+  Adjacency other_parts;  // A row for each of the part's nodes.
   std::vector<int32_t> last_shared(members_.size(), -1);
-  for (int32_t place = 0; place < std::ssize(members_[part]); ++place) {
-    for (const int32_t other : whole_.neighbours[members_[part][place]]) {
+  for (const int32_t node : members_[part]) {
+    for (const int32_t other : whole_.neighbours[node]) {
       const int32_t owner = owners_[other];
-      if (owner != part && std::exchange(last_shared[owner], place) != place) visit(place, owner);
+      if (owner != part && std::exchange(last_shared[owner], node) != node)
+        other_parts.columns.push_back(owner);
     }
+    other_parts.offsets.push_back(static_cast<int32_t>(other_parts.columns.size()));
   }
+  return Transposed(other_parts, static_cast<int32_t>(members_.size()));
 }
 
 Graph Cut::Extract(int part) const {
@@ -106,12 +109,7 @@ Graph Cut::Extract(int part) const {
   Graph graph = Subgraph(whole_, nodes, members_[part].size());
   graph.boundary_offsets = std::move(boundary_offsets);
 
-  std::vector<std::vector<int32_t>> shared(members_.size());
-  ForEachShared(part, [&](int32_t place, int32_t other) { shared[other].push_back(place); });
-  for (const std::vector<int32_t>& row : shared) {
-    graph.shared.columns.insert(graph.shared.columns.end(), row.begin(), row.end());
-    graph.shared.offsets.push_back(static_cast<int32_t>(graph.shared.columns.size()));
-  }
+  graph.shared = SharedBy(part);
   return graph;
 }
 
@@ -122,7 +120,7 @@ v1::Partition Cut::Describe() const {
     v1::Partition::Part& part = *partition.add_parts();
     part.set_nodes(std::ssize(members_[index]));
     part.set_boundary_nodes(std::ssize(BoundaryOf(index)));
-    ForEachShared(index, [&](int32_t, int32_t) { part.set_shared_nodes(part.shared_nodes() + 1); });
+    part.set_shared_nodes(std::ssize(SharedBy(index).columns));
     for (const int32_t node : members_[index]) {
       part.set_neighbours(part.neighbours() + std::ssize(whole_.neighbours[node]));
       part.set_training_nodes(part.training_nodes() + ((whole_.roles[node] & kTraining) != 0));

@@ -33,10 +33,8 @@ class Cut {
   // Returns the part's boundary nodes, sorted by their owners and then by their ids.
   std::vector<int32_t> BoundaryOf(int part) const;
 
-  // Calls `visit(place, other)` for each of the part's nodes and each other part whose boundary has
-  // that node. `place` is the node's index within its own part.
-  template <typename Visit>
-  void ForEachShared(int part, const Visit& visit) const;
+  // Returns the part's Graph::shared.
+  Adjacency SharedBy(int part) const;
 
   const Graph& whole_;
   const std::vector<int32_t> owners_;

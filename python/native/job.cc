@@ -118,25 +118,17 @@ class JobHandle {
     ThrowIfError(job->store->EndStep());
   }
 
-  // See StepReporter for these four.
-  void ForgetSteps() {
-    if (StepReporter* reporter = Shared()->reporter) reporter->ForgetSteps();
-  }
-
-  void LeaveTimingToProgram() {
-    if (StepReporter* reporter = Shared()->reporter) reporter->LeaveTimingToProgram();
-  }
-
-  void AddStepTimes(double seconds, double exposed_seconds) {
-    if (StepReporter* reporter = Shared()->reporter)
-      reporter->AddStepTimes(seconds, exposed_seconds);
+  // Calls a method of the StepReporter, if the job has one.
+  template <auto kMethod, typename... Arguments>
+  void CallReporter(Arguments... arguments) {
+    if (StepReporter* reporter = Shared()->reporter) (reporter->*kMethod)(arguments...);
   }
 
   // `facts` is a RankResult in JSON.
   void Describe(const std::string& facts) {
     v1::RankResult result;
     ThrowIfError(google::protobuf::json::JsonStringToMessage(facts, &result));
-    if (StepReporter* reporter = Shared()->reporter) reporter->Describe(result);
+    CallReporter<&StepReporter::Describe>(result);
   }
 
   // See Member::PollStop.
@@ -211,9 +203,9 @@ void BindJob(nb::module_& module) {
            nb::arg("order"), nb::arg("root"))
       .def("barrier", &JobHandle::Barrier)
       .def("end_step", &JobHandle::EndStep)
-      .def("forget_steps", &JobHandle::ForgetSteps)
-      .def("leave_timing_to_program", &JobHandle::LeaveTimingToProgram)
-      .def("add_step_times", &JobHandle::AddStepTimes)
+      .def("forget_steps", &JobHandle::CallReporter<&StepReporter::ForgetSteps>)
+      .def("leave_timing_to_program", &JobHandle::CallReporter<&StepReporter::LeaveTimingToProgram>)
+      .def("add_step_times", &JobHandle::CallReporter<&StepReporter::AddStepTimes, double, double>)
       .def("describe", &JobHandle::Describe)
       .def("stop_requested", &JobHandle::StopRequested)
       .def("fail", &JobHandle::Fail)

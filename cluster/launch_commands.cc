@@ -1,4 +1,4 @@
-#include "cluster/job_commands.h"
+#include "cluster/launch_commands.h"
 
 #include <unistd.h>
 

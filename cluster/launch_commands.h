@@ -1,5 +1,5 @@
-#ifndef GRADSYNC_CLUSTER_JOB_COMMANDS_H_
-#define GRADSYNC_CLUSTER_JOB_COMMANDS_H_
+#ifndef GRADSYNC_CLUSTER_LAUNCH_COMMANDS_H_
+#define GRADSYNC_CLUSTER_LAUNCH_COMMANDS_H_
 
 #include <optional>
 #include <string>
@@ -31,4 +31,4 @@ std::vector<LaunchCommand> LaunchCommandsOf(const Job& job, v1::Launch launch,
 
 }  // namespace gradsync
 
-#endif  // GRADSYNC_CLUSTER_JOB_COMMANDS_H_
+#endif  // GRADSYNC_CLUSTER_LAUNCH_COMMANDS_H_
