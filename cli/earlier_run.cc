@@ -97,7 +97,7 @@ std::string ExplainFinished(const FinishedTraining& finished, const Job& job) {
   const std::vector<std::string> differences =
       DifferentSettings(JobOf(finished.result.runs(0)), job, Reuse::kTimings);
   return absl::StrCat("the run under ", job.output.out, " has finished",
-                      differences.empty() ? "" : ", and its figures are of ",
+                      differences.empty() ? "" : ", and its figures come from a run with ",
                       JoinDifferences(differences), "; give more --steps to go on");
 }
 

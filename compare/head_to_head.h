@@ -6,7 +6,6 @@
 
 #include "compare/figures.h"
 #include "compare/statistics.h"
-#include "proto/result.pb.h"
 
 // Sets one mode's run against the other's, and decides whether the figures show a winner.
 

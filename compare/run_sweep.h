@@ -2,7 +2,6 @@
 #define GRADSYNC_COMPARE_RUN_SWEEP_H_
 
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 

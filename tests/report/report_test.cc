@@ -53,7 +53,7 @@ class Report : public testing::Test, private SweepObserver {
   // A run's step takes as long as the baseline's, times its slowdown if it has one.
   v1::Result Compare(const std::string& flags) {
     const Sweep sweep = SweepOfFlags(
-        "compare --threads 1 --steps 6 --repeats 2 --algorithm auto --overlap full " + flags);
+        "compare --steps 6 --repeats 2 --algorithm auto --overlap full " + flags);
     const Resources resources{2, int64_t{16} << 30, 1000, 2,
                               LoadProfile(sweep.base.workload).value()};
     const double alone = resources.profile ? ComputeSeconds(*resources.profile) : 1;
