@@ -20,7 +20,9 @@
 #include "base/status_macros.h"
 #include "base/text_file.h"
 #include "core/data_type.h"
+#include "job/invalid_argument.h"
 #include "job/job.h"
+#include "job/values.h"
 
 namespace gradsync {
 namespace {
@@ -32,9 +34,7 @@ struct Shipped {
 
 // The build makes one row of each file in job/profiles.
 constexpr auto kShipped = std::to_array<Shipped>({
-#include "job/invalid_argument.h"
 #include "job/shipped_profiles.inc"
-#include "job/values.h"
 });
 
 constexpr double kMostMilliseconds = 3.6e6;
