@@ -1,6 +1,5 @@
 #include "data/files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
@@ -25,14 +25,6 @@ constexpr int64_t kEndBytes = 4096;
 // Includes what macOS archives and Synology disks leave beside the data.
 bool IsHidden(std::string_view name) {
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
-}
-
-// Follows links. A broken one counts as a file, so that it is named if a reader wants it.
-int EntryType(DIR* folder, const dirent& entry) {
-  if (entry.d_type != DT_LNK && entry.d_type != DT_UNKNOWN) return entry.d_type;
-  struct stat status;
-  if (fstatat(dirfd(folder), entry.d_name, &status, 0) != 0) return DT_REG;
-  return IFTODT(status.st_mode);
 }
 
 std::optional<std::string> Find(const Folder& folder, const std::vector<std::string>& names,
@@ -66,17 +58,17 @@ std::optional<std::string> Folder::FindSubfolder(std::string_view name) const {
 }
 
 absl::StatusOr<Folder> ListFolder(const std::string& path) {
-  DIR* stream = opendir(path.c_str());
-  if (stream == nullptr) return BadDataFromErrno(path);
-  absl::Cleanup close = [stream] { closedir(stream); };
   Folder folder{.path = path};
-  for (errno = 0; const dirent* entry = readdir(stream); errno = 0) {
-    if (IsHidden(entry->d_name)) continue;
-    const int type = EntryType(stream, *entry);
-    if (type == DT_REG) folder.files.emplace_back(entry->d_name);
-    if (type == DT_DIR) folder.subfolders.emplace_back(entry->d_name);
+  std::error_code error, ignored;
+  for (std::filesystem::directory_iterator entry(path, error), end; entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (IsHidden(name)) continue;
+    if (entry->is_directory(ignored)) folder.subfolders.push_back(name);
+    // A broken link counts as a file, so that it is named if a reader wants it.
+    if (entry->is_regular_file(ignored) || !entry->exists(ignored)) folder.files.push_back(name);
   }
-  if (errno != 0) return BadDataFromErrno(path);
+  if (error) return BadData(path, error.message());
   std::ranges::sort(folder.files);
   std::ranges::sort(folder.subfolders);
   return folder;
@@ -126,6 +118,14 @@ absl::StatusOr<FileEnds> ReadFileEnds(const std::string& path) {
     return BadDataFromErrno(path);
   }
   return ends;
+}
+
+int64_t BigEndianAt(std::string_view bytes, size_t offset, size_t length) {
+  int64_t value = 0;
+  for (const uint8_t byte : bytes.substr(std::min(offset, bytes.size()), length)) {
+    value = value << 8 | byte;
+  }
+  return value;
 }
 
 void Fingerprint::Add(std::span<const uint8_t> bytes) {

@@ -49,6 +49,9 @@ struct FileEnds {
 
 absl::StatusOr<FileEnds> ReadFileEnds(const std::string& path);
 
+// Reads a number from a file's header. Bytes beyond the end of `bytes` are left out.
+int64_t BigEndianAt(std::string_view bytes, size_t offset, size_t length);
+
 // A hash of a sequence of parts. It tells copies apart, and is no defence against forgery.
 class Fingerprint {
  public:

@@ -47,7 +47,7 @@ std::vector<NamedTensor> TensorsOf(const v1::Partition& partition, int index, Gr
 // The digest covers the rest of the description, and through its checksums every part.
 std::string DigestOf(v1::CachedPartition cached) {
   cached.mutable_partition()->clear_digest();
-  return ChecksumOf([&](ByteSink hash) { hash(cached.SerializeAsString()); });
+  return ChecksumOfText(cached.SerializeAsString());
 }
 
 absl::Status Damaged(const fs::path& path) {

@@ -57,11 +57,8 @@ absl::StatusOr<Array> ReadArray(const std::string& path, uint8_t dimensions) {
   ASSIGN_OR_RETURN(std::vector<uint8_t> bytes, ReadDataFile(path));
   const size_t header_bytes = 4 + 4 * dimensions;
   if (bytes.size() < header_bytes) return BadData(path, "is truncated: it has no whole header");
-  const auto word = [&bytes](int i) {
-    int64_t value = 0;
-    for (const uint8_t byte : std::span(bytes).subspan(4 * i, 4)) value = value << 8 | byte;
-    return value;
-  };
+  const std::string_view header(reinterpret_cast<const char*>(bytes.data()), header_bytes);
+  const auto word = [header](int i) { return BigEndianAt(header, 4 * i, 4); };
   if (word(0) != 0x800 + dimensions) {
     return BadData(path, absl::StrCat("is not an IDX file of ",
                                       dimensions == 1 ? "labels" : "images", " in unsigned bytes"));

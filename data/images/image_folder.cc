@@ -122,14 +122,6 @@ bool LooksWhole(const FileEnds& ends) {
          (ends.head.starts_with(kPngStart) && ends.tail.ends_with(kPngEnd));
 }
 
-int64_t BigEndianAt(std::string_view bytes, size_t offset, size_t length) {
-  int64_t value = 0;
-  for (const uint8_t byte : bytes.substr(std::min(offset, bytes.size()), length)) {
-    value = value << 8 | byte;
-  }
-  return value;
-}
-
 // Also returns false if the image's size is stored beyond `head`.
 bool LooksTooLarge(std::string_view head) {
   const auto is_over = [&](size_t offset, size_t length) {
