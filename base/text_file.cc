@@ -9,12 +9,14 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
@@ -89,6 +91,15 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
   if (valid.size() == text.size()) return text;
   return Refuse(absl::StrCat(path, ":", 1 + std::ranges::count(valid, '\n')),
                 "is not UTF-8 or UTF-16; save it as UTF-8");
+}
+
+std::string ReadProcField(const std::string& path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key))
+      return std::string(absl::StripAsciiWhitespace(line.substr(line.find(':') + 1)));
+  }
+  return "";
 }
 
 }  // namespace gradsync

@@ -132,12 +132,14 @@ absl::Status CheckNoDifference(const std::string& path,
       "; new runs cannot be compared with those, so name another --out"));
 }
 
-std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index) {
-  std::vector<Outcome> outcomes;
+std::vector<std::vector<Outcome>> FinishedOutcomes(const Plan& plan) {
+  std::vector<std::vector<Outcome>> outcomes(plan.jobs.size());
   for (const v1::Launches::Launch& launch : plan.finished.launches()) {
-    // OpenJournal has checked every job.
-    const auto differences = Differences(launch, FromProto(launch.job()).value(), plan, index);
-    if (differences && differences->empty()) outcomes.push_back(OutcomeOf(launch));
+    const Job job = FromProto(launch.job()).value();  // OpenJournal has checked it.
+    for (int index = 0; index < std::ssize(plan.jobs); ++index) {
+      const auto differences = Differences(launch, job, plan, index);
+      if (differences && differences->empty()) outcomes[index].push_back(OutcomeOf(launch));
+    }
   }
   return outcomes;
 }

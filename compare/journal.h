@@ -27,8 +27,8 @@ absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& 
 absl::Status CheckNoDifference(const std::string& path,
                                const std::vector<std::string>& differences);
 
-// Returns the outcomes that the journal holds for the plan's job at `index`, in order.
-std::vector<Outcome> FinishedOutcomes(const Plan& plan, int index);
+// Returns, for each of the plan's jobs, the outcomes that its journal holds, in order.
+std::vector<std::vector<Outcome>> FinishedOutcomes(const Plan& plan);
 
 }  // namespace gradsync
 

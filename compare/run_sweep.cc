@@ -110,11 +110,12 @@ std::vector<int> LaunchesLeft(const Plan& plan, std::span<const Trial> trials) {
 }  // namespace
 
 std::vector<Trial> MakeTrials(const Plan& plan) {
+  std::vector<std::vector<Outcome>> finished = FinishedOutcomes(plan);
   std::vector<Trial> trials(plan.jobs.size());
   for (int i = 0; i < std::ssize(trials); ++i) {
     trials[i] = {.id = RunId(plan, i),
                  .job = plan.jobs[i],
-                 .outcomes = FinishedOutcomes(plan, i),
+                 .outcomes = std::move(finished[i]),
                  .profile = plan.profile.has_value() ? &*plan.profile : nullptr,
                  .tcp_repeat_of = IsTcpRepeat(plan, i) ? RunId(plan, i - 1) : "",
                  .compared = plan.baselines > 0};

@@ -13,10 +13,8 @@ namespace {
 
 std::string DescribeLead(const Setting& setting) {
   const v1::Verdict& verdict = *setting.verdict;
-  const auto winner = std::ranges::find_if(setting.runs, [&](const v1::Run* run) {
-    return run->mode() == verdict.fastest() && std::ranges::count(verdict.runs(), run->id()) > 0;
-  });
-  if (winner == setting.runs.end()) return "the modes tie";
+  const auto winner = std::ranges::find(setting.rivals, verdict.fastest(), &v1::Run::mode);
+  if (winner == setting.rivals.end()) return "the modes tie";
   return absl::StrFormat("%s is %.0f%% faster than %s", RunName(**winner), 100 * verdict.margin(),
                          verdict.fastest() == "ps" ? "allreduce" : "PS");
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <set>
 #include <string_view>
 
@@ -28,12 +29,6 @@ struct Spot {
   double y;
 };
 
-bool HasPointAt(const std::vector<Curve>& curves, int x) {
-  return std::ranges::any_of(curves, [x](const Curve& curve) {
-    return curve.points.contains(x) || std::ranges::count(curve.lone_points, x, &LonePoint::x) > 0;
-  });
-}
-
 // A round number that goes into `top` at most 7 times.
 double GridStep(double top) {
   const double decade = std::pow(10, std::floor(std::log10(top / 7)));
@@ -55,13 +50,10 @@ class Frame {
     };
     for (const auto& [x, y] : chart.ideal) include(x, {.value = y});
     for (const auto& [x, estimate] : chart.origin) include(x, estimate);
-    for (const Curve& curve : chart.curves) {
-      for (const auto& [x, estimate] : curve.points) include(x, estimate);
-      for (const LonePoint& point : curve.lone_points) include(point.x, point.estimate);
-    }
+    for (const auto& [x, estimate] : PointsOf(chart)) include(x, estimate);
     top_ = AxisEnd(estimates, 0);
     if (log_y_) SpanDecades(estimates);
-    if (chart.spread) MakeRoom(chart.curves);
+    if (chart.spread) MakeRoom(chart);
   }
 
   const std::set<int>& xs() const { return xs_; }
@@ -108,15 +100,15 @@ class Frame {
   }
 
   // The points of one x take at most half of the way to the next.
-  void MakeRoom(const std::vector<Curve>& curves) {
+  void MakeRoom(const LineChart& chart) {
     double room = 50;
     for (auto x = xs_.begin(); std::next(x) != xs_.end(); ++x) {
       room = std::min(room, (X(*std::next(x)) - X(*x)) / 2);
     }
-    spacing_ = std::min(kSpacing, room / curves.size());
-    overhang_ = spacing_ * (curves.size() - 1) / 2;
+    spacing_ = std::min(kSpacing, room / chart.curves.size());
+    overhang_ = spacing_ * (chart.curves.size() - 1) / 2;
     right_ -= overhang_;
-    if (HasPointAt(curves, *xs_.begin())) left_ += overhang_;
+    if (PointsOf(chart).contains(*xs_.begin())) left_ += overhang_;
   }
 
   const bool log_x_;
@@ -149,9 +141,10 @@ std::string Place(Spot spot, std::string_view svg) {
 std::string Bands(const LineChart& chart, const Frame& frame) {
   if (frame.Shift(0) == 0) return "";
   const double reach = kMargin / 2 - frame.Shift(0);
+  const std::multimap<int, Estimate> points = PointsOf(chart);
   std::string svg;
   for (int x : frame.xs()) {
-    if (!HasPointAt(chart.curves, x)) continue;
+    if (!points.contains(x)) continue;
     absl::StrAppendFormat(&svg, R"(<rect class="track" x="%.2f%%" width="%.2f%%" height="%.0f"/>)",
                           frame.X(x) - reach, 2 * reach, kPlotBottom);
   }
@@ -267,6 +260,15 @@ std::string OriginMark(bool hollow) {
 
 }  // namespace
 
+std::multimap<int, Estimate> PointsOf(const LineChart& chart) {
+  std::multimap<int, Estimate> points;
+  for (const Curve& curve : chart.curves) {
+    points.insert(curve.points.begin(), curve.points.end());
+    for (const LonePoint& point : curve.lone_points) points.emplace(point.x, point.estimate);
+  }
+  return points;
+}
+
 std::string DrawLines(const LineChart& chart) {
   const Frame frame(chart);
   Layers all;
@@ -293,20 +295,16 @@ std::string DrawLegend(const LineChart& chart) {
   bool bounds = false;
   bool distorted = false;
   std::set<std::string_view> sources;
-  const auto notice = [&](const Estimate& estimate) {
+  for (const auto& [x, estimate] : PointsOf(chart)) {
     intervals |= estimate.low != estimate.high;
     bounds |= estimate.bound > 0;
     distorted |= estimate.distorted;
-  };
+  }
   for (const Curve& curve : chart.curves) {
     const std::string picture =
         R"(<path class="curve" d="M-12 0h24"/>)" + Marker(curve.style, false);
     curves += LegendKey(InStyle(curve.style, picture), curve.name);
-    for (const auto& [x, estimate] : curve.points) notice(estimate);
-    for (const LonePoint& point : curve.lone_points) {
-      notice(point.estimate);
-      sources.insert(point.source);
-    }
+    for (const LonePoint& point : curve.lone_points) sources.insert(point.source);
   }
   std::string marks;
   if (!sources.empty()) marks += LegendKey(kRing, "in a ring: " + absl::StrJoin(sources, " or "));

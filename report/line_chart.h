@@ -38,6 +38,9 @@ struct LineChart {
   std::map<int, Estimate> origin;
 };
 
+// Returns the points and lone points of all curves, by x.
+std::multimap<int, Estimate> PointsOf(const LineChart& chart);
+
 // A <figure>, with y from 0 unless it is logarithmic.
 std::string DrawLines(const LineChart& chart);
 

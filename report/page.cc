@@ -10,8 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/units.h"
+#include "compare/result_file.h"
 #include "job/job.h"
 #include "job/stored_job.h"
+#include "report/bar_chart.h"
 #include "report/chart_parts.h"
 #include "report/columns.h"
 #include "report/first_answer_wording.h"
@@ -34,8 +36,6 @@ namespace {
 
 using nlohmann::json;
 
-#include "compare/result_file.h"
-#include "report/bar_chart.h"
 #include "report/page_files.inc"
 
 // Escapes every string, except under a key that ends in "_html"; inja can only escape all or none.
@@ -57,7 +57,7 @@ void PrepareStrings(json& data, bool is_html = false) {
 json SettingData(const v1::Result& result, const Setting& setting) {
   const v1::Verdict& verdict = setting.verdict ? *setting.verdict : v1::Verdict::default_instance();
   return {
-      {"name", SettingName(setting.runs[0]->workers(), setting.runs[0]->link())},
+      {"name", setting.name},
       {"workers", setting.runs[0]->workers()},
       {"fastest", OutcomeName(verdict.fastest())},
       {"margin", WinningMargin(verdict)},
@@ -69,19 +69,18 @@ json SettingData(const v1::Result& result, const Setting& setting) {
 }
 
 json RowData(const v1::Result& result, const v1::Run& run, const std::vector<Column>& columns) {
-  const bool distorted = HasFigures(run) && IsDistorted(run);
-  const bool has_dagger = distorted || IsDistorted(BaselineOf(result, run));
   std::vector<std::string> cells;
   for (const Column& column : columns) {
     if (!HasFigures(run)) break;
-    std::string& cell = cells.emplace_back(column.cell(run));
-    if (!cell.empty() && column.needs_baseline && has_dagger) cell += kDagger;
+    const std::string cell = column.cell(run);
+    cells.push_back(
+        Marked(cell, !cell.empty() && column.needs_baseline && IsEfficiencyDistorted(result, run)));
   }
   return {{"name", RunName(run)},
           {"id", run.id()},
           {"absence", HasFigures(run) ? "" : WhyNoFigures(result, run)},
           {"cells", cells},
-          {"distorted", distorted}};
+          {"distorted", HasFigures(run) && IsDistorted(run)}};
 }
 
 // The table has a group of rows for the baselines, and one for each setting.
@@ -95,8 +94,7 @@ json TableData(const v1::Result& result) {
     table["groups"].push_back({{"name", name}, {"rows", rows}});
   };
   add_group("1 worker alone", BaselinesOf(result));
-  for (const Setting& setting : SettingsOf(result))
-    add_group(SettingName(setting.runs[0]->workers(), setting.runs[0]->link()), setting.runs);
+  for (const Setting& setting : SettingsOf(result)) add_group(setting.name, setting.runs);
   return table;
 }
 
@@ -140,14 +138,11 @@ std::string DescribeNetwork(const v1::Result& result) {
       absl::StrAppend(&text, ", from ", hostfile);
     return text;
   }
-  std::vector<std::string> links;
-  for (const v1::Run& run : result.runs()) {
-    std::string link = LinkName(run.link());
-    if (run.shrink() > 1) {
-      absl::StrAppend(&link, predicted ? " (modelled" : " (run", " at 1/", run.shrink(), " scale)");
-    }
-    if (std::ranges::count(links, link) == 0) links.push_back(std::move(link));
-  }
+  const std::vector<std::string> links = LinksOf(result, [&](const v1::Run& run) {
+    if (run.shrink() <= 1) return LinkName(run.link());
+    return absl::StrCat(LinkName(run.link()), predicted ? " (modelled" : " (run", " at 1/",
+                        run.shrink(), " scale)");
+  });
   return absl::StrCat(predicted ? "simulated links: " : "links emulated on one machine: ",
                       absl::StrJoin(links, ", "), DescribeLayout(job));
 }

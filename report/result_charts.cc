@@ -39,11 +39,11 @@ Estimate EfficiencyOf(const v1::Run& run) {
           IsDistorted(run)};
 }
 
-// For one of the result's own runs. Its efficiency is also distorted if its baseline is.
+// For one of the result's own runs.
 Estimate Efficiency(const v1::Result& result, const v1::Run& run) {
   if (!HasFigures(run)) return {};
   Estimate estimate = EfficiencyOf(run);
-  estimate.distorted |= IsDistorted(BaselineOf(result, run));
+  estimate.distorted = IsEfficiencyDistorted(result, run);
   return estimate;
 }
 
@@ -90,11 +90,7 @@ void AddMeasured(const v1::Run& run, Estimate estimate, double ideal, LineChart&
 }
 
 void FitAxes(LineChart& chart) {
-  for (const Curve& curve : chart.curves) {
-    int most = curve.points.rbegin()->first;
-    for (const LonePoint& point : curve.lone_points) most = std::max(most, point.x);
-    chart.log_log |= most > kMostWorkersOnLinearAxes;
-  }
+  chart.log_log = PointsOf(chart).rbegin()->first > kMostWorkersOnLinearAxes;
   if (chart.log_log) chart.x_title += " (both axes are logarithmic)";
 }
 
@@ -138,10 +134,6 @@ ScalingCharts DrawLink(const v1::Result& result, const std::string& link) {
     throughput.origin.clear();
   }
   return {LinkName(link), DrawLegend(efficiency), DrawLines(efficiency), DrawLines(throughput)};
-}
-
-std::string Marked(std::string_view figure, bool distorted) {
-  return absl::StrCat(figure, distorted ? kDagger : "");
 }
 
 SplitBar StepBar(const v1::Result& result, const v1::Run& run) {

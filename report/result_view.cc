@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/text_layout.h"
+#include "compare/run_names.h"
 #include "compare/warnings.h"
 #include "job/stored_job.h"
 
@@ -18,19 +19,23 @@ std::vector<Setting> SettingsOf(const v1::Result& result) {
     auto setting =
         std::ranges::find_if(settings, [&](const Setting& s) { return is_alike(*s.runs[0]); });
     if (setting == settings.end()) {
-      setting = settings.emplace(settings.end());
+      setting = settings.insert(setting, Setting{SettingName(run.workers(), run.link())});
       const auto verdict = std::ranges::find_if(result.verdicts(), is_alike);
       if (verdict != result.verdicts().end()) setting->verdict = &*verdict;
     }
     setting->runs.push_back(&run);
+    if (setting->verdict != nullptr && std::ranges::count(setting->verdict->runs(), run.id()) > 0)
+      setting->rivals.push_back(&run);
   }
   return settings;
 }
 
-std::vector<std::string> LinksOf(const v1::Result& result) {
+std::vector<std::string> LinksOf(const v1::Result& result,
+                                 const std::function<std::string(const v1::Run&)>& name_link) {
   std::vector<std::string> links;
   for (const v1::Run& run : result.runs()) {
-    if (std::ranges::count(links, run.link()) == 0) links.push_back(run.link());
+    const std::string link = name_link(run);
+    if (std::ranges::count(links, link) == 0) links.push_back(link);
   }
   return links;
 }
@@ -73,5 +78,9 @@ std::vector<Note> NotesOf(const v1::Result& result, bool brief) {
 WorkloadTraits TraitsOf(const v1::Run& run) { return TraitsOf(JobOf(run).workload); }
 
 bool IsDistorted(const v1::Run& run) { return FindDistortion(run) != nullptr; }
+
+bool IsEfficiencyDistorted(const v1::Result& result, const v1::Run& run) {
+  return IsDistorted(run) || IsDistorted(BaselineOf(result, run));
+}
 
 }  // namespace gradsync::report

@@ -1,6 +1,7 @@
 #ifndef GRADSYNC_REPORT_RESULT_VIEW_H_
 #define GRADSYNC_REPORT_RESULT_VIEW_H_
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,14 +15,19 @@ namespace gradsync::report {
 
 // The runs of one worker count and link.
 struct Setting {
+  std::string name;                      // "8 workers on 10 Gbit/s".
+  const v1::Verdict* verdict = nullptr;  // Null until one of the runs has been launched.
   Runs runs;                             // Never empty.
-  const v1::Verdict* verdict = nullptr;  // Null until one of them has been launched.
+  Runs rivals;                           // The runs that the verdict sets against each other.
 };
 
 std::vector<Setting> SettingsOf(const v1::Result& result);
 
-// Returns each link once, in the order of the runs. Outside the lab there is one, which is empty.
-std::vector<std::string> LinksOf(const v1::Result& result);
+// Returns each link's name once, in the order of the runs. Outside the lab there is one link, which
+// is empty.
+std::vector<std::string> LinksOf(
+    const v1::Result& result,
+    const std::function<std::string(const v1::Run&)>& name_link = &v1::Run::link);
 
 inline bool IsPrediction(const v1::Result& result) { return result.command() == "predict"; }
 inline bool IsBench(const v1::Result& result) { return result.runs(0).bytes() > 0; }
@@ -47,6 +53,9 @@ WorkloadTraits TraitsOf(const v1::Run& run);
 
 inline bool HasFigures(const v1::Run& run) { return run.status() == "ok"; }
 bool IsDistorted(const v1::Run& run);
+
+// The efficiency of one of the result's own runs is also distorted if its baseline is.
+bool IsEfficiencyDistorted(const v1::Result& result, const v1::Run& run);
 
 }  // namespace gradsync::report
 

@@ -44,13 +44,10 @@ std::string FormatTable(const v1::Result& result) {
 std::string DescribeLinks(const v1::Result& result, const Job& job) {
   const NetworkLayout* network = NetworkOf(job.placement);
   if (network == nullptr) return "transport " + result.runs(0).transport();
-  std::vector<std::string> links;
-  for (const Run& run : result.runs()) {
-    const std::string link = run.shrink() > 1
-                                 ? absl::StrCat(run.link(), " shrunk ", run.shrink(), " times")
-                                 : run.link();
-    if (std::ranges::count(links, link) == 0) links.push_back(link);
-  }
+  const std::vector<std::string> links = LinksOf(result, [](const Run& run) {
+    if (run.shrink() <= 1) return run.link();
+    return absl::StrCat(run.link(), " shrunk ", run.shrink(), " times");
+  });
   return (network->shrink ? "lab links of " : "links of ") + absl::StrJoin(links, ", ") +
          DescribeLayout(job);
 }

@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/rate.h"
 #include "report/result_view.h"
 #include "report/wording.h"
@@ -17,11 +16,10 @@ std::string BestEfficiency(const v1::Result& result, const Setting& setting) {
   std::pair<bool, double> best = {false, 0};
   for (const v1::Run* run : setting.runs) {
     if (!HasFigures(*run) || run->efficiency() == 0) continue;
-    const bool sound = !IsDistorted(*run) && !IsDistorted(BaselineOf(result, *run));
-    best = std::max(best, {sound, run->efficiency()});
+    best = std::max(best, {!IsEfficiencyDistorted(result, *run), run->efficiency()});
   }
   const auto [sound, efficiency] = best;
-  return efficiency > 0 ? absl::StrCat(Percent(efficiency), sound ? "" : kDagger) : "";
+  return efficiency > 0 ? Marked(Percent(efficiency), !sound) : "";
 }
 
 WinnerMap::Cell MakeCell(const v1::Result& result, const Setting& setting) {

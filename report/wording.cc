@@ -22,6 +22,8 @@
 namespace gradsync::report {
 namespace {
 
+constexpr std::string_view kDagger = "†";
+
 std::string ModeName(std::string_view mode) {
   return mode == "ps" ? "the parameter server" : "allreduce";
 }
@@ -35,18 +37,8 @@ std::string_view Fastest(const Setting& setting) {
   return setting.verdict->fastest();
 }
 
-// The runs that the setting's verdict sets against each other.
-Runs RivalsIn(const Setting& setting) {
-  Runs rivals = setting.runs;
-  std::erase_if(rivals, [&](const v1::Run* run) {
-    return setting.verdict == nullptr ||
-           std::ranges::count(setting.verdict->runs(), run->id()) == 0;
-  });
-  return rivals;
-}
-
 std::string WhyUndecided(const Setting& setting) {
-  const Runs rivals = RivalsIn(setting);
+  const Runs& rivals = setting.rivals;
   const auto finished = std::ranges::count(setting.runs, "ok", &v1::Run::status);
   const bool has_unranked = std::ranges::any_of(setting.runs, [](const v1::Run* run) {
     const Job job = JobOf(*run);
@@ -73,7 +65,7 @@ std::string DescribeWins(std::span<const Setting> settings, std::string_view out
   if (found.empty()) return "";
   std::string where = absl::StrFormat("in %d of %d settings", found.size(), settings.size());
   if (settings.size() == 1) {
-    where = "with " + SettingName(found[0]->workers(), found[0]->link());
+    where = "with " + settings[0].name;
   } else if (found.size() == settings.size()) {
     where = found.size() == 2 ? "in both settings"
                               : absl::StrFormat("in all %d settings", found.size());
@@ -127,10 +119,9 @@ std::string Summary(std::span<const Setting> settings) {
 std::vector<std::string> UnequalWires(const v1::Result& result) {
   std::vector<std::string> sentences;
   for (const Setting& setting : SettingsOf(result)) {
-    const Runs rivals = RivalsIn(setting);
-    if (rivals.size() != 2) continue;
-    const v1::Run& first = *rivals[0];
-    const v1::Run& second = *rivals[1];
+    if (setting.rivals.size() != 2) continue;
+    const v1::Run& first = *setting.rivals[0];
+    const v1::Run& second = *setting.rivals[1];
     if (!UseDifferentWires(first, second) && first.tls() == second.tls()) continue;
     std::string sentence = absl::StrCat("The wires differ: ", ModeName(first.mode()), " ran over ",
                                         DescribeWire(first), ", and ", ModeName(second.mode()),
@@ -268,6 +259,10 @@ std::string WhyNoFigures(const v1::Result& result, const v1::Run& run) {
   // A run stays "planned" until a launch of it has finished, even if a signal cut one short.
   if (result.status() != "stopped") return "not run";
   return result.command() == "train" ? "stopped" : "not finished";
+}
+
+std::string Marked(std::string_view figure, bool distorted) {
+  return absl::StrCat(figure, distorted ? kDagger : "");
 }
 
 std::string Percent(double ratio) { return absl::StrFormat("%.1f%%", 100 * ratio); }

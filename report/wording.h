@@ -36,8 +36,8 @@ std::vector<std::string> Reasons(const Setting& setting);
 std::string WhyNoFigures(const v1::Result& result,
                          const v1::Run& run = v1::Run::default_instance());
 
-// Follows a figure that is distorted.
-inline constexpr std::string_view kDagger = "†";
+// Puts a dagger after a figure that is distorted.
+std::string Marked(std::string_view figure, bool distorted);
 
 std::string Percent(double ratio);
 

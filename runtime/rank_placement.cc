@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "base/status_macros.h"
+#include "base/text_file.h"
 #include "core/gpu/gpu.h"
 #include "transport/mpi_library.h"
 
@@ -76,9 +77,7 @@ std::vector<EnvironmentLookup> ReadAncestorEnvironments() {
       const auto found = all.find(name);
       return found == all.end() ? nullptr : found->second.c_str();
     });
-    std::ifstream status(absl::StrCat("/proc/", std::exchange(pid, ""), "/status"));
-    for (std::string word; status >> word && word != "PPid:";) continue;
-    status >> pid;
+    pid = ReadProcField(absl::StrCat("/proc/", pid, "/status"), "PPid");
   }
   return ancestors;
 }

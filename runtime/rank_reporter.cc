@@ -1,11 +1,12 @@
 #include "runtime/rank_reporter.h"
 
 #include <algorithm>
-#include <fstream>
 #include <numeric>
+#include <sstream>
 #include <utility>
 
 #include "base/clock.h"
+#include "base/text_file.h"
 
 namespace gradsync {
 namespace {
@@ -15,11 +16,8 @@ constexpr int kStepsInProgressRate = 10;
 
 // getrusage would also count the program that this process ran before exec.
 int64_t PeakRssBytes() {
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmHWM:") continue;
   int64_t kibibytes = 0;
-  status >> kibibytes;
+  std::istringstream(ReadProcField("/proc/self/status", "VmHWM")) >> kibibytes;
   return kibibytes * 1024;
 }
 
