@@ -1,7 +1,6 @@
 #include "control/member.h"
 
 #include <algorithm>
-#include <deque>
 #include <utility>
 #include <vector>
 
@@ -15,6 +14,7 @@
 #include "base/stop_signals.h"
 #include "base/ticker.h"
 #include "base/version.h"
+#include "control/client_stream.h"
 #include "control/grpc_setup.h"
 #include "control/link_watch.h"
 #include "control/stall.h"
@@ -50,31 +50,30 @@ v1::ToCoordinator HelloFrom(const MemberOptions& options) {
 }
 
 class GrpcMember final : public Member,
-                         private grpc::ClientBidiReactor<v1::ToCoordinator, v1::FromCoordinator> {
+                         private ClientStream<v1::ToCoordinator, v1::FromCoordinator> {
  public:
   explicit GrpcMember(MemberOptions options)
-      : options_(std::move(options)),
+      : ClientStream(options.access),
+        options_(std::move(options)),
         stub_(
             v1::Coordinator::NewStub(DialMember(options_.coordinator.ToString(), options_.access))),
         timeout_(options_.timeout) {
-    AttachToken(options_.access, context_);
     stub_->async()->Attach(&context_, this);
-    AddHold();  // For writes, which start outside reactions.
-    StartRead(&incoming_);
-    Send(HelloFrom(options_));
-    StartCall();
+    Write(HelloFrom(options_));
+    Open();
     ticker_.emplace([this](absl::Duration elapsed) { Tick(elapsed); });
   }
 
   ~GrpcMember() override {
     ticker_.reset();
-    const absl::Time deadline = Now() + absl::Seconds(1);
-    MutexLock lock(mutex_);
-    hanging_up_ = true;
-    if (outbox_.empty()) CloseWrites();
-    while (!done_ && Now() < deadline) changed_.WaitFor(mutex_, deadline - Now());
+    {
+      MutexLock lock(mutex_);
+      hanging_up_ = true;
+    }
+    HalfClose();
+    AwaitEnd(absl::Seconds(1));
     context_.TryCancel();
-    while (!done_) changed_.Wait(mutex_);
+    AwaitEnd();
   }
 
   absl::Status AwaitWelcome() {
@@ -142,10 +141,7 @@ class GrpcMember final : public Member,
     return WaitForEnd();
   }
 
-  void Send(const v1::ToCoordinator& message) override {
-    MutexLock lock(mutex_);
-    Write(message);
-  }
+  void Send(const v1::ToCoordinator& message) override { Write(message); }
 
   void SetHeartbeatSource(std::function<v1::Heartbeat()> source) override {
     SendHeartbeat();
@@ -173,7 +169,8 @@ class GrpcMember final : public Member,
     absl::Time deadline = Now() + limit;
     MutexLock lock(mutex_);
     while (!may_abort_nccl_ && Now() < deadline) {
-      if (done_ || silence_ > timeout_) deadline = std::min(deadline, Now() + kTimeToNoticeLoss);
+      if (disconnected_ || silence_ > timeout_)
+        deadline = std::min(deadline, Now() + kTimeToNoticeLoss);
       changed_.WaitFor(mutex_, deadline - Now());
     }
   }
@@ -190,16 +187,6 @@ class GrpcMember final : public Member,
   }
 
  private:
-  void Write(const v1::ToCoordinator& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (!writable_) return;
-    outbox_.push_back(message);
-    if (outbox_.size() == 1) StartWrite(&outbox_.front());
-  }
-
-  void CloseWrites() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (std::exchange(writable_, false)) StartWritesDone();
-  }
-
   absl::StatusOr<v1::FromCoordinator> Ask(const v1::ToCoordinator& question) {
     MutexLock lock(mutex_);
     Write(question);
@@ -253,7 +240,7 @@ class GrpcMember final : public Member,
       since_heartbeat_ += elapsed;
       silence_ += elapsed;
       timeout = timeout_;
-      beat = since_heartbeat_ >= HeartbeatPeriod(timeout_) && outbox_.empty();
+      beat = since_heartbeat_ >= HeartbeatPeriod(timeout_) && !HasQueuedWrites();
       if (beat) since_heartbeat_ = absl::ZeroDuration();
       if (silence_ > timeout_) silent = SilenceError();
     }
@@ -286,50 +273,34 @@ class GrpcMember final : public Member,
     changed_.NotifyAll();
   }
 
-  void OnReadDone(bool ok) override {
+  void OnMessage(v1::FromCoordinator& message) override {
     {
       MutexLock lock(mutex_);
       silence_ = absl::ZeroDuration();
-      if (!ok) {
-        writable_ = false;
-      } else if (incoming_.has_welcome()) {
-        welcome_ = incoming_.welcome();
+      if (message.has_welcome()) {
+        welcome_ = message.welcome();
         timeout_ = absl::Seconds(welcome_->timeout_seconds());
-      } else if (incoming_.has_agreement() || incoming_.has_roster()) {
-        answer_ = incoming_;
-      } else if (incoming_.stop()) {
+      } else if (message.has_agreement() || message.has_roster()) {
+        answer_ = message;
+      } else if (message.stop()) {
         stop_requested_ = true;
-      } else if (incoming_.may_abort_nccl()) {
+      } else if (message.may_abort_nccl()) {
         may_abort_nccl_ = true;
       }
       changed_.NotifyAll();
     }
-    if (!ok) return RemoveHold();
-    if (incoming_.has_end()) End(FromProto(incoming_.end()));
-    if (incoming_.has_peer_left()) {
+    if (message.has_end()) End(FromProto(message.end()));
+    if (message.has_peer_left()) {
       MutexLock lock(listener_mutex_);
-      const v1::Departure& left = departures_.emplace_back(incoming_.peer_left());
+      const v1::Departure& left = departures_.emplace_back(message.peer_left());
       if (listener_ != nullptr) listener_->OnPeerLeft(left.rank(), left.operations());
     }
-    StartRead(&incoming_);
   }
 
-  void OnWriteDone(bool ok) override {
+  void OnEnded(const absl::Status& status) override {
+    End(Disconnected(status));
     MutexLock lock(mutex_);
-    outbox_.pop_front();
-    if (!ok) writable_ = false;
-    if (!writable_) return;
-    if (!outbox_.empty()) {
-      StartWrite(&outbox_.front());
-    } else if (hanging_up_) {
-      CloseWrites();
-    }
-  }
-
-  void OnDone(const grpc::Status& status) override {
-    End(Disconnected(FromGrpc(status)));
-    MutexLock lock(mutex_);
-    done_ = true;
+    disconnected_ = true;
     changed_.NotifyAll();
   }
 
@@ -361,8 +332,6 @@ class GrpcMember final : public Member,
 
   const MemberOptions options_;
   const std::unique_ptr<v1::Coordinator::Stub> stub_;
-  grpc::ClientContext context_;
-  v1::FromCoordinator incoming_;
 
   // Held while the listener runs, which may send.
   Mutex listener_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
@@ -380,10 +349,8 @@ class GrpcMember final : public Member,
 
   mutable Mutex mutex_;
   CondVar changed_;
-  std::deque<v1::ToCoordinator> outbox_ ABSL_GUARDED_BY(mutex_);  // The first is being written.
-  bool writable_ ABSL_GUARDED_BY(mutex_) = true;
   bool hanging_up_ ABSL_GUARDED_BY(mutex_) = false;
-  bool done_ ABSL_GUARDED_BY(mutex_) = false;
+  bool disconnected_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Duration timeout_ ABSL_GUARDED_BY(mutex_);
   absl::Duration silence_ ABSL_GUARDED_BY(mutex_);
   absl::Duration since_heartbeat_ ABSL_GUARDED_BY(mutex_);

@@ -1,18 +1,16 @@
 #include "transport/grpc_messenger.h"
 
 #include <grpcpp/generic/callback_generic_service.h>
-#include <grpcpp/generic/generic_stub_callback.h>
 
 #include <algorithm>
-#include <deque>
 #include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "base/interfaces.h"
 #include "base/mutex.h"
 #include "base/status_macros.h"
+#include "control/client_stream.h"
 #include "control/grpc_setup.h"
 #include "transport/frame_reader.h"
 
@@ -85,75 +83,25 @@ class IncomingStream final : public grpc::ServerGenericBidiReactor {
   grpc::ByteBuffer message_;
 };
 
-class OutgoingStream final : private grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+// The peer never writes on this stream.
+class OutgoingStream final : public ChunkStream {
  public:
   OutgoingStream(int rank, int peer, const std::string& target, const Access& access, Inbox& inbox)
-      : name_(absl::StrFormat("rank %d at %s", peer, target)),
-        inbox_(inbox),
-        channel_(DialForChunks(target, access)),
-        stub_(channel_) {
-    AttachToken(access, context_);
-    context_.AddMetadata(kRankMetadata, absl::StrCat(rank));
-    stub_.PrepareBidiStreamingCall(&context_, kMethod, {}, this);
-    AddHold();  // For writes, which start outside reactions.
-    // The peer never writes, so this read ends only when the stream does.
-    StartRead(&nothing_);
-    StartCall();
+      : ChunkStream(rank, absl::StrCat("rank ", peer), target, kMethod, access), inbox_(inbox) {
+    Open();
   }
 
   ~OutgoingStream() override {
     context_.TryCancel();
-    MutexLock lock(mutex_);
-    while (!done_) ended_.Wait(mutex_);
-  }
-
-  void Write(const grpc::ByteBuffer& message) {
-    MutexLock lock(mutex_);
-    if (!writable_) return;
-    queue_.push_back(message);
-    if (queue_.size() == 1) StartWrite(&queue_.front());
+    AwaitEnd();
   }
 
  private:
-  void OnWriteDone(bool ok) override {
-    MutexLock lock(mutex_);
-    queue_.pop_front();
-    if (!ok) writable_ = false;
-    if (writable_ && !queue_.empty()) StartWrite(&queue_.front());
+  void OnEnded(const absl::Status& status) override {
+    inbox_.Fail(Explain(status, InterfaceAdvice()));
   }
 
-  void OnReadDone(bool /*ok*/) override {
-    {
-      MutexLock lock(mutex_);
-      writable_ = false;
-    }
-    RemoveHold();
-  }
-
-  void OnDone(const grpc::Status& status) override {
-    const bool unreached =
-        channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
-    inbox_.Fail(absl::UnavailableError(
-        unreached ? absl::StrCat("cannot reach ", name_, ": ", status.error_message(), "; ",
-                                 InterfaceAdvice())
-                  : absl::StrCat("the stream to ", name_, " ended: ", status.error_message())));
-    MutexLock lock(mutex_);
-    done_ = true;
-    ended_.NotifyAll();
-  }
-
-  const std::string name_;
   Inbox& inbox_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  grpc::GenericStubCallback stub_;
-  grpc::ClientContext context_;
-  grpc::ByteBuffer nothing_;
-
-  Mutex mutex_;
-  CondVar ended_;
-  std::deque<grpc::ByteBuffer> queue_ ABSL_GUARDED_BY(mutex_);  // The first is being written.
-  bool writable_ ABSL_GUARDED_BY(mutex_) = true;
-  bool done_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 absl::Status Deliver(const Inbox::Message& message, Receiver& receiver) {
