@@ -51,45 +51,74 @@ Endpoint EndpointBy(decltype(&getsockname) call, int fd) {
   return {ntohl(address.sin_addr.s_addr), ntohs(address.sin_port)};
 }
 
-}  // namespace
+absl::Status Await(int fd, short events, absl::Time deadline) {
+  pollfd own{fd, events};
+  do {
+    AwaitAny({&own, 1}, deadline - Now());
+    if (own.revents != 0) return absl::OkStatus();
+  } while (Now() < deadline);
+  return absl::DeadlineExceededError("there was no answer in time");
+}
 
-struct Socket::SocketAddress {
+// An IPv4 or IPv6 address with a port.
+struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t length = 0;
-
-  static SocketAddress From(const void* address, socklen_t address_bytes) {
-    SocketAddress result{.length = address_bytes};
-    std::memcpy(&result.storage, address, address_bytes);
-    return result;
-  }
-
-  static SocketAddress From(Endpoint endpoint) {
-    const sockaddr_in address{
-        .sin_family = AF_INET, .sin_port = htons(endpoint.port), .sin_addr = {htonl(endpoint.ip)}};
-    return From(&address, sizeof(address));
-  }
-
-  // Returns at least one address, those of IPv4 first.
-  static absl::StatusOr<std::vector<SocketAddress>> AllOf(const std::string& host, uint16_t port) {
-    const addrinfo hints{.ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (const int error = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("'", host, "' has no address: ", gai_strerror(error)));
-    }
-    std::vector<SocketAddress> addresses;
-    for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
-      addresses.push_back(From(each->ai_addr, each->ai_addrlen));
-    }
-    freeaddrinfo(found);
-    std::ranges::stable_partition(
-        addresses, [](const SocketAddress& each) { return each.family() == AF_INET; });
-    return addresses;
-  }
 
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   int family() const { return storage.ss_family; }
 };
+
+// Returns at least one address, those of IPv4 first.
+absl::StatusOr<std::vector<SocketAddress>> AddressesOf(const std::string& host, uint16_t port) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", host, "' has no address: ", gai_strerror(error)));
+  }
+  std::vector<SocketAddress> addresses;
+  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+    addresses.push_back({.length = each->ai_addrlen});
+    std::memcpy(&addresses.back().storage, each->ai_addr, each->ai_addrlen);
+  }
+  freeaddrinfo(found);
+  std::ranges::stable_partition(addresses,
+                                [](const SocketAddress& each) { return each.family() == AF_INET; });
+  return addresses;
+}
+
+absl::StatusOr<Socket> ListenAt(const SocketAddress& address, bool reuse_address) {
+  Socket listener(socket(address.family(), SOCK_STREAM | kFlags, 0));
+  if (!listener.is_open()) return ErrorOf(errno);
+  if (reuse_address) SetOption(listener.fd(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family() == AF_INET6) SetOption(listener.fd(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(listener.fd(), address.get(), address.length) != 0 ||
+      listen(listener.fd(), SOMAXCONN) != 0) {
+    return ErrorOf(errno);
+  }
+  return listener;
+}
+
+// Binds to `from` first, if it has the same family as `to`.
+absl::StatusOr<Socket> ConnectTo(const SocketAddress& to, const SocketAddress& from,
+                                 absl::Time deadline) {
+  Socket own(socket(to.family(), SOCK_STREAM | kFlags, 0));
+  if (!own.is_open() ||
+      (from.family() == to.family() && bind(own.fd(), from.get(), from.length) != 0) ||
+      (connect(own.fd(), to.get(), to.length) != 0 && errno != EINPROGRESS)) {
+    return ErrorOf(errno);
+  }
+  RETURN_IF_ERROR(Await(own.fd(), POLLOUT, deadline));
+  int error = 0;
+  socklen_t length = sizeof(error);
+  getsockopt(own.fd(), SOL_SOCKET, SO_ERROR, &error, &length);
+  if (error != 0) return ErrorOf(error);
+  TuneConnection(own.fd());
+  return own;
+}
+
+}  // namespace
 
 absl::StatusOr<Endpoint> Resolve(const std::string& host, uint16_t port) {
   const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
@@ -104,28 +133,27 @@ absl::StatusOr<Endpoint> Resolve(const std::string& host, uint16_t port) {
 }
 
 absl::StatusOr<Socket> Socket::Listen(Endpoint endpoint) {
-  return ListenAt(SocketAddress::From(endpoint), /*reuse_address=*/endpoint.port != 0);
+  return ListenOnHost(endpoint.host(), endpoint.port);
 }
 
 absl::StatusOr<Socket> Socket::Connect(Endpoint to, uint32_t from_ip, absl::Time deadline) {
-  return ConnectTo(SocketAddress::From(to),
-                   from_ip != 0 ? SocketAddress::From({from_ip}) : SocketAddress{}, deadline);
+  return ConnectToHost(to.host(), to.port, from_ip != 0 ? Endpoint{from_ip}.host() : "", deadline);
 }
 
-absl::StatusOr<Socket> Socket::ListenOnHost(const std::string& host) {
-  ASSIGN_OR_RETURN(const auto addresses, SocketAddress::AllOf(host, /*port=*/0));
-  absl::StatusOr<Socket> listener = ListenAt(addresses.front(), /*reuse_address=*/false);
+absl::StatusOr<Socket> Socket::ListenOnHost(const std::string& host, uint16_t port) {
+  ASSIGN_OR_RETURN(const auto addresses, AddressesOf(host, port));
+  absl::StatusOr<Socket> listener = ListenAt(addresses.front(), /*reuse_address=*/port != 0);
   // A kernel may lack IPv6.
-  if (!listener.ok() && host == "::") return Listen({});
+  if (!listener.ok() && host == "::") return Listen({.port = port});
   return listener;
 }
 
 absl::StatusOr<Socket> Socket::ConnectToHost(const std::string& host, uint16_t port,
                                              const std::string& from_host, absl::Time deadline) {
-  ASSIGN_OR_RETURN(const auto addresses, SocketAddress::AllOf(host, port));
+  ASSIGN_OR_RETURN(const auto addresses, AddressesOf(host, port));
   SocketAddress from;
   if (!from_host.empty()) {
-    ASSIGN_OR_RETURN(const auto ours, SocketAddress::AllOf(from_host, /*port=*/0));
+    ASSIGN_OR_RETURN(const auto ours, AddressesOf(from_host, /*port=*/0));
     from = ours.front();
   }
   absl::Status first_error;
@@ -135,35 +163,6 @@ absl::StatusOr<Socket> Socket::ConnectToHost(const std::string& host, uint16_t p
     first_error.Update(connected.status());
   }
   return first_error;
-}
-
-absl::StatusOr<Socket> Socket::ListenAt(const SocketAddress& address, bool reuse_address) {
-  Socket listener(socket(address.family(), SOCK_STREAM | kFlags, 0));
-  if (!listener.is_open()) return ErrorOf(errno);
-  if (reuse_address) SetOption(listener.fd_, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (address.family() == AF_INET6) SetOption(listener.fd_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (bind(listener.fd_, address.get(), address.length) != 0 ||
-      listen(listener.fd_, SOMAXCONN) != 0) {
-    return ErrorOf(errno);
-  }
-  return listener;
-}
-
-absl::StatusOr<Socket> Socket::ConnectTo(const SocketAddress& to, const SocketAddress& from,
-                                         absl::Time deadline) {
-  Socket own(socket(to.family(), SOCK_STREAM | kFlags, 0));
-  if (!own.is_open() ||
-      (from.family() == to.family() && bind(own.fd_, from.get(), from.length) != 0) ||
-      (connect(own.fd_, to.get(), to.length) != 0 && errno != EINPROGRESS)) {
-    return ErrorOf(errno);
-  }
-  RETURN_IF_ERROR(own.Await(POLLOUT, deadline));
-  int error = 0;
-  socklen_t length = sizeof(error);
-  getsockopt(own.fd_, SOL_SOCKET, SO_ERROR, &error, &length);
-  if (error != 0) return ErrorOf(error);
-  TuneConnection(own.fd_);
-  return own;
 }
 
 Socket::~Socket() {
@@ -218,7 +217,7 @@ absl::StatusOr<size_t> Socket::Write(std::string_view bytes) const {
 absl::StatusOr<std::string> Socket::ReadAll(size_t bytes, absl::Time deadline) const {
   std::string text;
   while (text.size() < bytes) {
-    RETURN_IF_ERROR(Await(POLLIN, deadline));
+    RETURN_IF_ERROR(Await(fd_, POLLIN, deadline));
     RETURN_IF_ERROR(Append(text, bytes - text.size()).status());
   }
   return text;
@@ -226,20 +225,11 @@ absl::StatusOr<std::string> Socket::ReadAll(size_t bytes, absl::Time deadline) c
 
 absl::Status Socket::WriteAll(std::string_view bytes, absl::Time deadline) const {
   while (!bytes.empty()) {
-    RETURN_IF_ERROR(Await(POLLOUT, deadline));
+    RETURN_IF_ERROR(Await(fd_, POLLOUT, deadline));
     ASSIGN_OR_RETURN(const size_t count, Write(bytes));
     bytes.remove_prefix(count);
   }
   return absl::OkStatus();
-}
-
-absl::Status Socket::Await(short events, absl::Time deadline) const {
-  pollfd own{fd_, events};
-  do {
-    AwaitAny({&own, 1}, deadline - Now());
-    if (own.revents != 0) return absl::OkStatus();
-  } while (Now() < deadline);
-  return absl::DeadlineExceededError("there was no answer in time");
 }
 
 void AwaitAny(std::span<pollfd> sockets, absl::Duration timeout) {

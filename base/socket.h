@@ -29,9 +29,8 @@ class Socket {
   static absl::StatusOr<Socket> Listen(Endpoint endpoint);
   // Connects over IPv4. If `from_ip` is 0, the routing table picks the local address.
   static absl::StatusOr<Socket> Connect(Endpoint to, uint32_t from_ip, absl::Time deadline);
-  // Listens over IPv4 or IPv6, on a port that the system chooses. "::" stands for every address of
-  // both families.
-  static absl::StatusOr<Socket> ListenOnHost(const std::string& host);
+  // Like Listen, over IPv4 or IPv6. "::" stands for every address of both families.
+  static absl::StatusOr<Socket> ListenOnHost(const std::string& host, uint16_t port = 0);
   // Connects over IPv4 or IPv6 to the first of the host's addresses that answers. If `from_host` is
   // empty, the routing table picks the local address.
   static absl::StatusOr<Socket> ConnectToHost(const std::string& host, uint16_t port,
@@ -70,15 +69,6 @@ class Socket {
   absl::Status WriteAll(std::string_view bytes, absl::Time deadline) const;
 
  private:
-  // An IPv4 or IPv6 address with a port.
-  struct SocketAddress;
-
-  static absl::StatusOr<Socket> ListenAt(const SocketAddress& address, bool reuse_address);
-  // Binds to `from` first, if it has the same family as `to`.
-  static absl::StatusOr<Socket> ConnectTo(const SocketAddress& to, const SocketAddress& from,
-                                          absl::Time deadline);
-  absl::Status Await(short events, absl::Time deadline) const;
-
   int fd_ = -1;
 };
 

@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "base/accept_peers.h"
 #include "base/clock.h"
-#include "base/greeting_listener.h"
 #include "base/status_macros.h"
 
 namespace gradsync {
@@ -45,22 +45,15 @@ absl::StatusOr<std::map<int, Socket>> ConnectMesh(const MeshPlan& plan, const So
     connected[peer] = *std::move(socket);
   }
 
-  GreetingListener greetings(listener, Greeting(plan).size(), plan.peers.size());
+  const Handshake handshake{
+      .greeting_bytes = Greeting(plan).size(),
+      .identify = [&](std::string_view greeting) { return PeerThatSent(greeting, plan); }};
+  RETURN_IF_ERROR(
+      AcceptPeers(listener, handshake, plan.peers.size(), deadline, plan.interrupt, connected));
   for (const auto& [peer, address] : plan.peers) {
-    while (!connected.contains(peer)) {
-      RETURN_IF_ERROR(plan.interrupt());
-      if (Now() >= deadline) {
-        return absl::DeadlineExceededError(
-            absl::StrFormat("rank %d did not connect to port %d of rank %d", peer,
-                            listener.local_port(), plan.rank));
-      }
-      ASSIGN_OR_RETURN(auto callers, greetings.Poll(absl::Milliseconds(50)));
-      for (auto& [socket, greeting] : callers) {
-        if (const std::optional<int> rank = PeerThatSent(greeting, plan)) {
-          connected.try_emplace(*rank, std::move(socket));
-        }
-      }
-    }
+    if (connected.contains(peer)) continue;
+    return absl::DeadlineExceededError(absl::StrFormat(
+        "rank %d did not connect to port %d of rank %d", peer, listener.local_port(), plan.rank));
   }
   return connected;
 }

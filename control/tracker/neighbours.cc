@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "base/clock.h"
-#include "base/greeting_listener.h"
+#include "base/accept_peers.h"
 #include "base/status_macros.h"
 
 namespace gradsync {
@@ -91,26 +89,15 @@ absl::StatusOr<std::map<int, Socket>> AcceptChildren(const NodeClaim& own, const
                                                      const Invitation& invitation,
                                                      absl::Time deadline,
                                                      absl::FunctionRef<absl::Status()> interrupt) {
-  const std::string reply = GreetingOf(own) + invitation.Encode();
-  GreetingListener listener(place.listener, kGreetingBytes, place.children);
+  const Handshake handshake{
+      .greeting_bytes = kGreetingBytes,
+      .identify = [&](std::string_view greeting) { return SenderOf(greeting, own); },
+      .reply = GreetingOf(own) + invitation.Encode(),
+      .error_prefix = absl::StrFormat("rank %d cannot accept its children: ", own.node)};
   std::map<int, Socket> children;
-  while (std::ssize(children) < place.children) {
-    RETURN_IF_ERROR(interrupt());
-    if (Now() >= deadline) return MissingChild(own, place.listener.local());
-    absl::StatusOr<std::vector<GreetingListener::Caller>> callers =
-        listener.Poll(std::min(deadline - Now(), absl::Milliseconds(50)));
-    if (!callers.ok()) {
-      return absl::UnavailableError(absl::StrFormat("rank %d cannot accept its children: %s",
-                                                    own.node, callers.status().message()));
-    }
-    for (auto& [socket, greeting] : *callers) {
-      const std::optional<int> rank = SenderOf(greeting, own);
-      if (rank && std::ssize(children) < place.children && !children.contains(*rank) &&
-          socket.WriteAll(reply, deadline).ok()) {
-        children[*rank] = std::move(socket);
-      }
-    }
-  }
+  RETURN_IF_ERROR(
+      AcceptPeers(place.listener, handshake, place.children, deadline, interrupt, children));
+  if (std::ssize(children) < place.children) return MissingChild(own, place.listener.local());
   return children;
 }
 
