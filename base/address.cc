@@ -107,12 +107,13 @@ std::string MachineId() {
 }
 
 std::vector<int> AllowedCpus() {
-  cpu_set_t allowed;
-  CPU_ZERO(&allowed);
-  sched_getaffinity(0, sizeof(allowed), &allowed);
+  // Linux's own limit. One cpu_set_t holds only 1024.
+  constexpr int kMaxCpus = 8192;
+  cpu_set_t mask[kMaxCpus / CPU_SETSIZE];
+  if (sched_getaffinity(0, sizeof mask, mask) != 0) return {};
   std::vector<int> cpus;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  for (int cpu = 0; cpu < kMaxCpus; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask)) cpus.push_back(cpu);
   }
   return cpus;
 }

@@ -1,7 +1,5 @@
 #include "cluster/cores.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -18,6 +16,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/address.h"
 #include "base/text_file.h"
 #include "core/gpu/gpu.h"
 #include "core/gpu/vendor.h"
@@ -63,9 +62,6 @@ std::set<int> NodeCpusOfInterface(const std::filesystem::path& folder) {
   }
   return cpus;
 }
-
-// Linux's own limit. One cpu_set_t holds only 1024.
-constexpr int kMaxCpus = 8192;
 
 // One of the numbers in a file such as "0-1,8" or "max 100000", or -1 if it is not there.
 int64_t ReadNumber(const std::string& path, size_t position = 0) {
@@ -233,15 +229,7 @@ std::optional<double> CpuQuotaCores(const std::string& root) {
   return lowest;
 }
 
-std::vector<Core> AllowedCores() {
-  cpu_set_t mask[kMaxCpus / CPU_SETSIZE];
-  if (sched_getaffinity(0, sizeof mask, mask) != 0) return {};
-  std::vector<int> cpus;
-  for (int cpu = 0; cpu < kMaxCpus; ++cpu) {
-    if (CPU_ISSET_S(cpu, sizeof mask, mask)) cpus.push_back(cpu);
-  }
-  return GroupIntoCores(cpus);
-}
+std::vector<Core> AllowedCores() { return GroupIntoCores(AllowedCpus()); }
 
 int UsableCoreCount() {
   const double cores = AllowedCores().size();

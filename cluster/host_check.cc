@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/interfaces.h"
 #include "base/status_macros.h"
 #include "base/version.h"
@@ -54,7 +55,7 @@ absl::StatusOr<v1::HostFacts> FactsOfThisHost(const Job& job, bool runs_workers)
   // Whichever of srun and ssh started us has set its variable. The other's may be inherited.
   const bool by_srun = HostfileOf(job.placement) == kSlurmHostfile;
   const std::string connection =
-      OwnVariable(by_srun ? "SLURM_LAUNCH_NODE_IPADDR" : "SSH_CONNECTION");
+      EnvironmentVariable(by_srun ? "SLURM_LAUNCH_NODE_IPADDR" : "SSH_CONNECTION");
   facts.set_launcher_address(connection.substr(0, connection.find(' ')));
   return facts;
 }
@@ -120,7 +121,7 @@ absl::StatusOr<std::map<std::string, v1::HostFacts>> CheckHosts(const HostAccess
         via.kind == HostAccess::kSrun
             ? absl::StrCat("node ", host.name, " of the allocation")
             : absl::StrCat("host ", host.name, " of ", HostfileOf(job.placement));
-    return absl::InvalidArgumentError(absl::StrCat("cannot use ", which, ": ", status.message()));
+    return InvalidArgument("cannot use ", which, ": ", status.message());
   };
   std::vector<std::pair<Host, CapturedProcess>> queries;
   for (const Host& host : hosts) {

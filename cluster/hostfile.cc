@@ -24,8 +24,7 @@ constexpr int kMaxSlots = 1 << 20;  // In the whole file, so that callers' sums 
 constexpr size_t kMaxHosts = 8192;  // A launch contacts every one.
 
 absl::Status Refuse(std::string_view word, std::string_view cause) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("\"", absl::Utf8SafeCHexEscape(word), "\" ", cause));
+  return InvalidArgument("\"", absl::Utf8SafeCHexEscape(word), "\" ", cause);
 }
 
 bool IsIpv6(std::string_view word) {
@@ -102,7 +101,7 @@ absl::StatusOr<std::vector<Host>> ParseHostfile(std::string_view text, std::stri
   std::map<std::pair<std::string, bool>, size_t> index_by_name_and_role;
   int number = 0, total_slots = 0;
   const auto error = [&](std::string_view cause) {
-    return absl::InvalidArgumentError(absl::StrCat(path, ":", number, ": ", cause));
+    return InvalidArgument(path, ":", number, ": ", cause);
   };
   for (const std::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
@@ -130,7 +129,7 @@ absl::StatusOr<std::vector<Host>> ParseHostfile(std::string_view text, std::stri
     }
     if (hosts.size() > kMaxHosts) return error(absl::StrCat("over ", kMaxHosts, " hosts in all"));
   }
-  if (hosts.empty()) return absl::InvalidArgumentError(absl::StrCat(path, ": names no host"));
+  if (hosts.empty()) return InvalidArgument(path, ": names no host");
   return hosts;
 }
 

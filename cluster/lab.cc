@@ -71,9 +71,8 @@ absl::StatusOr<std::vector<Host>> RunningLab::HostsFor(const Job& job) {
   }
   for (const std::string& path : InputPathsOf(job.workload)) {
     if (!path.starts_with(absl::StrCat(kLabScratch, "/"))) continue;
-    return absl::InvalidArgumentError(absl::StrCat("the lab has its own ", kLabScratch,
-                                                   ", so it cannot see ", path,
-                                                   "; move that to another folder"));
+    return InvalidArgument("the lab has its own ", kLabScratch, ", so it cannot see ", path,
+                           "; move that to another folder");
   }
   return hosts;
 }

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/environment.h"
 #include "base/shell.h"
 #include "cluster/lab_network.h"
 #include "cluster/programs.h"
@@ -130,7 +131,7 @@ std::vector<LaunchCommand> LaunchCommandsOf(const Job& job, v1::Launch launch,
                                             const HostAccess& via,
                                             const std::optional<Mpirun>& mpirun) {
   for (const char* variable : kTlsVariables) {
-    const std::string file = OwnVariable(variable);
+    const std::string file = EnvironmentVariable(variable);
     if (file.empty()) continue;
     (*launch.mutable_environment())[variable] = std::filesystem::absolute(file);
   }

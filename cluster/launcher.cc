@@ -119,8 +119,7 @@ class HostLauncher final : public Launcher {
     for (const HostShare& share : shares) {
       if (job.device != Device::kCuda || share.workers.empty()) continue;
       const absl::Status found = cluster_.GpusOf(share.host).status();
-      if (!found.ok())
-        return absl::InvalidArgumentError(absl::StrCat("--device cuda: ", found.message()));
+      if (!found.ok()) return InvalidArgument("--device cuda: ", found.message());
     }
     RETURN_IF_ERROR(CheckMpi(job, shares));
     const auto is_here = [&](const HostShare& share) { return !IsRemote(share); };
@@ -221,8 +220,7 @@ class HostLauncher final : public Launcher {
     absl::Status found = cluster_.MpirunOf(shares).status();
     if (found.ok() || absl::IsInvalidArgument(found)) return found;
     if (AlgorithmOf(job) != Algorithm::kMpi) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        absl::StrCat("--algorithm mpi needs Open MPI, but ", found.message()));
+    return InvalidArgument("--algorithm mpi needs Open MPI, but ", found.message());
   }
 
   // Returns nothing if the launcher is to start the processes itself, without mpirun.

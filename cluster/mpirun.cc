@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/address.h"
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/shell.h"
 #include "base/status_macros.h"
 #include "transport/mpi_world.h"
@@ -64,8 +65,8 @@ absl::StatusOr<Mpirun> FindMpirun(const MpiSearchHints& hints) {
     first_failure.Update(mpirun.status());
   }
   if (hints.chosen.empty()) return NoOpenMpi(first_failure.message());
-  return absl::InvalidArgumentError(absl::StrCat(
-      kMpirunVariable, " must name the mpirun of Open MPI 4 or 5, but ", first_failure.message()));
+  return InvalidArgument(kMpirunVariable, " must name the mpirun of Open MPI 4 or 5, but ",
+                         first_failure.message());
 }
 
 const absl::StatusOr<Mpirun>& FindMpirun() {
@@ -76,7 +77,7 @@ const absl::StatusOr<Mpirun>& FindMpirun() {
 
 void KeepMpirunOnLoopback(ProcessSpec& mpirun) {
   static const std::string* const library = new std::string(WritePreloadLibrary());
-  const std::string users = OwnVariable("LD_PRELOAD");
+  const std::string users = EnvironmentVariable("LD_PRELOAD");
   mpirun.environment["LD_PRELOAD"] = absl::StrCat(users, " ", *library);
   // A user's program may have servers of its own, so the ranks do not inherit the library.
   mpirun.arguments.insert(mpirun.arguments.begin() + 1, {"-x", "LD_PRELOAD=" + users});

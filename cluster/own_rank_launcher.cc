@@ -6,7 +6,6 @@
 #include <utility>
 #include <variant>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/mutex.h"
 #include "base/status_macros.h"
@@ -94,9 +93,9 @@ absl::Status CheckRequestOfOwnRank(const Request& request, const RankPlacement& 
         "the program itself, without gradsync train");
   }
   if (!std::holds_alternative<ThisMachine>(job.placement)) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return InvalidArgument(
         HostfileOf(job.placement).empty() ? "--link" : "--hostfile",
-        " has no meaning for a rank that a launcher has already placed; leave it out"));
+        " has no meaning for a rank that a launcher has already placed; leave it out");
   }
   if (job.output.max_restarts > 0) {
     return absl::InvalidArgumentError(

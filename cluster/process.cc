@@ -11,14 +11,12 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/string_view.h"
 #include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
@@ -68,10 +66,6 @@ std::map<std::string, std::string> OwnEnvironment() {
         std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
   }
   return variables;
-}
-
-std::string OwnVariable(const char* name) {
-  return std::string(absl::NullSafeStringView(std::getenv(name)));
 }
 
 std::vector<char*> CStrings(const std::vector<std::string>& strings) {

@@ -35,9 +35,6 @@ struct ProcessSpec {
 // This process's environment variables.
 std::map<std::string, std::string> OwnEnvironment();
 
-// The value of one of them; empty if it is not set.
-std::string OwnVariable(const char* name);
-
 // The null-terminated list that exec takes. It points into `strings`.
 std::vector<char*> CStrings(const std::vector<std::string>& strings);
 

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/address.h"
+#include "base/environment.h"
 #include "base/interfaces.h"
 #include "base/shell.h"
 #include "base/status_macros.h"
@@ -145,7 +146,7 @@ absl::StatusOr<std::vector<std::string>> PrepareSsh(const std::string& host,
   std::vector<std::string> there = {
       "sh", "-c", absl::StrCat(kIgnoreStopSignals, R"sh(eval "$(cat)"; exec "$@")sh"), "sh"};
   there.insert(there.end(), arguments.begin(), arguments.end());
-  const std::string custom = OwnVariable("GRADSYNC_SSH");
+  const std::string custom = EnvironmentVariable("GRADSYNC_SSH");
   // Without BatchMode, a password prompt would hang the job.
   const std::string ssh = custom.empty() ? "ssh -o BatchMode=yes -o ConnectTimeout=10" : custom;
   std::vector<std::string> command = absl::StrSplit(ssh, ' ', absl::SkipEmpty());

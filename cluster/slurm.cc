@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/status_macros.h"
 #include "cluster/process.h"
 #include "cluster/remote.h"
@@ -55,9 +56,9 @@ absl::StatusOr<std::string> ExpandNodeList(const std::string& list) {
 // suits our steps; after any other, each step must ask for what the job has on its node. Empty if
 // there is no need, or if Slurm does not say, in which case srun reports the error.
 std::map<std::string, int> GpusToAskFor() {
-  const std::string id = OwnVariable("SLURM_JOB_ID");
+  const std::string id = EnvironmentVariable("SLURM_JOB_ID");
   const std::array requests = {"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET"};
-  const auto is_set = [](const char* name) { return !OwnVariable(name).empty(); };
+  const auto is_set = [](const char* name) { return !EnvironmentVariable(name).empty(); };
   if (id.empty() || std::ranges::none_of(requests, is_set)) return {};
   std::map<std::string, int> gpus_by_node;
   const std::string details = Scontrol({"--details", "show", "job", id}).value_or("");
@@ -73,21 +74,21 @@ std::map<std::string, int> GpusToAskFor() {
 
 bool WantsSlurmHosts() {
   // A step has been given its own part of the allocation.
-  if (IsSrunStep(OwnVariable("SLURM_STEP_ID"))) return false;
+  if (IsSrunStep(EnvironmentVariable("SLURM_STEP_ID"))) return false;
   // A list of one node is that node's name.
-  const std::string nodes = OwnVariable("SLURM_JOB_NODELIST");
-  return !OwnVariable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
+  const std::string nodes = EnvironmentVariable("SLURM_JOB_NODELIST");
+  return !EnvironmentVariable("SLURM_JOB_ID").empty() && !nodes.empty() && !IsThisNode(nodes);
 }
 
 bool IsThisNode(std::string_view node) {
-  const std::string own_name = OwnVariable("SLURMD_NODENAME");
+  const std::string own_name = EnvironmentVariable("SLURMD_NODENAME");
   // Slurm does not set it for a shell that salloc starts in place.
   return own_name.empty() ? IsThisHost(node) : node == own_name;
 }
 
 absl::StatusOr<Allocation> ReadAllocation() {
-  const std::string id = OwnVariable("SLURM_JOB_ID");
-  const std::string list = OwnVariable("SLURM_JOB_NODELIST");
+  const std::string id = EnvironmentVariable("SLURM_JOB_ID");
+  const std::string list = EnvironmentVariable("SLURM_JOB_NODELIST");
   if (id.empty() || list.empty()) {
     return absl::InvalidArgumentError(
         "--hostfile slurm works only inside an allocation: run it under sbatch or salloc, or write "
@@ -95,14 +96,14 @@ absl::StatusOr<Allocation> ReadAllocation() {
   }
   const auto nodes = [&]() -> absl::StatusOr<std::vector<Host>> {
     ASSIGN_OR_RETURN(const std::string names, ExpandNodeList(list));
-    return ParseNodes(names, OwnVariable("SLURM_TASKS_PER_NODE"));
+    return ParseNodes(names, EnvironmentVariable("SLURM_TASKS_PER_NODE"));
   }();
   if (!nodes.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot list the nodes of Slurm job ", id, ": ", nodes.status().message()));
+    return InvalidArgument("cannot list the nodes of Slurm job ", id, ": ",
+                           nodes.status().message());
   }
-  return Allocation{*nodes, !OwnVariable("SLURM_NTASKS").empty() ||
-                                !OwnVariable("SLURM_NTASKS_PER_NODE").empty()};
+  return Allocation{*nodes, !EnvironmentVariable("SLURM_NTASKS").empty() ||
+                                !EnvironmentVariable("SLURM_NTASKS_PER_NODE").empty()};
 }
 
 absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
@@ -110,7 +111,7 @@ absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
   std::vector<Host> nodes;
   for (const std::string_view name : absl::StrSplit(names, '\n', absl::SkipEmpty())) {
     if (!IsSafeHostName(name)) {
-      return absl::InvalidArgumentError(absl::StrCat("\"", name, "\" is not a node's name"));
+      return InvalidArgument("\"", name, "\" is not a node's name");
     }
     nodes.push_back({std::string(name)});
   }

@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/interfaces.h"
 #include "base/status_macros.h"
 #include "base/stop_signals.h"
@@ -37,7 +38,7 @@ namespace gradsync {
 namespace {
 
 absl::StatusOr<int> NumberFromMpirun(const char* name) {
-  if (int number = 0; absl::SimpleAtoi(OwnVariable(name), &number)) return number;
+  if (int number = 0; absl::SimpleAtoi(EnvironmentVariable(name), &number)) return number;
   return absl::FailedPreconditionError(absl::StrCat("mpirun did not set ", name));
 }
 

@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/environment.h"
 #include "base/socket.h"
 #include "base/status_macros.h"
 #include "cluster/programs.h"
@@ -60,24 +61,23 @@ absl::StatusOr<std::string> FindUserProgram(const Job& job) {
   if (program == nullptr) return "";
   const fs::path folder = program->directory;
   if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--directory: ", program->directory, " is not a folder"));
+    return InvalidArgument("--directory: ", program->directory, " is not a folder");
   }
   const std::string& name = program->command.front();
   if (absl::StrContains(name, '/')) {
     if (IsExecutable(folder / name)) return (folder / name).string();
   } else {
-    const std::string path = OwnVariable("PATH");
+    const std::string path = EnvironmentVariable("PATH");
     for (const std::string_view entry : absl::StrSplit(path, ':')) {
       if (IsExecutable(folder / entry / name)) return (folder / entry / name).string();
     }
   }
-  return absl::InvalidArgumentError(absl::StrCat(
+  return InvalidArgument(
       "cannot run '", name,
       "': ", absl::StrContains(name, '/') ? "it is not an executable file" : "it is not on PATH",
       absl::StrContains(name, ' ') ? "; do not put the whole command in quotes"
       : name.ends_with(".py")      ? "; put python before it"
-                                   : ""));
+                                   : "");
 }
 
 absl::StatusOr<Job> WithPathOfUserProgram(Job job) {
@@ -90,7 +90,8 @@ absl::StatusOr<Job> WithPathOfUserProgram(Job job) {
 absl::Status AddProgramVariables(const std::string& first_host, v1::Launch& launch) {
   auto& variables = *launch.mutable_environment();
   for (const char* name : {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "MASTER_PORT"}) {
-    if (const std::string value = OwnVariable(name); !value.empty()) variables[name] = value;
+    if (const std::string value = EnvironmentVariable(name); !value.empty())
+      variables[name] = value;
   }
   if (const std::string own = PythonFolder(); !own.empty()) {
     std::string& path = variables["PYTHONPATH"];

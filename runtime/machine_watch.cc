@@ -13,6 +13,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/address.h"
 #include "base/clock.h"
 #include "base/interfaces.h"
 
@@ -55,9 +56,8 @@ int64_t InterfaceBytesSent() {
 }  // namespace
 
 v1::ThreadTimes ThreadTimer::PerStep(int64_t steps) const {
-  std::error_code ignored;
   // /proc may be that of another PID namespace than getpid's.
-  const std::string main_thread = std::filesystem::read_symlink("/proc/self", ignored).string();
+  const std::string main_thread = std::to_string(VisiblePid());
   const double scale = 1e-9 / static_cast<double>(steps);
   v1::ThreadTimes times;
   for (const auto& [thread, now] : ReadTotals()) {

@@ -48,8 +48,7 @@ absl::Status Validate(const ServerOptimizer& optimizer, const Options& options) 
 template <typename Enum>
 absl::Status CheckKnown(std::string_view option, Enum value) {
   if (EnumNamed<Enum>(NameOf(value))) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("there is no ", option, " numbered ", static_cast<int>(value)));
+  return InvalidArgument("there is no ", option, " numbered ", static_cast<int>(value));
 }
 
 }  // namespace

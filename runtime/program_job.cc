@@ -49,8 +49,7 @@ absl::StatusOr<ProgramJob> JoinLauncher(const Options& own, JoinExtras extras,
   const std::optional<Options> options =
       DecodeArgument(encoded, assignment) ? AssignedOptions(assignment, own) : std::nullopt;
   if (!options) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(kAssignmentVariable, " is for gradsync's own use; unset it"));
+    return InvalidArgument(kAssignmentVariable, " is for gradsync's own use; unset it");
   }
   ASSIGN_OR_RETURN(const RankPlacement placement, PlacementWith(extras));
   if (placement.workers != assignment.workers()) {

@@ -34,8 +34,8 @@ namespace {
 
 absl::Status CheckFitForTracker(const Options& options) {
   const auto refuse = [](std::string_view what) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a job that joins through a tracker allreduces along its tree, so it cannot have ", what));
+    return InvalidArgument(
+        "a job that joins through a tracker allreduces along its tree, so it cannot have ", what);
   };
   if (options.mode != Mode::kAllreduce) return refuse("mode ps");
   if (options.servers != 0) return refuse("servers");
@@ -50,8 +50,7 @@ absl::Status CheckFitForTracker(const Options& options) {
 absl::StatusOr<Address> TrackerOf(const Options& options) {
   ASSIGN_OR_RETURN(Address tracker, ParseAddress(options.tracker));
   if (tracker.port != 0) return tracker;
-  return absl::InvalidArgumentError(
-      absl::StrCat("'", options.tracker, "' is not a tracker's address: it needs a TCP port"));
+  return InvalidArgument("'", options.tracker, "' is not a tracker's address: it needs a TCP port");
 }
 
 absl::StatusOr<RankPlacement> PlacementOf(const Options& options) {

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <fstream>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -17,6 +16,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/environment.h"
+#include "base/text_file.h"
 
 namespace gradsync {
 namespace {
@@ -85,12 +85,10 @@ fs::path LibraryOfStarter() {
     return RealPath(library).empty() ? fs::path() : library;
   }
   for (std::string pid = "self"; !pid.empty();) {
-    const fs::path folder = fs::path("/proc") / std::exchange(pid, "");
+    const fs::path folder = fs::path("/proc") / pid;
     const fs::path program = RealPath(folder / "exe");
     if (program.stem() == "orterun" || program.stem() == "orted") return LibraryOfProgram(program);
-    std::ifstream status(folder / "status");
-    for (std::string word; status >> word && word != "PPid:";) continue;
-    status >> pid;
+    pid = ReadProcField(folder / "status", "PPid");
   }
   return {};
 }

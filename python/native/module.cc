@@ -6,7 +6,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -17,6 +16,7 @@
 #include "control/grpc_setup.h"
 #include "python/native/job.h"
 #include "python/native/waiting.h"
+#include "runtime/join.h"
 #include "runtime/option_names.h"
 #include "runtime/program_job.h"
 #include "runtime/rank_placement.h"
@@ -68,9 +68,9 @@ void BindOptions(nb::module_& module) {
   });
   module.def("silence_grpc", [] { SetGrpcDefault("GRPC_VERBOSITY", "NONE"); });
   module.def("detect_placement", [] {
-    const absl::StatusOr<std::optional<RankPlacement>> placement = DetectRankPlacement();
+    const absl::StatusOr<RankPlacement> placement = PlacementWith({});
     ThrowIfError(placement.status());
-    return placement->value_or(RankPlacement{.single_host = true});
+    return *placement;
   });
 }
 
