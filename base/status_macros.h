@@ -5,6 +5,16 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+namespace gradsync {
+
+// The error for something that the user must mend. Its message is the concatenation of `parts`.
+absl::Status InvalidArgument(const auto&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+}  // namespace gradsync
 
 // Abseil provides these macros only since 2026-05, and LibTorch's CUDA builds need an older Abseil.
 

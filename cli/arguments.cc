@@ -16,7 +16,6 @@
 #include "base/text_layout.h"
 #include "base/version.h"
 #include "job/config_file.h"
-#include "job/invalid_argument.h"
 #include "job/make_request.h"
 #include "job/rules.h"
 #include "job/settings.h"

@@ -43,7 +43,7 @@ absl::StatusOr<Socket> Listen(std::string_view text) {
 absl::StatusOr<ExitStatus> RunServerCommand(const Request& request, const System& system) {
   const Communication& communication = request.sweep.base.communication;
   if (communication.coordinator.empty()) {
-    return absl::InvalidArgumentError("server needs --coordinator HOST:PORT, as given to rank 0");
+    return InvalidArgument("server needs --coordinator HOST:PORT, as given to rank 0");
   }
   ServedMetrics served(request, system);
   RETURN_IF_ERROR(served.Start());
@@ -61,9 +61,7 @@ absl::StatusOr<ExitStatus> RunServerCommand(const Request& request, const System
                              .on_join = CancelJobsOnSignal,
                              .on_heartbeat = on_heartbeat}));
   RETURN_IF_ERROR(CheckNoStopSignal());
-  v1::Result result;
-  result.set_status("ok");
-  metrics.OnEnd(result);
+  metrics.EndJob("ok");
   served.Linger();
   return kExitDone;
 }

@@ -9,7 +9,6 @@
 #include "compare/journal.h"
 #include "compare/result_file.h"
 #include "compare/run_inputs.h"
-#include "job/invalid_argument.h"
 #include "job/same_run.h"
 #include "job/stored_job.h"
 #include "job/workload.h"

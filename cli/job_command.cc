@@ -48,7 +48,7 @@ absl::Status CheckFlags(const Request& request, const System& system) {
   if (system.own_rank) {
     RETURN_IF_ERROR(CheckRequestOfOwnRank(request, *system.own_rank));
   } else if (!request.sweep.base.communication.coordinator.empty()) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "--coordinator is for ranks started by hand: set RANK (from 0) and WORLD_SIZE for each, "
         "or leave it out and gradsync starts them");
   }
@@ -210,14 +210,12 @@ ExitStatus RunAndReport(const Request& request, const PreparedPlan& prepared,
 // Runs a rank above 0 of another launcher's job. It prints nothing, and a failure ends its process.
 absl::StatusOr<ExitStatus> RunSilentRank(const PreparedPlan& prepared, Metrics& metrics) {
   const Assignment assignment = {prepared.plan.task, prepared.plan.jobs[0]};
-  v1::Result result;
-  metrics.OnBegin(prepared.plan, result);
+  metrics.OnBegin(prepared.plan, /*planned=*/{});
   metrics.OnLaunch({.job = assignment.job}, /*launch=*/0, /*launches=*/1);
   const auto on_report = [&](const v1::Report& report) { metrics.OnHeartbeat(report.heartbeat()); };
   ASSIGN_OR_RETURN(const Outcome outcome, prepared.launcher->Run(assignment, on_report));
   if (outcome.stopped) return kExitStopped;
-  result.set_status("ok");
-  metrics.OnEnd(result);
+  metrics.EndJob("ok");
   return kExitDone;
 }
 

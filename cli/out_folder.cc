@@ -15,7 +15,6 @@
 #include "cluster/lab_network.h"
 #include "compare/journal.h"
 #include "compare/result_file.h"
-#include "job/invalid_argument.h"
 #include "job/job.h"
 #include "job/workload.h"
 #include "report/result_folder.h"
@@ -44,8 +43,7 @@ bool IsBelow(const fs::path& path, const fs::path& folder) {
   std::error_code ignored;
   const fs::path outer = fs::weakly_canonical(folder, ignored);
   const fs::path inner = fs::weakly_canonical(path, ignored);
-  return !outer.empty() &&
-         std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
+  return !outer.empty() && std::ranges::mismatch(outer, inner).in1 == outer.end();
 }
 
 }  // namespace

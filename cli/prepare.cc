@@ -21,7 +21,7 @@ namespace {
 absl::StatusOr<int64_t> TrainingSamplesFor(const Job& job, const System& system) {
   if (!TraitsOf(job.workload).has_weights) return 0;
   if (system.has_models) return system.count_training_samples(job);
-  return absl::InvalidArgumentError(
+  return InvalidArgument(
       "this install has no built-in models. Give your own program, as in `-- python train.py`, or "
       "a profile to replay or predict, as in `--profile resnet50`. For the built-in models, "
       "install with `./dev install PREFIX`");

@@ -45,8 +45,7 @@ std::string FormatProfile(const v1::Profile& profile) {
 // Trains one worker for a few steps, and returns its timeline.
 absl::StatusOr<v1::Profile> RecordProfile(const Request& request, const System& system) {
   if (system.own_rank.has_value()) {
-    return absl::InvalidArgumentError(
-        "profile records one worker; run it without mpirun, srun or RANK");
+    return InvalidArgument("profile records one worker; run it without mpirun, srun or RANK");
   }
   Request alone = request;
   alone.sweep.workers = {1};

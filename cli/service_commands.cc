@@ -127,11 +127,9 @@ absl::StatusOr<ExitStatus> Submit(RpcClient& client, const Request& request, con
     RETURN_IF_ERROR(PrintOutput(absl::StrCat(record.id(), "\n"), system.out));
     return kExitDone;
   }
-  PrintMessage(
-      system.err,
-      absl::StrFormat(
-          "job %d is queued. It goes on if this command ends; 'gradsync jobs --cancel %d' stops it",
-          record.id(), record.id()));
+  PrintMessage(system.err, "job ", record.id(),
+               " is queued. It goes on if this command ends; 'gradsync jobs --cancel ", record.id(),
+               "' stops it");
   return Follow(record.id(), client, request, system);
 }
 
@@ -159,7 +157,7 @@ absl::StatusOr<ExitStatus> Jobs(RpcClient& client, const Request& request, const
 absl::StatusOr<ExitStatus> RunServeCommand(const Request& request, const System& system) {
   const Job& job = request.sweep.base;
   if (job.output.out.empty())
-    return absl::InvalidArgumentError("serve needs --out DIR, the folder of its database");
+    return InvalidArgument("serve needs --out DIR, the folder of its database");
   if (const std::string hostfile = HostfileOf(job.placement); hostfile.starts_with('/'))
     RETURN_IF_ERROR(ReadHostfile(hostfile).status());
   ASSIGN_OR_RETURN(Address listen, ParseAddress(request.listen));
@@ -205,7 +203,7 @@ absl::StatusOr<ExitStatus> RunServeCommand(const Request& request, const System&
 
 absl::StatusOr<ExitStatus> RunClientCommand(const Request& request, const System& system) {
   if ((request.job_to_show != 0) + (request.job_to_watch != 0) + (request.job_to_cancel != 0) > 1) {
-    return absl::InvalidArgumentError("give only one of --show, --watch and --cancel");
+    return InvalidArgument("give only one of --show, --watch and --cancel");
   }
   ASSIGN_OR_RETURN(const auto folder, OutFolder::Claim(request));
   if (folder != nullptr) RETURN_IF_ERROR(CheckNewResult(folder->path()));
@@ -216,7 +214,7 @@ absl::StatusOr<ExitStatus> RunClientCommand(const Request& request, const System
   // A job that the service lacks or forbids is a mistake on the command line.
   const absl::Status& error = exit_status.status();
   if (!absl::IsNotFound(error) && !absl::IsPermissionDenied(error)) return exit_status;
-  return absl::InvalidArgumentError(error.message());
+  return InvalidArgument(error.message());
 }
 
 }  // namespace gradsync

@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "compare/result_file.h"
 #include "report/result_folder.h"
@@ -38,7 +37,7 @@ absl::Status PrintAndSaveResult(const v1::Result& result, const Request& request
 }
 
 absl::Status UsageError(std::string_view flag, const absl::Status& cause) {
-  return absl::InvalidArgumentError(absl::StrCat(flag, ": ", cause.message()));
+  return InvalidArgument(flag, ": ", cause.message());
 }
 
 }  // namespace gradsync

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/shell.h"
+#include "base/status_macros.h"
 #include "job/make_request.h"
 #include "job/setting_values.h"
 #include "job/settings.h"
@@ -30,7 +30,7 @@ SettingValues DefaultsBeside(const SettingValues& job, const CommandInfo& comman
   };
   if (job.Has("profile")) give("profile", "vgg16");
   if (job.Has(kCommandFlag)) give(kCommandFlag, "true");
-  if (job.Is("model", GraphModel::kName)) give("model", GraphModel::kName);
+  if (job.IsGraph()) give("model", GraphModel::kName);
   SettingValues defaults = ValuesOf(MakeRequest(command, workload, {}).value().sweep);
   for (const GivenFlag& given : workload) defaults.by_name.erase(given.flag->name);
   defaults.by_name.erase("directory");
@@ -51,8 +51,7 @@ absl::StatusOr<Request> RequestOfService(const v1::Job& job, const std::filesyst
     const std::string origin = absl::StrCat("job.", SettingNamed(name).stored_field->name());
     const Flag* flag = FindFlag(name, kSubmit);
     if (flag == nullptr || name == "out") {
-      return absl::InvalidArgumentError(
-          absl::StrCat(origin, " is not for the service's clients to set; leave it out"));
+      return InvalidArgument(origin, " is not for the service's clients to set; leave it out");
     }
     settings.push_back({flag, values, origin, base, is_recorded});
   }
@@ -88,7 +87,6 @@ std::string CommandLineOf(const Request& request) {
 
 absl::StatusOr<Request> Recast(Sweep sweep, Command command, std::string_view model) {
   sweep.base.output = {};
-  sweep.shrink_outside_lab = false;
   std::vector<GivenFlag> settings;
   for (const auto& [name, values] : ValuesOf(sweep).by_name) {
     const Flag* own = FindFlag(name, command);
@@ -107,8 +105,10 @@ absl::StatusOr<Request> CompareRequestFor(const v1::Job& job, const std::filesys
   // `submit` sends its job with every default filled in, idle ones too, and so does a client that
   // sends back a stored job. Such a job comes out as it went in.
   absl::StatusOr<Request> whole = StoredRequestFor(job, base);
-  if (whole.ok() && ToProto(whole->sweep).SerializeAsString() == job.SerializeAsString())
-    return whole;
+  v1::Job echo = whole.ok() ? ToProto(whole->sweep) : v1::Job();
+  // Outside the lab a sweep has no shrink, but a job that an earlier release stored may have 1.
+  if (job.shrink() == 1) echo.set_shrink(1);
+  if (whole.ok() && echo.SerializeAsString() == job.SerializeAsString()) return whole;
   return RequestOfService(job, base, /*is_recorded=*/false);
 }
 

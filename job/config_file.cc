@@ -15,7 +15,6 @@
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
 #include "base/text_file.h"
-#include "job/invalid_argument.h"
 #include "job/settings.h"
 #include "job/values.h"
 #include "yaml-cpp/eventhandler.h"

@@ -10,11 +10,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
-#include "job/invalid_argument.h"
 #include "job/rules.h"
+#include "job/workload.h"
 
 namespace gradsync {
 namespace {
@@ -225,9 +224,9 @@ absl::StatusOr<Request> MakeRequest(const CommandInfo& command, std::span<const 
                                     std::span<const GivenFlag> from_file) {
   for (const auto& [one, other] : kAlternatives) {
     if (!HasSetting(given, one) || !HasSetting(given, other)) continue;
-    return absl::InvalidArgumentError(
-        absl::StrFormat("give either %s or --%s, not both",
-                        one == kCommandFlag ? "a program" : absl::StrCat("--", one), other));
+    return InvalidArgument("give either ",
+                           one == kCommandFlag ? "a program" : absl::StrCat("--", one), " or --",
+                           other, ", not both");
   }
   Request request = {.command = &command};
   for (const GivenFlag& setting : given) request.given_flags.push_back(setting.flag->name);

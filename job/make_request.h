@@ -12,7 +12,6 @@
 #include "job/setting_values.h"
 #include "job/settings.h"
 #include "job/values.h"
-#include "job/workload.h"
 
 namespace gradsync {
 
@@ -33,7 +32,6 @@ using GivenFlags = std::map<std::string_view, GivenFlag>;
 struct Draft : SettingValues {
   Command command;
 
-  bool IsGraph() const { return Is("model", GraphModel::kName); }
   // Whether the hosts are those of the lab, or a prediction's.
   bool IsInLab() const { return command == kPredict || Has("link"); }
 };

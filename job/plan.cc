@@ -9,7 +9,6 @@
 #include "base/status_macros.h"
 #include "base/units.h"
 #include "core/data_type.h"
-#include "job/invalid_argument.h"
 #include "job/profile.h"
 #include "job/workloads/kinds.h"
 
@@ -223,8 +222,8 @@ absl::Status ResolveSchedule(int64_t training_samples, Job& job) {
 absl::Status ResolveJob(const Resources& resources, Job& job) {
   // The count may come from a hostfile's slots or a launcher, which no flag's limit has checked.
   if (job.workers > kMostWorkers) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%d workers are over the limit of %d; give --workers", job.workers, kMostWorkers));
+    return InvalidArgument(job.workers, " workers are over the limit of ", kMostWorkers,
+                           "; give --workers");
   }
   if (job.straggler && job.straggler->rank >= job.workers) {
     return InvalidArgument("--straggler ", job.straggler->rank, ":", job.straggler->factor,

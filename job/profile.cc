@@ -20,7 +20,6 @@
 #include "base/status_macros.h"
 #include "base/text_file.h"
 #include "core/data_type.h"
-#include "job/invalid_argument.h"
 #include "job/job.h"
 #include "job/values.h"
 

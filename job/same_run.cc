@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/units.h"
 #include "google/protobuf/descriptor.h"
 #include "job/setting_values.h"
 #include "job/settings.h"
@@ -56,8 +57,8 @@ SettingValues ComparedValues(const Job& job, const Job& other, Reuse reuse) {
   if (GlobalBatchOf(job) == GlobalBatchOf(other))
     ignore({"batch-size", "global-batch-size", "accumulate"});
   // The seed of a synthetic graph chooses the graph, which may change.
-  if (reuse == Reuse::kCheckpoint && values.Is("model", GraphModel::kName) &&
-      values.Is("data", kSyntheticData) && TextOf(other, "data") == kSyntheticData) {
+  if (reuse == Reuse::kCheckpoint && values.IsGraph() && values.Is("data", kSyntheticData) &&
+      TextOf(other, "data") == kSyntheticData) {
     ignore({"seed"});
   }
   return values;
@@ -134,8 +135,7 @@ std::vector<std::string> DifferentInputs(const Job& earlier, const v1::Inputs& e
 
 std::vector<std::string> DifferentMachine(const v1::Machine& earlier, const v1::Machine& now) {
   const auto describe = [](const v1::Machine& machine) {
-    return absl::StrCat(machine.cores(), machine.cores() == 1 ? " core of " : " cores of ",
-                        machine.cpu());
+    return absl::StrCat(Plural(machine.cores(), "core"), " of ", machine.cpu());
   };
   if (describe(earlier) != describe(now))
     return {Difference("another machine, with", describe(earlier), describe(now))};
@@ -181,8 +181,7 @@ absl::Status CheckSameTraining(const v1::Checkpoint& saved, const Job& job,
   if (before.Is("precision", "fp16") != after.Is("precision", "fp16"))
     return refuse("a run cannot change to or from --precision fp16");
   // The steps that the checkpoint has taken would stand for another number of epochs.
-  if (after.Has("epochs") && !after.Is("model", GraphModel::kName) &&
-      GlobalBatchOf(earlier) != GlobalBatchOf(job)) {
+  if (after.Has("epochs") && !after.IsGraph() && GlobalBatchOf(earlier) != GlobalBatchOf(job)) {
     return refuse("with --epochs a step must keep its size; give --global-batch-size ",
                   GlobalBatchOf(earlier), ", or --steps");
   }

@@ -17,7 +17,7 @@ Job EmptyJobFor(const SettingValues& values, bool is_prediction) {
     job.workload = Replay{};
   } else if (values.Has("sizes")) {
     job.workload = Bench{};
-  } else if (values.Is("model", GraphModel::kName)) {
+  } else if (values.IsGraph()) {
     job.workload = GraphModel{};
   }
   if (values.Has("hostfile")) job.placement = RealHosts{};
@@ -73,7 +73,6 @@ SettingValues ValuesOf(const Sweep& sweep) {
     setting->axis->get(sweep, setting->type, choices);
     if (choices.empty()) values.by_name.erase(setting->name);
   }
-  if (sweep.shrink_outside_lab) values.by_name.try_emplace("shrink", ValueList{WholeNumber(1)});
   return values;
 }
 
@@ -99,7 +98,6 @@ Sweep SweepFromValues(const SettingValues& values, bool is_prediction) {
       }
     }
   }
-  sweep.shrink_outside_lab = values.Has("shrink") && NetworkOf(sweep.base.placement) == nullptr;
   return sweep;
 }
 

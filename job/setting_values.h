@@ -10,6 +10,7 @@
 #include "job/settings.h"
 #include "job/sweep.h"
 #include "job/values.h"
+#include "job/workload.h"
 
 namespace gradsync {
 
@@ -23,6 +24,7 @@ struct SettingValues {
   bool Has(std::string_view name) const { return !Get(name).empty(); }
   // Whether one of its values is this choice.
   bool Is(std::string_view name, std::string_view choice) const;
+  bool IsGraph() const { return Is("model", GraphModel::kName); }
   // The largest NumberOf its values, or 0 if it has none.
   double Number(std::string_view name) const;
   // Whether it is set to anything but these.

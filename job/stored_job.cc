@@ -8,7 +8,6 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "base/status_macros.h"
 #include "google/protobuf/descriptor.h"
@@ -116,7 +115,7 @@ absl::StatusOr<Value> ReadStoredValue(const Setting& setting, const Value& value
     return setting.is_text && setting.name != "model" ? value : setting.type.read(value, {});
   const double number = NumberOf(value);
   if (number >= 0 && std::isfinite(number)) return value;
-  return absl::InvalidArgumentError("is not a number of 0 or more");
+  return InvalidArgument("is not a number of 0 or more");
 }
 
 // Leaves damaged fields unset, and reports the first in `damage`.
@@ -128,10 +127,10 @@ Job ReadJob(const v1::Job& stored, absl::Status& damage) {
       if (absl::StatusOr<Value> value = ReadStoredValue(setting, unchecked); value.ok()) {
         list.push_back(*std::move(value));
       } else {
-        damage.Update(absl::InvalidArgumentError(
-            absl::StrCat("the stored job's ", setting.stored_field->name(), " is damaged: '",
-                         absl::Utf8SafeCHexEscape(FormatValue(unchecked).substr(0, 100)), "' ",
-                         value.status().message())));
+        damage.Update(
+            InvalidArgument("the stored job's ", setting.stored_field->name(), " is damaged: '",
+                            absl::Utf8SafeCHexEscape(FormatValue(unchecked).substr(0, 100)), "' ",
+                            value.status().message()));
       }
     }
   }
@@ -192,14 +191,14 @@ absl::StatusOr<Job> FromProto(const v1::Job& stored) {
 absl::StatusOr<Assignment> FromProto(const v1::Assignment& assignment) {
   if (assignment.task() < v1::Assignment::TASK_TRAIN ||
       assignment.task() > v1::Assignment::Task_MAX)
-    return absl::InvalidArgumentError("the assignment's task is damaged");
+    return InvalidArgument("the assignment's task is damaged");
   ASSIGN_OR_RETURN(Job job, FromProto(assignment.job()));
   return Assignment{static_cast<Task>(assignment.task() - 1), std::move(job)};
 }
 
 absl::StatusOr<Job> DecodeJob(std::string_view argument) {
   v1::Job stored;
-  if (!DecodeArgument(argument, stored)) return absl::InvalidArgumentError("the job is damaged");
+  if (!DecodeArgument(argument, stored)) return InvalidArgument("the job is damaged");
   return FromProto(stored);
 }
 

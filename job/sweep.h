@@ -27,9 +27,6 @@ struct Sweep {
   std::vector<Compression> compression;
   std::vector<Pipeline> pipeline;
   std::vector<Rate> link;
-  // Whether --shrink 1 was given outside the lab, as any run's config has it. It changes nothing,
-  // but the command line in the result shows it.
-  bool shrink_outside_lab = false;
 
   bool operator==(const Sweep&) const = default;
 };

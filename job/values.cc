@@ -22,7 +22,6 @@
 #include "absl/strings/strip.h"
 #include "base/interfaces.h"
 #include "base/status_macros.h"
-#include "job/invalid_argument.h"
 #include "job/suggestions.h"
 #include "job/workload.h"
 #include "utf8_validity.h"

@@ -130,10 +130,10 @@ void Metrics::OnLaunchEnd(const absl::Status& /*status*/, const v1::Result& so_f
   AddFigures(so_far);
 }
 
-void Metrics::OnEnd(const v1::Result& result) {
+void Metrics::EndJob(std::string_view state) {
   EndLaunch();
   MutexLock lock(mutex_);
-  SetState(result.status());
+  SetState(state);
 }
 
 void Metrics::AddFigures(const v1::Result& result, absl::Time measured) {

@@ -34,7 +34,10 @@ class Metrics final : public SweepObserver {
   void OnProgress(const v1::Progress& progress) override;
   void OnHeartbeat(const v1::Heartbeat& heartbeat) override;
   void OnLaunchEnd(const absl::Status& status, const v1::Result& so_far) override;
-  void OnEnd(const v1::Result& result) override;
+  void OnEnd(const v1::Result& result) override { EndJob(result.status()); }
+
+  // Takes the place of OnEnd for a job without a result. `state` is "ok", "failed" or "stopped".
+  void EndJob(std::string_view state);
 
   // Takes the place of OnBegin and OnLaunch in `gradsync server`, which knows nothing of its job
   // but the number of workers.

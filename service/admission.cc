@@ -8,7 +8,6 @@
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
 #include "cluster/user_program.h"
-#include "job/invalid_argument.h"
 #include "job/job.h"
 #include "job/plan.h"
 #include "job/profile.h"

@@ -185,11 +185,7 @@ void JobQueue::RunJobs() {
     const absl::StatusOr<v1::Result> result =
         request.ok() ? options_.run(*std::move(request), stop, {this, &metrics_})
                      : request.status();
-    if (!result.ok()) {
-      v1::Result none;
-      none.set_status(absl::IsCancelled(result.status()) ? "stopped" : "failed");
-      metrics_.OnEnd(none);
-    }
+    if (!result.ok()) metrics_.EndJob(absl::IsCancelled(result.status()) ? "stopped" : "failed");
     Finish(result);
   }
 }

@@ -43,13 +43,12 @@ absl::Status Migrate(Database& database) {
   ASSIGN_OR_RETURN(const int64_t application, database.Number("PRAGMA application_id"));
   ASSIGN_OR_RETURN(int64_t version, database.Number("PRAGMA user_version"));
   if (application != kApplicationId && (tables > 0 || application != 0 || version != 0)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(database.path(), " is another program's database"));
+    return InvalidArgument(database.path(), " is another program's database");
   }
   if (version < 0 || version > std::ssize(kMigrations)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s has schema version %d, but this gradsync knows only up to %d; use a newer one",
-        database.path(), version, kMigrations.size()));
+    return InvalidArgument(database.path(), " has schema version ", version,
+                           ", but this gradsync knows only up to ", kMigrations.size(),
+                           "; use a newer one");
   }
   for (; version < std::ssize(kMigrations); ++version) {
     RETURN_IF_ERROR(database.Transact(

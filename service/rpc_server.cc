@@ -118,9 +118,9 @@ class ComparisonsServer final : public RpcServer, private v1::Comparisons::Servi
   absl::StatusOr<v1::ListResponse> Page(const v1::ListRequest& request) {
     int64_t before = std::numeric_limits<int64_t>::max();
     if (!request.page_token().empty() && !absl::SimpleAtoi(request.page_token(), &before)) {
-      return absl::InvalidArgumentError("page_token is not an earlier response's next_page_token");
+      return InvalidArgument("page_token is not an earlier response's next_page_token");
     }
-    if (request.page_size() < 0) return absl::InvalidArgumentError("page_size is negative");
+    if (request.page_size() < 0) return InvalidArgument("page_size is negative");
     const int size = request.page_size() == 0 ? kDefaultPageSize
                                               : std::min(request.page_size(), kLargestPageSize);
     ASSIGN_OR_RETURN(std::vector<v1::JobRecord> records, queue_.List(before, size + 1));

@@ -20,7 +20,7 @@ absl::StatusOr<Request> Received(const std::string& fields) {
 
 TEST(JobSettings, AJobSurvivesTheServiceAndItsOwnCommandLine) {
   for (const std::string flags :
-       {" --repeats 4", " --shrink 1", " --mode ps --workers 2,4 --servers colocated,1",
+       {" --repeats 4", " --mode ps --workers 2,4 --servers colocated,1",
         " --mode allreduce --algorithm ring,mpi",
         " --timeout 1m30s --model mlp --global-batch-size 64 --epochs 2 --lr 0.1 --momentum 0",
         " --link 10gbit,2.5gbit --shrink 32 --profile vgg16 --step-time 800ms --repeats 4",
@@ -31,6 +31,16 @@ TEST(JobSettings, AJobSurvivesTheServiceAndItsOwnCommandLine) {
     ASSERT_OK(received.status());
     EXPECT_EQ(received->sweep, SweepOfFlags("compare" + flags)) << flags;
   }
+}
+
+TEST(JobSettings, AShrinkOfOneOutsideTheLabIsTakenAndDropped) {
+  const Sweep plain = SweepOfFlags("compare --profile vgg16");
+  EXPECT_EQ(SweepOfFlags("compare --profile vgg16 --shrink 1"), plain);
+  v1::Job stored = ToProto(SweepOfFlags("submit --profile vgg16"));
+  stored.set_shrink(1);
+  const absl::StatusOr<Request> received = CompareRequestFor(stored, "/");
+  ASSERT_OK(received.status());
+  EXPECT_EQ(received->sweep, plain);
 }
 
 TEST(JobSettings, ACommandLineQuotesPathsAndLeavesOutWhereOutputGoes) {

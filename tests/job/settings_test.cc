@@ -8,7 +8,6 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "job/same_run.h"
-#include "job/setup_words.h"
 #include "job/sweep.h"
 #include "proto/job.pb.h"
 #include "tests/job/jobs.h"
@@ -17,7 +16,6 @@ namespace gradsync {
 namespace {
 
 using testing::ElementsAre;
-using testing::IsEmpty;
 
 TEST(SettingsTable, EveryStoredFieldHasARowAndAMember) {
   // The one other field is the sweep.
@@ -55,15 +53,6 @@ TEST(SettingsTable, ASweepMultipliesEachJobByTheSettingsThatItHas) {
                                "allreduce-2w-tree-ov-backward-fp16-1gbit"));
   EXPECT_EQ(RunId(jobs[0], /*names_link=*/false), "ps-2w-ov-backward-fp16");
   for (const Job& job : jobs) EXPECT_THAT(Expand(SweepOf(job)).value(), ElementsAre(job));
-}
-
-TEST(SettingsTable, SetupWordsKeepTheirOrderAndLeaveOutDefaults) {
-  EXPECT_THAT(SetupWords(JobOfFlags("train --mode ps --staleness none --device cpu")), IsEmpty());
-  EXPECT_THAT(SetupWords(JobOfFlags("train --seed 3 --transport tcp --threads 2 --clip-norm 1 "
-                                    "--compression bf16 --batch-size 8 --jitter 0.1234567")),
-              ElementsAre("batch-8", "clipped", "wire-bf16", "jitter-0.123457", "threads-2", "tcp",
-                          "seed-3", "clip-norm-1"));
-  EXPECT_THAT(SetupWords(JobOfFlags("train --batch-size 32 -- true")), ElementsAre("batch-32"));
 }
 
 TEST(SettingsTable, ARowSaysWhichReuseItsSettingPrevents) {

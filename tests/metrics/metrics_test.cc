@@ -251,6 +251,18 @@ TEST_F(MetricsTest, APortInUseIsNamed) {
               HasSubstr(taken.ToString() + ": the port is in use"));
 }
 
+TEST(Labels, SetupWordsKeepTheirOrderAndLeaveOutDefaults) {
+  const auto setup_of = [](const std::string& flags) {
+    return LabelsOf(JobOfFlags("train " + flags))["setup"];
+  };
+  EXPECT_EQ(setup_of("--mode ps --staleness none --device cpu"), "");
+  EXPECT_EQ(setup_of("--seed 3 --transport tcp --threads 2 --clip-norm 1 "
+                     "--compression bf16 --batch-size 8 --jitter 0.1234567"),
+            "batch-8 clipped wire-bf16 jitter-0.123457 threads-2 tcp seed-3 clip-norm-1");
+  EXPECT_THAT(setup_of("--batch-size 32 -- true"),
+              testing::MatchesRegex("batch-32 program-[0-9a-f]{6}"));
+}
+
 }  // namespace
 
 }  // namespace gradsync
