@@ -4,7 +4,6 @@
 #include <ATen/ops/threshold_backward.h>
 #include <ATen/ops/zeros.h>
 
-#include <cmath>
 #include <deque>
 #include <optional>
 #include <string>
@@ -17,9 +16,9 @@
 #include "job/job.h"
 #include "models/boundary_channel.h"
 #include "models/model_trainer.h"
-#include "models/parameters.h"
 #include "models/sage.h"
 #include "models/torch_support.h"
+#include "models/torch_trainer.h"
 #include "proto/report.pb.h"
 
 namespace gradsync {
@@ -68,15 +67,14 @@ struct Best {
   int64_t graph = 0;
 };
 
-class GraphTrainer final : public Trainer {
+class GraphTrainer final : public TorchTrainer {
  public:
   GraphTrainer(const GraphModel& model, uint64_t seed, int rank, std::shared_ptr<const Gpu> gpu,
                GraphCache::Part part, std::string fingerprint)
-      : model_(model),
+      : TorchTrainer(model.training, std::move(gpu)),
+        model_(model),
         seed_(seed),
         rank_(rank),
-        gpu_(std::move(gpu)),
-        device_(DeviceOf(gpu_.get())),
         partition_(std::move(part.partition)),
         fingerprint_(std::move(fingerprint)),
         training_(part.graph, kTraining, device_),
@@ -84,21 +82,17 @@ class GraphTrainer final : public Trainer {
         test_(part.graph, kTest, device_),
         mean_(std::move(part.graph.neighbours), std::ssize(part.graph.ids), device_),
         dropout_generator_(at::globalContext().defaultGenerator(device_).clone()),
-        parameters_(model.training),
         gaps_(model.layers - 1),
         graph_id_(part.graph_id) {
     AddLayers(part.graph);
     if (partition_.parts_size() > 1) AddChannels(part.graph);
   }
 
-  std::string framework() const override { return TorchVersion(); }
-  std::shared_ptr<const Gpu> gpu() const override { return gpu_; }
-  const std::vector<Stage>& stages() const override { return parameters_.stages(); }
   std::string data_digest() const override { return partition_.digest(); }
   std::string data_fingerprint() const override { return fingerprint_; }
 
   std::vector<NamedTensor> TrainingState() override {
-    std::vector<NamedTensor> state = parameters_.OptimizerState();
+    std::vector<NamedTensor> state = TorchTrainer::TrainingState();
     Evaluation& best = best_->counts;
     state.insert(state.end(), {ScalarOf("best.step", best.step, best_),
                                ScalarOf("best.validation_correct", best.validation_correct, best_),
@@ -161,15 +155,7 @@ class GraphTrainer final : public Trainer {
   }
 
   absl::Status ReviewMeans() override {
-    return CatchErrors("clipping the gradients", [&] {
-      if (parameters_.Clip(/*scale=*/1, model_.training.clip_norm.value_or(INFINITY)))
-        return absl::OkStatus();
-      return Diverged(absl::StrCat("the gradient is not finite at step ", steps_));
-    });
-  }
-
-  absl::Status Update(int stage, double learning_rate) override {
-    return CatchErrors("the update", [&] { return parameters_.Update(stage, learning_rate); });
+    return ClipMeans("clipping the gradients", /*loss_scale=*/nullptr);
   }
 
   absl::StatusOr<Evaluation> Evaluate(const EvaluationProgress& /*progress*/) override {
@@ -192,7 +178,7 @@ class GraphTrainer final : public Trainer {
   }
 
   absl::Status Finish(v1::RankResult& result) override {
-    AddToResult(PrecisionOn(gpu_.get(), model_.training), result);
+    RETURN_IF_ERROR(TorchTrainer::Finish(result));
     if (graph_changed_) {
       v1::Notice& notice = *result.add_notices();
       notice.set_code("graph_changed");
@@ -216,7 +202,7 @@ class GraphTrainer final : public Trainer {
                            layer + 1 == model_.layers ? graph.classes : model_.hidden, generator,
                            device_);
       const std::string name = absl::StrCat("convs.", layer);
-      parameters_.AddStage(name, layers_.back().Variables(name));
+      AddStage(name, layers_.back().Variables(name));
     }
     layers_[0].FixInputs(
         TensorOf(std::move(graph.inputs), {std::ssize(graph.ids), graph.features}).to(device_));
@@ -302,8 +288,6 @@ class GraphTrainer final : public Trainer {
   const GraphModel model_;
   const uint64_t seed_;
   const int rank_;
-  const std::shared_ptr<const Gpu> gpu_;
-  const at::Device device_;
   const v1::Partition partition_;
   const std::string fingerprint_;
   const NodeSet training_;
@@ -312,7 +296,6 @@ class GraphTrainer final : public Trainer {
   const NeighbourMean mean_;
   at::Generator dropout_generator_;
   std::deque<SageLayer> layers_;
-  Parameters parameters_;
 
   BoundaryPeers peers_;
   std::vector<int32_t> shared_offsets_;  // See Graph::shared.
@@ -321,7 +304,6 @@ class GraphTrainer final : public Trainer {
   at::Tensor stale_;
   std::vector<LayerGap> gaps_;
 
-  int64_t steps_ = 0;
   const int64_t graph_id_;
   const std::shared_ptr<Best> best_ = std::make_shared<Best>(Best{.graph = graph_id_});
   bool graph_changed_ = false;

@@ -7,7 +7,6 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -18,7 +17,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "core/gpu/gpu.h"
 #include "data/images/dataset.h"
 #include "data/images/loader.h"
 #include "data/named_tensor.h"
@@ -27,9 +25,9 @@
 #include "models/architecture.h"
 #include "models/model_trainer.h"
 #include "models/network.h"
-#include "models/parameters.h"
 #include "models/precision.h"
 #include "models/torch_support.h"
+#include "models/torch_trainer.h"
 #include "proto/report.pb.h"
 #include "worker/trainer.h"
 
@@ -75,39 +73,32 @@ class PostHook final : public torch::autograd::FunctionPostHook {
   std::function<void()> callback_;
 };
 
-class ImageTrainer final : public Trainer {
+class ImageTrainer final : public TorchTrainer {
  public:
   // The loader gives a whole step's samples, so passes see the same data as one large batch would.
   // A global batch is divided here, since a baseline runs a resolved job with one worker.
-  ImageTrainer(const ImageModel& model, const ModelInfo& info, const Job& job, int rank)
-      : model_(info),
+  ImageTrainer(const ImageModel& model, const ModelInfo& info, const Job& job, int rank,
+               std::shared_ptr<const Gpu> gpu)
+      : TorchTrainer(model.training, std::move(gpu)),
+        model_(info),
         share_{.rank = rank,
                .workers = job.workers,
                .batch_size = model.global_batch_size
                                  ? *model.global_batch_size / job.workers
                                  : static_cast<int>(SamplesPerStep(job.workload))},
         seed_(job.seed),
-        passes_(PassesOf(job.workload)),
-        clip_norm_(model.training.clip_norm.value_or(INFINITY)),
-        parameters_(model.training) {}
+        passes_(PassesOf(job.workload)) {}
 
   absl::Status Initialize(const Training& training, const Job& job) {
-    ASSIGN_OR_RETURN(gpu_, OpenGpuOf(job, share_.rank));
-    ChooseArithmetic(training, job.communication.deterministic);
+    ChooseArithmetic(job.communication.deterministic);
     ASSIGN_OR_RETURN(dataset_, OpenDataset(training.data, model_, seed_));
     RETURN_IF_ERROR(StartLoader());
     return BuildModel();
   }
 
-  std::shared_ptr<const Gpu> gpu() const override { return gpu_; }
-
-  std::string framework() const override { return TorchVersion(); }
-
   std::string data_fingerprint() const override { return dataset_->fingerprint(); }
 
   bool has_data_position() const override { return true; }
-
-  const std::vector<Stage>& stages() const override { return parameters_.stages(); }
 
   std::vector<NamedTensor> buffers() const override { return ViewOfTorch(network_.buffers); }
 
@@ -120,7 +111,7 @@ class ImageTrainer final : public Trainer {
       state.push_back(ScalarOf("loss_scale.sound_steps", scale.finite_steps, loss_scale_));
       state.push_back(ScalarOf("loss_scale.skipped_steps", scale.skipped_steps, loss_scale_));
     }
-    for (NamedTensor& tensor : parameters_.OptimizerState()) state.push_back(std::move(tensor));
+    for (NamedTensor& tensor : TorchTrainer::TrainingState()) state.push_back(std::move(tensor));
     return state;
   }
 
@@ -154,27 +145,16 @@ class ImageTrainer final : public Trainer {
     });
   }
 
-  // Every rank has the same means, and so comes to the same decision. An overflow on any rank makes
-  // the mean infinite or NaN.
   absl::Status ReviewMeans() override {
-    return CatchErrors("clipping or unscaling the gradients", [&]() -> absl::Status {
-      skipping_ = !parameters_.Clip(loss_scale_ != nullptr ? loss_scale_->scale : 1, clip_norm_);
-      if (loss_scale_ != nullptr ? !loss_scale_->Adapt(skipping_) : skipping_) {
-        return Diverged(absl::StrCat("the gradient is not finite at step ", steps_));
-      }
-      return absl::OkStatus();
-    });
-  }
-
-  absl::Status Update(int stage, double learning_rate) override {
-    return CatchErrors("the update", [&] {
-      return parameters_.Update(stage, skipping_ ? std::nullopt : std::optional(learning_rate));
-    });
+    return ClipMeans("clipping or unscaling the gradients", loss_scale_.get());
   }
 
   absl::Status AdoptWeights(int stage) override {
     return CatchErrors("the update", [&] {
-      parameters_.AdoptWeights(stage);
+      for (const auto& [name, tensor] : network_.stages[stage].parameters) {
+        FlatView(tensor).copy_(FlatView(tensor.grad()));
+        tensor.mutable_grad().reset();
+      }
       return absl::OkStatus();
     });
   }
@@ -192,26 +172,23 @@ class ImageTrainer final : public Trainer {
         ASSIGN_OR_RETURN(Batch batch, loader->Next());
         if (batch.labels.empty()) return evaluation;
         evaluation.samples += std::ssize(batch.labels);
-        evaluation.correct += CountCorrect(ToTensors(std::move(batch), model_, arithmetic_.device));
+        evaluation.correct += CountCorrect(ToTensors(std::move(batch), model_, device_));
         progress(done, batches);
       }
     });
   }
 
   absl::Status Finish(v1::RankResult& result) override {
-    AddToResult(precision_, result);
     if (loss_scale_ != nullptr) {
       result.set_loss_scale(loss_scale_->scale);
       result.set_skipped_steps(loss_scale_->skipped_steps);
     }
-    return absl::OkStatus();
+    return TorchTrainer::Finish(result);
   }
 
  private:
-  void ChooseArithmetic(const Training& training, bool deterministic) {
-    arithmetic_.device = DeviceOf(gpu_.get());
-    precision_ = PrecisionOn(gpu_.get(), training);
-    arithmetic_.emulated = precision_.emulated;
+  void ChooseArithmetic(bool deterministic) {
+    arithmetic_ = {.device = device_, .emulated = precision_.emulated};
     if (precision_.value == Precision::kBf16) arithmetic_.type = at::kBFloat16;
     if (precision_.value == Precision::kFp16) {
       arithmetic_.type = at::kHalf;
@@ -228,7 +205,7 @@ class ImageTrainer final : public Trainer {
 
   absl::StatusOr<TensorBatch> LoadBatch() {
     ASSIGN_OR_RETURN(Batch batch, loader_->Next());
-    return ToTensors(std::move(batch), model_, arithmetic_.device);
+    return ToTensors(std::move(batch), model_, device_);
   }
 
   absl::Status BeginPass() {
@@ -256,7 +233,7 @@ class ImageTrainer final : public Trainer {
     network_ = BuildNetwork(architecture, seed_, share_.rank, arithmetic_);
     for (int stage = 0; stage < std::ssize(network_.stages); ++stage) {
       const Network::Stage& built = network_.stages[stage];
-      parameters_.AddStage(built.name, built.parameters);
+      AddStage(built.name, built.parameters);
       for (int parameter = 0; parameter < std::ssize(built.parameters); ++parameter) {
         WatchGradient(stage, parameter);
       }
@@ -287,19 +264,14 @@ class ImageTrainer final : public Trainer {
   const Share share_;
   const uint64_t seed_;
   const int passes_;
-  const double clip_norm_;
-  std::shared_ptr<const Gpu> gpu_;
-  EffectivePrecision precision_;
   Arithmetic arithmetic_;
   std::shared_ptr<LossScale> loss_scale_;  // Under fp16.
-  int64_t steps_ = 0;
   // The position after the steps taken. The loader's own position is some batches ahead.
   const std::shared_ptr<DataPosition> position_ = std::make_shared<DataPosition>();
   std::unique_ptr<Dataset> dataset_;
   std::unique_ptr<Loader> loader_;
 
   Network network_;
-  Parameters parameters_;
   // A parameter holds its accumulator only weakly. The pointer's type differs between versions.
   std::vector<decltype(torch::autograd::impl::grad_accumulator(at::Tensor()))> accumulators_;
 
@@ -309,7 +281,6 @@ class ImageTrainer final : public Trainer {
   TensorBatch batch_;
   int pass_ = 0;
   at::Tensor loss_;
-  bool skipping_ = false;
   at::Tensor activation_;
   at::Tensor labels_;
   const GradientSink* sink_ = nullptr;  // Valid during Backward.
@@ -323,7 +294,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> MakeImageTrainer(const ImageModel& mode
   if (info == nullptr) {
     return absl::InvalidArgumentError(absl::StrCat("unknown model '", model.model, "'"));
   }
-  auto trainer = std::make_unique<ImageTrainer>(model, *info, job, rank);
+  ASSIGN_OR_RETURN(std::shared_ptr<const Gpu> gpu, OpenGpuOf(job, rank));
+  auto trainer = std::make_unique<ImageTrainer>(model, *info, job, rank, std::move(gpu));
   RETURN_IF_ERROR(trainer->Initialize(model.training, job));
   return trainer;
 }

@@ -7,7 +7,6 @@
 
 #include <exception>
 #include <memory>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -16,7 +15,6 @@
 #include "absl/strings/str_cat.h"
 #include "job/job.h"
 #include "models/network.h"
-#include "models/precision.h"
 #include "worker/trainer.h"
 
 namespace gradsync {
@@ -48,13 +46,6 @@ at::Tensor TensorOf(std::vector<T> values, at::IntArrayRef shape) {
 
 // The GPU that a rank of this resolved job computes on. Null if it uses the CPU.
 absl::StatusOr<std::shared_ptr<const Gpu>> OpenGpuOf(const Job& job, int rank);
-
-at::Device DeviceOf(const Gpu* gpu);
-
-EffectivePrecision PrecisionOn(const Gpu* gpu, const Training& training);
-void AddToResult(const EffectivePrecision& precision, v1::RankResult& result);
-
-std::string TorchVersion();
 
 }  // namespace gradsync
 
