@@ -37,7 +37,7 @@ class Library {
   absl::Status status_;
 };
 
-#define GRADSYNC_FIND(name) library.Find(#name, calls.name);
+#define GRADSYNC_FIND(result, name, parameters) library.Find(#name, calls.name);
 
 absl::StatusOr<CudaCalls> OpenCuda() {
   Library library("libcuda.so.1", "there is no NVIDIA driver");

@@ -4,7 +4,7 @@
 #include <climits>
 #include <cstddef>
 
-// The few types, constants and functions of CUDA's driver and of NCCL that we use, for a build that
+// The few types and constants of CUDA's driver and of NCCL that we use, for a build that
 // has neither's headers. tests/gpu/abi_check.cc holds them to the real ones.
 
 // NOLINTBEGIN(readability-identifier-naming, performance-enum-size, google-runtime-int)
@@ -26,41 +26,6 @@ using CUstream = struct CUstream_st*;
 using CUevent = struct CUevent_st*;
 using CUmodule = struct CUmod_st*;
 using CUfunction = struct CUfunc_st*;
-
-CUresult cuInit(unsigned flags);
-CUresult cuGetErrorString(CUresult error, const char** text);
-CUresult cuDeviceGetCount(int* count);
-CUresult cuDeviceGet(CUdevice* device, int index);
-CUresult cuDeviceGetName(char* name, int length, CUdevice device);
-CUresult cuDeviceGetPCIBusId(char* id, int length, CUdevice device);
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device);
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device);
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device);
-CUresult cuCtxPushCurrent_v2(CUcontext context);
-CUresult cuCtxPopCurrent_v2(CUcontext* context);
-CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority);
-CUresult cuStreamDestroy_v2(CUstream stream);
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags);
-CUresult cuStreamSynchronize(CUstream stream);
-CUresult cuEventCreate(CUevent* event, unsigned flags);
-CUresult cuEventDestroy_v2(CUevent event);
-CUresult cuEventRecord(CUevent event, CUstream stream);
-CUresult cuEventQuery(CUevent event);
-CUresult cuEventSynchronize(CUevent event);
-CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
-CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes);
-CUresult cuMemFree_v2(CUdeviceptr address);
-CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags);
-CUresult cuMemFreeHost(void* address);
-CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t bytes, CUstream stream);
-CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream stream);
-CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address);
-CUresult cuModuleLoadData(CUmodule* module, const void* image);
-CUresult cuModuleUnload(CUmodule module);
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name);
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void** arguments, void** extra);
 
 enum ncclResult_t : unsigned { ncclSuccess = 0, ncclInProgress = 7 };
 enum ncclRedOp_t { ncclSum = 0, ncclAvg = 4 };
@@ -95,22 +60,6 @@ struct ncclConfig_t {
 
 #define NCCL_CONFIG_INITIALIZER \
   {sizeof(ncclConfig_t), 0xcafebeef, 21700, INT_MIN, INT_MIN, INT_MIN, INT_MIN, nullptr}
-
-ncclResult_t ncclGetVersion(int* version);
-const char* ncclGetErrorString(ncclResult_t error);
-const char* ncclGetLastError(ncclComm_t communicator);
-ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int ranks, ncclUniqueId id, int rank,
-                                    ncclConfig_t* config);
-ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state);
-ncclResult_t ncclCommCount(ncclComm_t communicator, int* ranks);
-ncclResult_t ncclCommAbort(ncclComm_t communicator);
-ncclResult_t ncclGroupStart();
-ncclResult_t ncclGroupEnd();
-ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
-                           ncclRedOp_t op, ncclComm_t communicator, CUstream stream);
-ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
-                           ncclComm_t communicator, CUstream stream);
 
 // NOLINTEND(readability-identifier-naming, performance-enum-size, google-runtime-int)
 

@@ -15,6 +15,8 @@ constexpr ncclConfig_t kTheirConfig = NCCL_CONFIG_INITIALIZER;
 namespace ours {
 #include "core/gpu/vendor_abi.h"
 constexpr ncclConfig_t kConfig = NCCL_CONFIG_INITIALIZER;
+GRADSYNC_CUDA_CALLS(GRADSYNC_DECLARE_CALL)
+GRADSYNC_NCCL_CALLS(GRADSYNC_DECLARE_CALL)
 }  // namespace ours
 
 // A type of ours, with their types in place of those that we declare.
@@ -82,7 +84,7 @@ SAME_FIELD(netName)
 static_assert(ours::kConfig.size == offsetof(::ncclConfig_t, splitShare));
 static_assert(ours::kConfig.version == NCCL_VERSION(2, 17, 0));
 
-#define SAME_CALL(name)                                                             \
+#define SAME_CALL(result, name, parameters)                                         \
   static_assert(std::is_same_v<TheirsFor<decltype(ours::name)>, decltype(::name)>); \
   auto* linked_##name = &::name;
 GRADSYNC_CUDA_CALLS(SAME_CALL)

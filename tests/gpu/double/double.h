@@ -47,8 +47,10 @@
 #include <random>
 #include <string>
 
+// The double defines our own declarations, even in a build that has NVIDIA's headers.
+#undef GRADSYNC_VENDOR_HEADERS
 extern "C" {
-#include "core/gpu/vendor_abi.h"
+#include "core/gpu/vendor_calls.h"
 }
 
 namespace gpu_double {
