@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 
@@ -34,8 +35,7 @@ absl::StatusOr<Address> ParseAddress(std::string_view text) {
       (!bracketed && absl::StrContains(host, ':')) || host.starts_with(kUnixPrefix) ||
       host.find_first_of("[]") != std::string_view::npos ||
       !absl::SimpleAtoi(text.substr(colon + 1), &port) || port < 0 || port > 65535) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("'", text, "' is not an address: write HOST:PORT, such as node1:7000"));
+    return InvalidArgument("'", text, "' is not an address: write HOST:PORT, such as node1:7000");
   }
   return Address{std::string(host), port};
 }

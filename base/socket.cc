@@ -74,8 +74,7 @@ absl::StatusOr<std::vector<SocketAddress>> AddressesOf(const std::string& host, 
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("'", host, "' has no address: ", gai_strerror(error)));
+    return InvalidArgument("'", host, "' has no address: ", gai_strerror(error));
   }
   std::vector<SocketAddress> addresses;
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
@@ -124,8 +123,7 @@ absl::StatusOr<Endpoint> Resolve(const std::string& host, uint16_t port) {
   const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("'", host, "' has no IPv4 address: ", gai_strerror(error)));
+    return InvalidArgument("'", host, "' has no IPv4 address: ", gai_strerror(error));
   }
   const uint32_t ip = ntohl(reinterpret_cast<sockaddr_in*>(found->ai_addr)->sin_addr.s_addr);
   freeaddrinfo(found);

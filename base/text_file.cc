@@ -31,7 +31,7 @@ constexpr std::string_view kUtf16LittleEndianMark = "\xFF\xFE";
 constexpr std::string_view kUtf16BigEndianMark = "\xFE\xFF";
 
 absl::Status Refuse(std::string_view where, std::string_view cause) {
-  return absl::InvalidArgumentError(absl::StrCat(where, ": ", cause));
+  return InvalidArgument(where, ": ", cause);
 }
 
 // Reads to the end instead of asking for the size, so that pipes work too.

@@ -57,6 +57,8 @@ def table_of(rows: Iterable[Row], missed: str) -> list[list[str]]:
     lines = [["work", "gradsync", "peer", "ratio", "target", "result"]]
     for row in rows:
         ratio = "" if row.ratio is None else f"{row.ratio:.2f}x"
-        lines.append([row.work, row.ours, row.peer, ratio, row.target, "met" if row.met else missed])
+        lines.append(
+            [row.work, row.ours, row.peer, ratio, row.target, "met" if row.met else missed]
+        )
     columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
     return [list(line) for line in zip(*columns, strict=True)]

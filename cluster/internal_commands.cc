@@ -100,7 +100,7 @@ absl::StatusOr<int> Run(std::span<const std::string> arguments,
     RETURN_IF_ERROR(RunRank(assignment, make_trainer, {.on_failure = leave_quietly}).status());
     return 0;
   }
-  return absl::InvalidArgumentError("'gradsync internal' is for gradsync's own use");
+  return InvalidArgument("'gradsync internal' is for gradsync's own use");
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ namespace {
 constexpr char kLimitPayload[] = "gradsync/lab";
 
 absl::Status LimitOfLab(std::string_view message) {
-  absl::Status error = absl::InvalidArgumentError(message);
+  absl::Status error = InvalidArgument(message);
   error.SetPayload(kLimitPayload, absl::Cord());
   return error;
 }
@@ -65,7 +65,7 @@ absl::StatusOr<std::vector<Host>> RunningLab::HostsFor(const Job& job) {
   for (const auto& [flag, rate] :
        {std::pair("--link", network.link), {"--uplink", UplinkOf(network)}}) {
     if (rate.bits_per_second / shrink >= kSlowestRate) continue;
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         absl::StrFormat("%s %s divided by a shrink of %d is under %s; lower --shrink", flag,
                         FormatRate(rate), shrink, FormatRate({kSlowestRate})));
   }

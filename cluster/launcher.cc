@@ -126,7 +126,7 @@ class HostLauncher final : public Launcher {
     if (job.communication.interface.empty() || std::ranges::none_of(shares, is_here))
       return absl::OkStatus();
     const absl::Status found = FindInterface(job.communication.interface).status();
-    return found.ok() ? found : absl::InvalidArgumentError(found.message());
+    return found.ok() ? found : InvalidArgument(found.message());
   }
 
   absl::StatusOr<Outcome> Run(const Assignment& assignment,
@@ -268,7 +268,7 @@ class HostLauncher final : public Launcher {
     } else if (hosts.empty()) {
       hosts.push_back({"localhost", job.workers});
     } else if (cluster_.via.kind == HostAccess::kSrun && job.workers > WorkerSlots(hosts)) {
-      return absl::InvalidArgumentError(absl::StrFormat(
+      return InvalidArgument(absl::StrFormat(
           "%d workers need as many tasks, but the Slurm allocation has %d: ask for more, as with "
           "--ntasks=%d, or use fewer --workers",
           job.workers, WorkerSlots(hosts), job.workers));

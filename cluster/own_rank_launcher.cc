@@ -83,12 +83,12 @@ class OwnRankLauncher final : public Launcher {
 absl::Status CheckRequestOfOwnRank(const Request& request, const RankPlacement& placement) {
   const Job& job = request.sweep.base;
   if (request.command->command == kCompare) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "compare starts its own processes for each configuration, but this one is a rank of "
         "mpirun, srun, or RANK and WORLD_SIZE; run it on its own, with --hostfile for other hosts");
   }
   if (TraitsOf(job.workload).has_own_loop) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "this process is a rank of mpirun, srun, or RANK and WORLD_SIZE; have that launcher start "
         "the program itself, without gradsync train");
   }
@@ -98,13 +98,13 @@ absl::Status CheckRequestOfOwnRank(const Request& request, const RankPlacement& 
         " has no meaning for a rank that a launcher has already placed; leave it out");
   }
   if (job.output.max_restarts > 0) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "--max-restarts needs gradsync to start the ranks; have their launcher start them again, "
         "with --resume");
   }
   for (const int workers : request.sweep.workers) {
     if (workers == placement.workers) continue;
-    return absl::InvalidArgumentError(absl::StrFormat(
+    return InvalidArgument(absl::StrFormat(
         "--workers is %d, but the launcher started %d; leave it out, or use --workers %d", workers,
         placement.workers, placement.workers));
   }
@@ -113,25 +113,25 @@ absl::Status CheckRequestOfOwnRank(const Request& request, const RankPlacement& 
 
 absl::Status CheckPlanOfOwnRank(const Plan& plan, const RankPlacement& placement) {
   if (plan.jobs.size() > 1 || plan.repeats > 1) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "a rank that a launcher started runs one configuration once; give one --mode, no other "
         "list than --sizes, and no --repeats");
   }
   const Job& job = plan.jobs[0];
   const bool has_coordinator = !job.communication.coordinator.empty();
   if (DedicatedServers(job) > 0 && !has_coordinator) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "dedicated servers need --coordinator HOST:PORT, an address of rank 0; start each with "
         "'gradsync server' and the same flag");
   }
   if (placement.has_mpi || placement.workers == 1) return absl::OkStatus();
   if (AlgorithmOf(job) == Algorithm::kMpi) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "--algorithm mpi needs ranks that MPI connects: install Open MPI 4 or 5 and start them "
         "with its mpirun or srun --mpi=pmix, or use another algorithm");
   }
   if (has_coordinator) return absl::OkStatus();
-  return absl::InvalidArgumentError(
+  return InvalidArgument(
       "ranks that MPI does not connect need --coordinator HOST:PORT, an address of rank 0; or "
       "start them with mpirun or srun --mpi=pmix; the MPI must be Open MPI 4 or 5");
 }

@@ -90,7 +90,7 @@ absl::StatusOr<Allocation> ReadAllocation() {
   const std::string id = EnvironmentVariable("SLURM_JOB_ID");
   const std::string list = EnvironmentVariable("SLURM_JOB_NODELIST");
   if (id.empty() || list.empty()) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "--hostfile slurm works only inside an allocation: run it under sbatch or salloc, or write "
         "./slurm for a file of that name");
   }
@@ -115,7 +115,7 @@ absl::StatusOr<std::vector<Host>> ParseNodes(std::string_view names,
     }
     nodes.push_back({std::string(name)});
   }
-  absl::Status mismatch = absl::InvalidArgumentError(
+  absl::Status mismatch = InvalidArgument(
       absl::StrFormat("SLURM_TASKS_PER_NODE is \"%s\", which does not describe %d nodes",
                       tasks_per_node, nodes.size()));
   auto node = nodes.begin();

@@ -5,7 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "cluster/hostfile.h"
 #include "cluster/layout.h"
@@ -90,7 +89,7 @@ absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& 
                                          const v1::Inputs& inputs, const v1::Machine& machine) {
   const std::string path = JournalPath(folder);
   const auto refuse = [&](const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat("--resume: ", path, why...));
+    return InvalidArgument("--resume: ", path, why...);
   };
   v1::Launches journal;
   ASSIGN_OR_RETURN(const bool exists, LoadDocument(path, journal));
@@ -127,9 +126,9 @@ absl::StatusOr<v1::Launches> OpenJournal(const std::string& folder, const Plan& 
 absl::Status CheckNoDifference(const std::string& path,
                                const std::vector<std::string>& differences) {
   if (differences.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "--resume: ", path, " has runs that were made with ", JoinDifferences(differences),
-      "; new runs cannot be compared with those, so name another --out"));
+  return InvalidArgument("--resume: ", path, " has runs that were made with ",
+                         JoinDifferences(differences),
+                         "; new runs cannot be compared with those, so name another --out");
 }
 
 std::vector<std::vector<Outcome>> FinishedOutcomes(const Plan& plan) {

@@ -63,8 +63,7 @@ absl::StatusOr<bool> LoadDocument(const std::string& path, google::protobuf::Mes
   const absl::Status parsed = google::protobuf::json::JsonStringToMessage(
       json.view(), &document, {.ignore_unknown_fields = true});
   if (parsed.ok()) return true;
-  return absl::InvalidArgumentError(
-      absl::StrCat(path, " is damaged or unreadable: ", parsed.message()));
+  return InvalidArgument(path, " is damaged or unreadable: ", parsed.message());
 }
 
 absl::StatusOr<bool> LoadDocument(const std::string& path, v1::Result& result) {
@@ -72,7 +71,7 @@ absl::StatusOr<bool> LoadDocument(const std::string& path, v1::Result& result) {
                    LoadDocument(path, static_cast<google::protobuf::Message&>(result)));
   const absl::Status checked = CheckRunConfigs(result);
   if (checked.ok()) return exists;
-  return absl::InvalidArgumentError(absl::StrCat(path, " is damaged: ", checked.message()));
+  return InvalidArgument(path, " is damaged: ", checked.message());
 }
 
 absl::Status CheckRunConfigs(const v1::Result& result) {
@@ -86,16 +85,13 @@ absl::Status CheckRunConfigs(const v1::Result& result) {
   for (const v1::Run* run : runs) {
     const absl::Status status = FromProto(run->config()).status();
     if (status.ok()) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("the config of run '", run->id(), "' is not valid: ", status.message()));
+    return InvalidArgument("the config of run '", run->id(), "' is not valid: ", status.message());
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<v1::Result> LoadResult(std::string_view flag, const std::string& path) {
-  const auto refuse = [&](const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat(flag, ": ", why...));
-  };
+  const auto refuse = [&](const auto&... why) { return InvalidArgument(flag, ": ", why...); };
   std::error_code ignored;
   const std::string file = fs::is_directory(path, ignored) ? ResultPath(path) : path;
   const absl::StatusOr<std::string> json = ReadTextFile(file);
@@ -124,9 +120,7 @@ std::string ReportPath(const std::string& folder) { return fs::path(folder) / "r
 std::string ProfilePath(const std::string& folder) { return fs::path(folder) / "profile.json"; }
 
 absl::Status CheckNewFile(std::string_view flag, const std::string& path) {
-  const auto refuse = [&](const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat(flag, ": ", path, why...));
-  };
+  const auto refuse = [&](const auto&... why) { return InvalidArgument(flag, ": ", path, why...); };
   std::error_code error;
   if (fs::exists(path, error)) return refuse(" already exists; name another, or remove it");
   fs::path existing = fs::absolute(path, error);

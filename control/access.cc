@@ -12,7 +12,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
 #include "base/environment.h"
 #include "base/status_macros.h"
 #include "base/text_file.h"
@@ -35,8 +34,7 @@ absl::StatusOr<std::string> ReadToken() {
   const std::string file = EnvironmentVariable(kTokenFileVariable);
   if (token.empty() && file.empty()) return "";
   if (!token.empty() && !file.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("set either ", kTokenVariable, " or ", kTokenFileVariable, ", not both"));
+    return InvalidArgument("set either ", kTokenVariable, " or ", kTokenFileVariable, ", not both");
   }
   if (!file.empty()) {
     ASSIGN_OR_RETURN(token, ReadTextFile(file));
@@ -46,9 +44,9 @@ absl::StatusOr<std::string> ReadToken() {
       std::ranges::all_of(token, absl::ascii_isgraph)) {
     return token;
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      file.empty() ? kTokenVariable : file, " is not a token: it needs ", kShortestToken, " to ",
-      kLongestToken, " ASCII characters and no spaces, as from 'openssl rand -hex 16'"));
+  return InvalidArgument(file.empty() ? kTokenVariable : file, " is not a token: it needs ",
+                         kShortestToken, " to ", kLongestToken,
+                         " ASCII characters and no spaces, as from 'openssl rand -hex 16'");
 }
 
 // Null unless `pem` holds such an object. It never asks for a password.
@@ -64,7 +62,7 @@ std::shared_ptr<Object> ReadPem(const std::string& pem,
 // gRPC would only log what is wrong with these, and then fail to listen or to connect.
 absl::Status Check(const Access::Tls& tls) {
   const auto refuse = [](const char* variable, const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat(EnvironmentVariable(variable), why...));
+    return InvalidArgument(EnvironmentVariable(variable), why...);
   };
   const auto certificate_in = [](const std::string& pem) {
     return ReadPem(pem, PEM_read_bio_X509, X509_free);
@@ -78,7 +76,7 @@ absl::Status Check(const Access::Tls& tls) {
   }
   if (EnvironmentVariable(kCertificateVariable).empty() !=
       EnvironmentVariable(kKeyVariable).empty()) {
-    return absl::InvalidArgumentError("--tls-cert and --tls-key go together; give both");
+    return InvalidArgument("--tls-cert and --tls-key go together; give both");
   }
   if (tls.certificate.empty()) return absl::OkStatus();
   const auto key = ReadPem(tls.key, PEM_read_bio_PrivateKey, EVP_PKEY_free);

@@ -39,7 +39,7 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(const
   if (!access.tls) return grpc::InsecureServerCredentials();
   const Access::Tls& tls = *access.tls;
   if (tls.certificate.empty()) {
-    return absl::InvalidArgumentError("to listen under TLS, give --tls-cert and --tls-key");
+    return InvalidArgument("to listen under TLS, give --tls-cert and --tls-key");
   }
   grpc::SslServerCredentialsOptions options(
       tls.client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
@@ -102,9 +102,8 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Serve(grpc::ServerBuilder& builder
                                                     const Access& access,
                                                     const ServeOptions& options) {
   if (access.token.empty() && !IsLoopback(address.host) && !address.host.starts_with(kUnixPrefix)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("no port opens beyond loopback without a token: to listen on ",
-                     address.ToString(), ", give --token-file or set ", kTokenVariable));
+    return InvalidArgument("no port opens beyond loopback without a token: to listen on ",
+                           address.ToString(), ", give --token-file or set ", kTokenVariable);
   }
   ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(access));
   int port = 0;
@@ -148,7 +147,7 @@ absl::StatusOr<int> IdentifyCaller(const Access& access, const grpc::ServerConte
   int rank = 0;
   if (named == call.client_metadata().end() ||
       !absl::SimpleAtoi({named->second.data(), named->second.size()}, &rank)) {
-    return absl::InvalidArgumentError("the stream does not name its rank");
+    return InvalidArgument("the stream does not name its rank");
   }
   return rank;
 }

@@ -75,7 +75,7 @@ absl::Status Engine::Init(const std::vector<TensorSpec>& specs) {
     RETURN_IF_ERROR(failure_);
     for (const TensorSpec& spec : specs) {
       if (keys_.contains(spec.name)) {
-        valid.Update(absl::InvalidArgumentError(absl::StrCat("key '", spec.name, "' exists")));
+        valid.Update(InvalidArgument("key '", spec.name, "' exists"));
       }
     }
   }

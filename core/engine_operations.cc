@@ -108,7 +108,7 @@ absl::Status Engine::MarkReady(std::string_view key, Operation& operation) const
   const std::shared_ptr<const Gpu> own = gpu();
   if (own == nullptr) return absl::OkStatus();
   if (!own->Holds(tensor.data)) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         absl::StrFormat("key '%s' on rank %d was given an address that is not in GPU %d", key,
                         rank_, own->index()));
   }
@@ -142,7 +142,7 @@ Ticket Engine::Submit(std::string_view key, Operation operation) {
 }
 
 Ticket Engine::Refuse(std::string_view key, std::string_view argument) {
-  Fail(absl::InvalidArgumentError(
+  Fail(InvalidArgument(
       absl::StrFormat("key '%s' on rank %d was given an unknown %s", key, rank_, argument)));
   MutexLock lock(mutex_);
   return Completion::Ended(failure_);

@@ -107,28 +107,28 @@ absl::Status KeyGroup::Check(int key, const Operation& operation) const {
     return absl::FailedPreconditionError("was submitted again while still in flight");
   }
   if (static_cast<size_t>(tensor.type) >= kDataTypes.size()) {
-    return absl::InvalidArgumentError("was given an unknown type");
+    return InvalidArgument("was given an unknown type");
   }
   if (tensor.order < LaunchOrder::kByUrgency || tensor.order > LaunchOrder::kBesideOwnNccl) {
-    return absl::InvalidArgumentError("was given an unknown launch order");
+    return InvalidArgument("was given an unknown launch order");
   }
   if (tensor.type != spec.type || tensor.elements != ElementsOf(spec)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("has %d elements of %s, but was given %d of %s", ElementsOf(spec),
-                        NameOf(spec.type), tensor.elements, NameOf(tensor.type)));
+    return InvalidArgument(absl::StrFormat("has %d elements of %s, but was given %d of %s",
+                                           ElementsOf(spec), NameOf(spec.type), tensor.elements,
+                                           NameOf(tensor.type)));
   }
   if (tensor.memory != spec.memory) {
-    return absl::InvalidArgumentError(spec.memory == Memory::kHost
-                                          ? "is in host memory, but was given a CUDA tensor"
-                                          : "is in CUDA memory, but was given a host tensor");
+    return InvalidArgument(spec.memory == Memory::kHost
+                               ? "is in host memory, but was given a CUDA tensor"
+                               : "is in CUDA memory, but was given a host tensor");
   }
   if (tensor.elements > 0 && (tensor.data == nullptr ||
                               reinterpret_cast<uintptr_t>(tensor.data) % SizeOf(spec.type) != 0)) {
-    return absl::InvalidArgumentError("was given a null or misaligned address");
+    return InvalidArgument("was given a null or misaligned address");
   }
   if (operation.root < 0 || operation.root >= workers_) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "cannot be broadcast from rank %d in a job of %d", operation.root, workers_));
+    return InvalidArgument(absl::StrFormat("cannot be broadcast from rank %d in a job of %d",
+                                           operation.root, workers_));
   }
   return absl::OkStatus();
 }
@@ -136,7 +136,7 @@ absl::Status KeyGroup::Check(int key, const Operation& operation) const {
 absl::Status KeyGroup::CheckForShard(int key, const Operation& operation) const {
   const bool on_weights = !IsCombination(operation.op) && operation.op != Op::kCount;
   if (on_weights && WireTypeOf(specs_[key]) != DataType::kFloat32) {
-    return absl::InvalidArgumentError("must be float32, uncompressed, for the servers to hold it");
+    return InvalidArgument("must be float32, uncompressed, for the servers to hold it");
   }
   if (operation.op == Op::kBitOr || plan_.reduce_chunks[key].empty()) return absl::OkStatus();
   const ChunkState& fused = chunks_[plan_.reduce_chunks[key].front()];
@@ -146,7 +146,7 @@ absl::Status KeyGroup::CheckForShard(int key, const Operation& operation) const 
       (operation.op == other.op && operation.op_argument == other.op_argument)) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(
+  return InvalidArgument(
       absl::StrFormat("was given another call or other arguments than key '%s' of its group",
                       specs_[fused.last_key].name));
 }

@@ -38,7 +38,7 @@ std::optional<std::string> Find(const Folder& folder, const std::vector<std::str
 }  // namespace
 
 absl::Status BadData(std::string_view path, std::string_view cause) {
-  return absl::InvalidArgumentError(absl::StrCat(path, ": ", cause));
+  return InvalidArgument(path, ": ", cause);
 }
 
 absl::Status BadDataFromErrno(std::string_view path) {

@@ -193,7 +193,7 @@ absl::Status CheckReplayFits(const Job& job, const Resources& resources) {
   if (!resources.profile || !resources.memory_bytes) return absl::OkStatus();
   const double bytes = ReplayBytes(job, ShrinkOf(job.placement), *resources.profile);
   if (bytes <= *resources.memory_bytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
+  return InvalidArgument(absl::StrFormat(
       "replaying on %d workers takes %s, but this machine has %s free; use %s", job.workers,
       FormatBytes(bytes), FormatBytes(*resources.memory_bytes),
       InLab(job.placement) ? "a larger --shrink" : "--link, which shrinks the tensors"));
@@ -207,7 +207,7 @@ absl::Status ResolveSchedule(int64_t training_samples, Job& job) {
     const int64_t steps = training->epochs * (training_samples / GlobalBatchOf(job));
     // A recorded configuration has both, in agreement.
     if (job.steps.value_or(steps) != steps) {
-      return absl::InvalidArgumentError(absl::StrFormat(
+      return InvalidArgument(absl::StrFormat(
           "epochs %d makes %d steps here, but steps is %d; give either --steps or --epochs",
           training->epochs, steps, *job.steps));
     }

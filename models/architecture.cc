@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -139,7 +140,7 @@ absl::StatusOr<Architecture> MakeArchitecture(std::string_view model, int classe
   if (model == "vgg16-cifar") return Vgg16Cifar(classes);
   if (model == "resnet50") return ResNet50(classes);
   if (model == "mlp") return Mlp(classes);
-  return absl::InvalidArgumentError(absl::StrCat("model '", model, "' has no architecture"));
+  return InvalidArgument("model '", model, "' has no architecture");
 }
 
 }  // namespace gradsync

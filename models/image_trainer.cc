@@ -15,7 +15,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "data/images/dataset.h"
 #include "data/images/loader.h"
@@ -292,7 +291,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> MakeImageTrainer(const ImageModel& mode
                                                           int rank) {
   const ModelInfo* info = FindModel(model.model);
   if (info == nullptr) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown model '", model.model, "'"));
+    return InvalidArgument("unknown model '", model.model, "'");
   }
   ASSIGN_OR_RETURN(std::shared_ptr<const Gpu> gpu, OpenGpuOf(job, rank));
   auto trainer = std::make_unique<ImageTrainer>(model, *info, job, rank, std::move(gpu));

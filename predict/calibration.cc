@@ -27,10 +27,10 @@ constexpr double kMostHiddenRate = 4;
 constexpr double kLeastSeconds = 1e-6;
 
 absl::Status Refuse(std::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat(
+  return InvalidArgument(
       "--calibrate: ", why,
       "; to make a suitable result, run: gradsync bench --hostfile HOSTS --workers 2 --device cpu "
-      "--out DIR"));
+      "--out DIR");
 }
 
 bool HasRacks(const Job& job) {

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "base/rate.h"
 #include "base/status_macros.h"
 #include "cluster/lab.h"
@@ -66,9 +65,9 @@ absl::StatusOr<std::optional<v1::Profile>> ProfileFor(const Sweep& sweep,
   if (profile.ok()) return std::optional(*std::move(profile));
   if (job.device != Device::kCuda || !absl::IsInvalidArgument(profile.status()))
     return profile.status();
-  return absl::InvalidArgumentError(
-      absl::StrCat(profile.status().message(),
-                   ". Without a GPU to record on, give a --profile, and the GPU's --step-time"));
+  return InvalidArgument(
+      profile.status().message(),
+      ". Without a GPU to record on, give a --profile, and the GPU's --step-time");
 }
 
 bool IsPlausible(const v1::Run& run) {
@@ -88,14 +87,13 @@ absl::StatusOr<std::vector<v1::Run>> MeasuredRuns(const Sweep& sweep) {
   if (path.empty()) return runs;
   ASSIGN_OR_RETURN(const v1::Result result, LoadResult("--measured", path));
   if (result.command() != "compare") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--measured: this is the result of ", result.command(), ", not of compare"));
+    return InvalidArgument("--measured: this is the result of ", result.command(),
+                           ", not of compare");
   }
   for (const v1::Run& run : result.runs()) {
     if (run.status() != "ok" || run.source() == "predicted") continue;
     if (!IsPlausible(run)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--measured: the figures of ", run.id(), " are damaged"));
+      return InvalidArgument("--measured: the figures of ", run.id(), " are damaged");
     }
     // A run on real hosts does not know its link, so it fits only a prediction of one link.
     const bool fits = run.link().empty()
@@ -104,7 +102,7 @@ absl::StatusOr<std::vector<v1::Run>> MeasuredRuns(const Sweep& sweep) {
     if (fits) runs.push_back(run);
   }
   if (!runs.empty()) return runs;
-  return absl::InvalidArgumentError(
+  return InvalidArgument(
       "--measured: it has no finished run on these links; give its --link, or for real hosts just "
       "one");
 }
@@ -116,7 +114,7 @@ absl::StatusOr<Plan> PlanFor(Sweep sweep, const Calibration& calibration,
   const std::optional<v1::Profile>& profile = resources.profile;
   SimulatedCluster& cluster = ClusterOf(sweep.base);
   if (cluster.worker_price && profile && !profile->has_batch_size()) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "--worker-price counts samples, but the profile has no batch size; record it with "
         "--batch-size");
   }
@@ -134,8 +132,8 @@ absl::Status CheckPlan(const Plan& plan, const std::vector<v1::Run>& measured) {
   const int64_t parameters = plan.profile ? ParametersOf(*plan.profile) : 0;
   for (const v1::Run& run : measured) {
     if (run.parameters() == 0 || run.parameters() == parameters) continue;
-    return absl::InvalidArgumentError(absl::StrCat("--measured: its model has ", run.parameters(),
-                                                   " parameters, but this one ", parameters));
+    return InvalidArgument("--measured: its model has ", run.parameters(),
+                           " parameters, but this one ", parameters);
   }
   return absl::OkStatus();
 }

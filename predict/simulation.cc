@@ -115,9 +115,8 @@ absl::StatusOr<SimulatedStep> SimulateGroup(int group, const Job& job, const v1:
   const int64_t bytes = GradientBytesOf(profile, CompressionOf(job));
   const Choices choices = Choose(job, fabric.topology(), bytes);
   if (bytes / ShrinkOf(job.placement) / choices.pacing.chunk_bytes > kMostChunks) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("%s of gradients make too many chunks to simulate",
-                        FormatBytes(static_cast<double>(bytes))));
+    return InvalidArgument(absl::StrFormat("%s of gradients make too many chunks to simulate",
+                                           FormatBytes(static_cast<double>(bytes))));
   }
   const ChunkPlan plan =
       MakeChunkPlan(SpecsOf(job, profile), choices.policy, /*first_owner=*/group);
@@ -147,7 +146,7 @@ absl::StatusOr<SimulatedStep> SimulateGroup(int group, const Job& job, const v1:
   const int64_t rounds = std::min(job_steps - idle_steps, jitters ? job_steps : affordable);
   const int64_t steps = rounds + idle_steps;
   if (rounds * count * messages_each > kMostMessages) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         absl::StrFormat("simulating %s of %d workers would take many minutes; lower %s",
                         Plural(steps, "step"), count, jitters ? "--steps" : "--workers-per-host"));
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "core/data_type.h"
 
@@ -28,8 +27,7 @@ absl::StatusOr<std::optional<Buffer>> Shard::Add(const Pusher& from, const Chunk
   } else {
     RETURN_IF_ERROR(CheckSame(sum.header, sum.first_rank, header, from.job_rank));
     if (sum.has_rank[rank]) {
-      return WithChunk(absl::InvalidArgumentError(absl::StrCat("rank ", rank, " sent it twice")),
-                       header.id);
+      return WithChunk(InvalidArgument("rank ", rank, " sent it twice"), header.id);
     }
   }
   sum.has_rank[rank] = true;

@@ -149,7 +149,7 @@ class GrpcShardServer final : public ShardServer, private grpc::CallbackGenericS
     if (rank < 0 || pusher.summed_workers > std::ssize(sinks_) - rank ||
         std::count(connected_.begin() + rank, connected_.begin() + rank + pusher.summed_workers,
                    true) > 0) {
-      return absl::InvalidArgumentError(absl::StrFormat(
+      return InvalidArgument(absl::StrFormat(
           "rank %d is already connected, or is not one of this job's %d", rank, sinks_.size()));
     }
     std::fill_n(connected_.begin() + rank, pusher.summed_workers, true);

@@ -12,7 +12,7 @@ namespace gradsync {
 namespace {
 
 absl::Status Refuse(int rank, const ChunkHeader& header, std::string_view why) {
-  return WithChunk(absl::InvalidArgumentError(absl::StrCat("rank ", rank, " ", why)), header.id);
+  return WithChunk(InvalidArgument("rank ", rank, " ", why), header.id);
 }
 
 std::span<const std::byte> BytesOf(const std::vector<float>& values) {

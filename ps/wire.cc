@@ -45,7 +45,7 @@ absl::Status DecodeTerms(std::string_view bytes, Pusher& pusher) {
   if (!terms.ParseFromString(bytes) || terms.further_workers() < 0 ||
       terms.further_workers() == std::numeric_limits<int>::max() ||
       terms.optimizer().staleness() < 0) {
-    return absl::InvalidArgumentError("the stream's terms are malformed");
+    return InvalidArgument("the stream's terms are malformed");
   }
   pusher.summed_workers = 1 + terms.further_workers();
   if (terms.has_job_rank()) pusher.job_rank = terms.job_rank();
@@ -87,9 +87,7 @@ grpc::ByteBuffer EncodeChunk(const ChunkHeader& header, std::span<const std::byt
 }
 
 absl::StatusOr<DecodedChunk> DecodeChunk(const grpc::ByteBuffer& message) {
-  const auto malformed = [] {
-    return absl::InvalidArgumentError("a chunk's message is malformed");
-  };
+  const auto malformed = [] { return InvalidArgument("a chunk's message is malformed"); };
   DecodedChunk chunk;
   if (!message.Dump(&chunk.slices).ok()) return malformed();
 

@@ -43,12 +43,12 @@ absl::StatusOr<RankPlacement> CheckedPlacement(const Options& options, const Joi
   const bool has_address = std::getenv(kLauncherVariable) || !options.coordinator.empty();
   const bool without_mpi = workers > 1 && !placement.has_mpi;
   if (without_mpi && options.mode == Mode::kAllreduce && options.algorithm == Algorithm::kMpi) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "algorithm mpi needs Open MPI 4 or 5 to connect the ranks: install it and start them with "
         "its mpirun or srun --mpi=pmix, or use another algorithm");
   }
   if (!has_address && (options.servers > 0 || (without_mpi && !extras.rendezvous))) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "processes started by hand need a coordinator: give each the HOST:PORT where rank 0 is to "
         "listen. Or, without dedicated servers, start them with mpirun or srun --mpi=pmix; "
         "the MPI must be Open MPI 4 or 5");

@@ -27,19 +27,19 @@ std::string Describe(const std::optional<ServerOptimizer>& optimizer) {
 
 absl::Status Validate(const ServerOptimizer& optimizer, const Options& options) {
   if (options.mode != Mode::kPs) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "server_optimizer needs PS mode: allreduce has no servers to hold the weights");
   }
   if (optimizer.rule != ServerOptimizer::Rule::kSgd &&
       optimizer.rule != ServerOptimizer::Rule::kAdam) {
-    return absl::InvalidArgumentError("server_optimizer has an unknown rule");
+    return InvalidArgument("server_optimizer has an unknown rule");
   }
   if (!(optimizer.momentum >= 0 && optimizer.weight_decay >= 0) ||
       optimizer.staleness.value_or(0) < 0) {
-    return absl::InvalidArgumentError("momentum, weight_decay and staleness must not be negative");
+    return InvalidArgument("momentum, weight_decay and staleness must not be negative");
   }
   if (options.deterministic && optimizer.staleness != 0) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "with staleness, updates arrive in any order, so the job cannot be deterministic");
   }
   return absl::OkStatus();
@@ -59,14 +59,14 @@ absl::Status CheckOptions(const Options& options) {
   RETURN_IF_ERROR(CheckKnown("transport", options.transport));
   if (options.server_optimizer) RETURN_IF_ERROR(Validate(*options.server_optimizer, options));
   if (options.servers < 0 || (options.mode != Mode::kPs && options.servers > 0)) {
-    return absl::InvalidArgumentError("servers must be 0, or a count in PS mode");
+    return InvalidArgument("servers must be 0, or a count in PS mode");
   }
   if (options.timeout < kShortestTimeout) {
-    return absl::InvalidArgumentError("the timeout must be at least 500ms");
+    return InvalidArgument("the timeout must be at least 500ms");
   }
   if (options.chunk_bytes < 0 || options.chunk_bytes > kMaxChunkBytes ||
       options.chunk_bytes % 8 != 0 || options.window_bytes < 0) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "chunk_bytes must be a multiple of 8 up to 256 MiB, and window_bytes not negative");
   }
   if (options.mode == Mode::kAllreduce && options.algorithm == Algorithm::kNccl) {
@@ -74,7 +74,7 @@ absl::Status CheckOptions(const Options& options) {
     RETURN_IF_ERROR(LoadNccl().status());
   }
   if (!options.interface.empty() && !IsInterfaceChoice(options.interface)) {
-    return absl::InvalidArgumentError("interface must be a name or a subnet, as in 10.0.0.0/24");
+    return InvalidArgument("interface must be a name or a subnet, as in 10.0.0.0/24");
   }
   return options.coordinator.empty() ? absl::OkStatus()
                                      : ParseAddress(options.coordinator).status();
@@ -84,7 +84,7 @@ absl::StatusOr<RankPlacement> Overridden(const RankPlacement& detected, const Op
   const int rank = options.rank.value_or(detected.rank);
   const int workers = options.workers.value_or(detected.workers);
   if (rank < 0 || rank >= workers) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         absl::StrFormat("there is no rank %d in a job of %d workers", rank, workers));
   }
   return rank == detected.rank && workers == detected.workers ? detected

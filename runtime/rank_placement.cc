@@ -30,7 +30,7 @@ absl::StatusOr<RankPlacement> Read(const EnvironmentLookup& lookup, const char* 
   if (rank == nullptr || workers == nullptr || !absl::SimpleAtoi(rank, &placement.rank) ||
       !absl::SimpleAtoi(workers, &placement.workers) || placement.rank < 0 ||
       placement.rank >= placement.workers) {
-    return absl::InvalidArgumentError(absl::StrFormat(
+    return InvalidArgument(absl::StrFormat(
         "%s is %s and %s is %s: set both to whole numbers, with 0 <= rank < number of ranks",
         rank_name, rank ? rank : "unset", workers_name, workers ? workers : "unset"));
   }
@@ -133,7 +133,7 @@ absl::StatusOr<std::optional<RankPlacement>> DetectRankPlacement(
     if (value(name).empty()) continue;
     if (absl::SimpleAtoi(value(name), &placement.local_rank.emplace()) && placement.local_rank >= 0)
       break;
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         absl::StrFormat("%s is %s: set it to a whole number from 0", name, value(name)));
   }
   return placement;

@@ -57,15 +57,15 @@ absl::StatusOr<RankPlacement> PlacementOf(const Options& options) {
   ASSIGN_OR_RETURN(const std::optional<RankPlacement> detected, DetectRankPlacement());
   // A job of one would look like success to each of the processes that were meant to meet.
   if (!detected && !(options.rank && options.workers)) {
-    return absl::InvalidArgumentError(
+    return InvalidArgument(
         "a process that joins through a tracker needs its rank and the number of workers: set both "
         "options, or RANK and WORLD_SIZE");
   }
   ASSIGN_OR_RETURN(const RankPlacement placement,
                    Overridden(detected.value_or(RankPlacement{}), options));
   if (placement.workers <= kMostTrackedWorkers) return placement;
-  return absl::InvalidArgumentError(absl::StrFormat("%d workers are over a tracker's limit of %d",
-                                                    placement.workers, kMostTrackedWorkers));
+  return InvalidArgument(absl::StrFormat("%d workers are over a tracker's limit of %d",
+                                         placement.workers, kMostTrackedWorkers));
 }
 
 // Returns 0 if no interface is chosen, so that the routing table picks the address.

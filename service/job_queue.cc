@@ -39,9 +39,7 @@ absl::Status ExplainWrite(const absl::Status& status) {
 }
 
 std::string FirstFailure(const v1::Result& result) {
-  Runs runs = BaselinesOf(result);
-  for (const v1::Run& run : result.runs()) runs.push_back(&run);
-  for (const v1::Run* run : runs) {
+  for (const v1::Run* run : AllRuns(result)) {
     if (run->status() == "failed") return absl::StrCat(run->id(), ": ", run->error());
   }
   return "";

@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -73,9 +74,9 @@ absl::StatusOr<std::unique_ptr<LocalToken>> LocalToken::Offer(const Address& add
                                                               std::string_view token) {
   const std::filesystem::path folder = TokenFolder();
   const auto refuse = [&](std::string_view cause) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "cannot keep the service's token in ", folder.empty() ? "a home folder" : folder.string(),
-        ": ", cause, "; give --token-file, or set XDG_STATE_HOME to a folder of your own"));
+    return InvalidArgument("cannot keep the service's token in ",
+                           folder.empty() ? "a home folder" : folder.string(), ": ", cause,
+                           "; give --token-file, or set XDG_STATE_HOME to a folder of your own");
   };
   const auto refuse_errno = [&] { return refuse(std::generic_category().message(errno)); };
   if (folder.empty()) return refuse("this user has none");

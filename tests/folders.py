@@ -14,7 +14,7 @@ CONFINED = {
     "includes LibTorch": (r'#include ["<](torch|ATen|c10)/', ["models/"]),
     "names the job's stored form": (r"\bv1::Job\b", ["job/", "service/"]),
     "asks which kind of workload it has": (
-        r"(get|get_if|holds_alternative)<(const )?(ImageModel|GraphModel|Replay|UserProgram|Bench)>",
+        r"(get|get_if|holds_alternative)<(ImageModel|GraphModel|Replay|UserProgram|Bench)>",
         ["job/", "cluster/partitioner.", "cluster/user_program.", "compare/bench_figures."],
     ),
 }

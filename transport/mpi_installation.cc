@@ -16,6 +16,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/environment.h"
+#include "base/status_macros.h"
 #include "base/text_file.h"
 
 namespace gradsync {
@@ -133,9 +134,9 @@ absl::StatusOr<std::vector<MpiInstallation>> FindMpiInstallations(const MpiSearc
   }
   if (!hints.chosen.empty()) {
     if (const auto chosen = InstallationOfMpirun(hints.chosen)) return std::vector{*chosen};
-    return absl::InvalidArgumentError(
-        absl::StrCat(kMpirunVariable, " is ", hints.chosen, ", which is not an mpirun with ",
-                     kLibmpi, " under its prefix; give the path of Open MPI's, or ", kNoMpirun));
+    return InvalidArgument(kMpirunVariable, " is ", hints.chosen, ", which is not an mpirun with ",
+                           kLibmpi, " under its prefix; give the path of Open MPI's, or ",
+                           kNoMpirun);
   }
   std::vector<MpiInstallation> found;
   for (const fs::path& folder : hints.library_folders) {

@@ -108,9 +108,8 @@ absl::Status Checkpointer::Load() {
   if (steps.empty()) return absl::OkStatus();
   // The launcher checks this too, but it may not see this host's folder.
   if (!job_.output.resume) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(folder_.PathOf(steps[0]).string(),
-                     " is a checkpoint of an earlier run; give --resume, or another --out"));
+    return InvalidArgument(folder_.PathOf(steps[0]).string(),
+                           " is a checkpoint of an earlier run; give --resume, or another --out");
   }
   for (const int64_t step : steps) {
     absl::Status status = LoadStep(step);

@@ -88,7 +88,7 @@ class TrainingRun {
         any_key_ = parameter.spec.name;
       }
     }
-    if (any_key_.empty()) return absl::InvalidArgumentError("the model has no parameters");
+    if (any_key_.empty()) return InvalidArgument("the model has no parameters");
     if (!job_.output.trace.empty() || context_.task == Task::kProfile) {
       recorder_ = std::make_shared<TraceRecorder>(trainer_.stages());
       store_.Observe(recorder_);
@@ -115,10 +115,10 @@ class TrainingRun {
     const std::string key = absl::StrCat("(data ", trainer_.data_digest(), ")");
     const absl::Status agreed = store_.Init({{key}});
     if (!absl::IsInvalidArgument(agreed)) return agreed.ok() ? store_.Release(key) : agreed;
-    return absl::InvalidArgumentError(
-        absl::StrCat("the ranks' graphs or partitions differ; give all the same --data, "
-                     "--partition and --seed: ",
-                     agreed.message()));
+    return InvalidArgument(
+        "the ranks' graphs or partitions differ; give all the same --data, "
+        "--partition and --seed: ",
+        agreed.message());
   }
 
   int64_t BoundaryBytesSent() const {
@@ -199,8 +199,8 @@ class TrainingRun {
     RETURN_IF_ERROR(Evaluate());
     if (!training_->target_accuracy) return absl::OkStatus();
     if (result_.test_samples() == 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--target-accuracy needs a test set, and ", training_->data, " has none"));
+      return InvalidArgument("--target-accuracy needs a test set, and ", training_->data,
+                             " has none");
     }
     result_.set_reached_target(result_.test_accuracy() >= *training_->target_accuracy);
     return absl::OkStatus();

@@ -41,7 +41,7 @@ absl::StatusOr<fs::path> CacheRoot() {
     if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0')
       return fs::path(folder) / below / kGraphsFolder;
   }
-  return absl::InvalidArgumentError(absl::StrCat("HOME is not set", kAdvice));
+  return InvalidArgument("HOME is not set", kAdvice);
 }
 
 // Caches each file's checksum under its inode and times, so that a rank need not read the whole
@@ -83,7 +83,7 @@ absl::StatusOr<std::shared_ptr<std::FILE>> AwaitLock(const fs::path& path) {
     if (absl::IsUnimplemented(lock.status())) return nullptr;
     if (lock.ok()) return lock;
     if (!absl::IsAlreadyExists(lock.status()))
-      return absl::InvalidArgumentError(absl::StrCat(lock.status().message(), kAdvice));
+      return InvalidArgument(lock.status().message(), kAdvice);
   }
 }
 

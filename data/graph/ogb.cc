@@ -75,22 +75,21 @@ absl::StatusOr<Folder> OnlySplit(const Folder& root) {
 
 absl::Status Refuse(std::string_view field, std::string_view why) {
   constexpr size_t kMostShown = 40;
-  return absl::InvalidArgumentError(
-      absl::StrCat("'", absl::CHexEscape(field.substr(0, kMostShown)), "' ", why));
+  return InvalidArgument("'", absl::CHexEscape(field.substr(0, kMostShown)), "' ", why);
 }
 
 absl::Status CheckColumns(Fields fields, size_t columns, std::string_view of_what) {
   if (fields.size() == columns) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat("has %d field%s, but %s", fields.size(),
-                                                    fields.size() == 1 ? "" : "s", of_what));
+  return InvalidArgument(absl::StrFormat("has %d field%s, but %s", fields.size(),
+                                         fields.size() == 1 ? "" : "s", of_what));
 }
 
 absl::StatusOr<int32_t> ParseNode(std::string_view field, const Graph& graph) {
   const std::optional<int64_t> node = ParseWholeNumber(field);
   if (!node) return Refuse(field, "is not a node's id");
   if (*node >= 0 && *node < std::ssize(graph.labels)) return static_cast<int32_t>(*node);
-  return absl::InvalidArgumentError(absl::StrFormat("node %d is out of range: ids go from 0 to %d",
-                                                    *node, std::ssize(graph.labels) - 1));
+  return InvalidArgument(absl::StrFormat("node %d is out of range: ids go from 0 to %d", *node,
+                                         std::ssize(graph.labels) - 1));
 }
 
 // Refuses a header that may really be a mistyped first row.
@@ -104,7 +103,7 @@ absl::StatusOr<std::optional<int64_t>> ReadCount(const OgbTables& files, const s
   std::optional<int64_t> count;
   if (path.empty()) return count;
   const auto take = [&](Fields fields) {
-    if (count) return absl::InvalidArgumentError("counts a second graph; there must be just one");
+    if (count) return InvalidArgument("counts a second graph; there must be just one");
     RETURN_IF_ERROR(CheckColumns(fields, 1, "a count is one number"));
     count = ParseWholeNumber(fields[0]);
     return count >= 0 ? absl::OkStatus() : Refuse(fields[0], "is not a count");
@@ -163,9 +162,7 @@ absl::StatusOr<int64_t> ReadFeatures(const OgbTables& files, Graph& graph) {
   int64_t nodes = 0;
   std::vector<IdDetector> columns;
   const auto take = [&](Fields fields) {
-    if (++nodes > kMostNodes)
-      return absl::InvalidArgumentError(
-          absl::StrCat("is over the limit of ", kMostNodes, " nodes"));
+    if (++nodes > kMostNodes) return InvalidArgument("is over the limit of ", kMostNodes, " nodes");
     graph.features = static_cast<int>(fields.size());
     columns.resize(fields.size());
     for (size_t column = 0; const std::string_view field : fields) {

@@ -80,8 +80,8 @@ absl::StatusOr<std::unique_ptr<Dataset>> OpenDataset(const std::string& data,
   if (absl::EqualsIgnoreCase(data, kSyntheticData)) return MakeSynthetic(model, seed);
   const absl::StatusOr<Folder> folder = ListFolder(data);
   if (!folder.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(folder.status().message(), "; the data must be a folder or \"synthetic\""));
+    return InvalidArgument(folder.status().message(),
+                           "; the data must be a folder or \"synthetic\"");
   }
   const Format* format = Recognise(*folder);
   if (format == nullptr) return Unrecognised(*folder);

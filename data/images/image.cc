@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 
 namespace gradsync {
 namespace {
@@ -50,8 +50,8 @@ class Filter {
 
 absl::Status CheckImageSize(int64_t height, int64_t width) {
   if (height > 0 && width > 0 && height <= kMaxPixels / width) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "claims a size of ", width, "x", height, "; an image may have 1 to ", kMaxPixels, " pixels"));
+  return InvalidArgument("claims a size of ", width, "x", height, "; an image may have 1 to ",
+                         kMaxPixels, " pixels");
 }
 
 void FitImage(ImageShape shape, const uint8_t* values, const ModelInfo& model,

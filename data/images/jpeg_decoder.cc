@@ -8,7 +8,7 @@
 #include <jerror.h>
 // clang-format on
 
-#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "data/images/image.h"
 
 namespace gradsync {
@@ -38,7 +38,7 @@ class Decoder {
     auto* self = static_cast<Decoder*>(info->client_data);
     char cause[JMSG_LENGTH_MAX];
     info->err->format_message(info, cause);
-    self->status_ = absl::InvalidArgumentError(absl::StrCat("cannot be decoded: ", cause));
+    self->status_ = InvalidArgument("cannot be decoded: ", cause);
     std::longjmp(self->failed_, 1);
   }
 
@@ -76,7 +76,7 @@ class Decoder {
     jpeg_finish_decompress(&info_);
     if (info_.out_color_space == JCS_CMYK) CmykToRgb();
     if (info_.out_color_space == JCS_UNKNOWN) {
-      status_ = absl::InvalidArgumentError("is not in grey, RGB or CMYK");
+      status_ = InvalidArgument("is not in grey, RGB or CMYK");
     }
   }
 

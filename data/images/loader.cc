@@ -113,9 +113,9 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::ForTraining(const Dataset& datas
   const int64_t samples = dataset.size(Split::kTrain);
   const int64_t global_batch = int64_t{share.workers} * share.batch_size;
   if (global_batch < 1 || global_batch > samples) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a step takes ", global_batch, " samples (", share.batch_size, " for each worker), but ",
-        "the training set has ", samples, "; use another batch size or fewer workers"));
+    return InvalidArgument("a step takes ", global_batch, " samples (", share.batch_size,
+                           " for each worker), but ", "the training set has ", samples,
+                           "; use another batch size or fewer workers");
   }
   NextIndices next_indices = [=, position = start, order = std::vector<int64_t>()]() mutable {
     position.Advance(global_batch, samples);

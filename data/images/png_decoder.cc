@@ -1,7 +1,6 @@
 #include <png.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "data/images/image.h"
 
@@ -10,9 +9,7 @@ namespace gradsync {
 absl::StatusOr<Image> DecodePng(std::span<const uint8_t> bytes) {
   png_image png{.version = PNG_IMAGE_VERSION};
   absl::Cleanup release = [&png] { png_image_free(&png); };
-  const auto failure = [&png] {
-    return absl::InvalidArgumentError(absl::StrCat("cannot be decoded: ", png.message));
-  };
+  const auto failure = [&png] { return InvalidArgument("cannot be decoded: ", png.message); };
   if (!png_image_begin_read_from_memory(&png, bytes.data(), bytes.size())) return failure();
   RETURN_IF_ERROR(CheckImageSize(png.height, png.width));
 

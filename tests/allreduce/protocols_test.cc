@@ -11,8 +11,8 @@
 #include "allreduce/relay.h"
 #include "allreduce/sequencer.h"
 #include "tests/contract/layouts.h"
-#include "tests/status_matchers.h"
 #include "tests/memory_network.h"
+#include "tests/status_matchers.h"
 
 namespace gradsync {
 namespace {

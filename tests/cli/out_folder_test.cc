@@ -170,8 +170,9 @@ TEST_F(OutFolderTest, AFinishedRunIsPrintedOnlyForItsOwnFlagsAndFromASoundCheckp
   LaunchesOf(train + "4");
   LaunchesOf(train + "8");
   EXPECT_EQ(LaunchesOf(train + "8 --mode ps --timeout 5s"), 0);
-  EXPECT_THAT(err.str(),
-              HasSubstr("has finished, and its figures are of --mode allreduce, not ps"));
+  EXPECT_THAT(
+      err.str(),
+      HasSubstr("has finished, and its figures come from a run with --mode allreduce, not ps"));
   ExpectRefusal(train + "8 --lr 0.5",
                 "it has taken all 8 steps, and was trained with --lr 0.01, not 0.5");
   ExpectRefusal(train + "8 --batch-size 3", "--batch-size 32, not 3");

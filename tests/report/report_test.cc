@@ -52,8 +52,8 @@ class Report : public testing::Test, private SweepObserver {
  protected:
   // A run's step takes as long as the baseline's, times its slowdown if it has one.
   v1::Result Compare(const std::string& flags) {
-    const Sweep sweep = SweepOfFlags(
-        "compare --steps 6 --repeats 2 --algorithm auto --overlap full " + flags);
+    const Sweep sweep =
+        SweepOfFlags("compare --steps 6 --repeats 2 --algorithm auto --overlap full " + flags);
     const Resources resources{2, int64_t{16} << 30, 1000, 2,
                               LoadProfile(sweep.base.workload).value()};
     const double alone = resources.profile ? ComputeSeconds(*resources.profile) : 1;

@@ -139,6 +139,13 @@ class ServiceTest : public FolderTest {
     v1::Result result;
     result.set_status("running");
     result.add_runs()->set_id(name);
+    if (name == "bad-repeat") {
+      v1::Run& repeat = *result.add_with_full_overlap();
+      repeat.set_status("failed");
+      repeat.set_error("worker 1 died");
+      result.set_status("failed");
+      return result;
+    }
     for (SweepObserver* observer : observers) observer->OnLaunchEnd(absl::OkStatus(), result);
     running.release();
     while (!stop.stop_requested() && !let_go.try_acquire_for(std::chrono::milliseconds(5)))
@@ -176,6 +183,12 @@ TEST_F(ServiceTest, RunsJobsInOrderAndGoesOnAfterOneThatCannotBegin) {
   EXPECT_EQ(client->Get(2)->state(), "failed");
   EXPECT_THAT(client->Get(2)->error(), HasSubstr("no such data"));
   EXPECT_TRUE(absl::IsNotFound(client->Get(4).status()));
+}
+
+TEST_F(ServiceTest, GivesTheErrorOfARepeatWithFullOverlap) {
+  Start();
+  ASSERT_OK(Submit("bad-repeat").status());
+  EXPECT_THAT(AwaitEnd(1).error(), HasSubstr("worker 1 died"));
 }
 
 TEST_F(ServiceTest, StoresOnlyJobsThatAreValidAndAdmitted) {

@@ -88,13 +88,13 @@ fs::path CheckpointFolder::WeightsOf(int64_t step) const { return PathOf(step) /
 absl::Status CheckpointFolder::Claim() {
   const auto lock = LockFile(folder_ / kLock);
   if (absl::IsAlreadyExists(lock.status())) {
-    return absl::InvalidArgumentError(absl::StrCat("another job is using ", folder_.string()));
+    return InvalidArgument("another job is using ", folder_.string());
   }
   lock_ = lock.value_or(nullptr);
   // Some cluster file systems have no locks at all.
   if (lock.ok() || absl::IsUnimplemented(lock.status())) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(lock.status().message(), "; --out must name a folder that rank 0 can write"));
+  return InvalidArgument(lock.status().message(),
+                         "; --out must name a folder that rank 0 can write");
 }
 
 bool CheckpointFolder::IsClaimed() const {
@@ -158,8 +158,8 @@ absl::Status CheckpointFolder::VerifyTensors(int64_t step) const {
 }
 
 absl::Status CheckpointFolder::AllDamaged() const {
-  return absl::InvalidArgumentError(absl::StrCat("every checkpoint under ", folder_.string(),
-                                                 " is damaged; remove them to start afresh"));
+  return InvalidArgument("every checkpoint under ", folder_.string(),
+                         " is damaged; remove them to start afresh");
 }
 
 absl::Status CheckpointFolder::Load(int64_t step, const CheckpointTensors& tensors) const {
@@ -219,8 +219,7 @@ absl::Status CheckpointFolder::NameCheckpointIn(int64_t step, const absl::Status
   const std::string path = PathOf(step);
   if (absl::IsDataLoss(fault))
     return absl::DataLossError(absl::StrCat("checkpoint ", path, " is damaged: ", fault.message()));
-  return absl::InvalidArgumentError(
-      absl::StrCat("cannot resume from ", path, ": ", fault.message()));
+  return InvalidArgument("cannot resume from ", path, ": ", fault.message());
 }
 
 }  // namespace gradsync
