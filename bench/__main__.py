@@ -28,7 +28,8 @@ GROUPS = {
     "Predictions": predictions.CASES,
     "Graphs": graphs.CASES,
 }
-CASES = {case.name: case for cases in GROUPS.values() for case in cases}
+DEFAULT_CASES = {case.name: case for cases in GROUPS.values() for case in cases}
+CASES = DEFAULT_CASES | {compression.ACCURACY.name: compression.ACCURACY}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,15 +41,19 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "cases", nargs="*", choices=CASES, metavar="CASE", help="what to run (default: all)"
+        "cases",
+        nargs="*",
+        choices=CASES,
+        metavar="CASE",
+        help="what to run (default: all but accuracy)",
     )
     parser.add_argument("--rounds", type=int, default=5, help="runs of each program (default: 5)")
     parser.add_argument(
-        "--write", action="store_true", help="put the results of all cases in docs/benchmarks.md"
+        "--write", action="store_true", help="put the default cases' results in docs/benchmarks.md"
     )
     arguments = parser.parse_args()
     if arguments.write and arguments.cases:
-        parser.error("--write runs every case, so that the page's figures come from one run")
+        parser.error("--write takes no case, so that the page's figures come from one run")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     return arguments
@@ -65,7 +70,7 @@ def main() -> int:
     arguments = parse_arguments()
     results: dict[str, list[Row] | MeasurementError] = {}
     unmet = []
-    for name in arguments.cases or CASES:
+    for name in arguments.cases or DEFAULT_CASES:
         case = CASES[name]
         try:
             rows = results[name] = run_case(case, arguments.rounds)
@@ -73,14 +78,15 @@ def main() -> int:
             print(f"{name} failed: {error}", file=sys.stderr)
             results[name] = error
             unmet.append(name)
-            continue
-        print(f"{name}: {case.summary} (medians of {arguments.rounds})")
-        print_table(rows)
-        print(flush=True)
-        if not all(row.met for row in rows):
-            unmet.append(name)
-    if arguments.write:
-        write_page(GROUPS, results, arguments.rounds)
+        else:
+            print(f"{name}: {case.summary} (medians of {arguments.rounds})")
+            print_table(rows)
+            print(flush=True)
+            if not all(row.met for row in rows):
+                unmet.append(name)
+        # After each case, so that an interrupted run keeps what it has measured.
+        if arguments.write:
+            write_page(GROUPS, results, arguments.rounds)
     print(f"Missed or failed: {', '.join(unmet)}." if unmet else "Every target is met.")
     return 1 if unmet else 0
 

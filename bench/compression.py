@@ -76,10 +76,12 @@ CASES = [
         {name: partial(conversion_seconds, size) for name, size in SIZES.items()},
         judge_conversion,
     ),
-    Case(
-        "accuracy",
-        "vgg16-cifar on Fashion-MNIST with 16 bits, beside float32",
-        {flags: partial(accuracy, *flags.split()) for flags in ["--precision fp32", *SIXTEEN_BITS]},
-        judge_accuracy,
-    ),
 ]
+
+# It trains four times, and may take longer than all other cases together.
+ACCURACY = Case(
+    "accuracy",
+    "vgg16-cifar on Fashion-MNIST with 16 bits, beside float32",
+    {flags: partial(accuracy, *flags.split()) for flags in ["--precision fp32", *SIXTEEN_BITS]},
+    judge_accuracy,
+)

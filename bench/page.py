@@ -1,4 +1,4 @@
-"""Writes the results of one run of all cases into docs/benchmarks.md."""
+"""Writes the results of one run into docs/benchmarks.md."""
 
 import datetime
 import os
@@ -27,9 +27,13 @@ def describe_run(rounds: int) -> str:
     )
 
 
-def case_section(case: Case, result: Sequence[Row] | MeasurementError) -> Iterable[str]:
+def case_section(case: Case, results: Results) -> Iterable[str]:
     yield f"### {case.name}"
     yield f"{case.source.capitalize()}: {case.summary}."
+    result = results.get(case.name)
+    if result is None:
+        yield "The run ended before this case."
+        return
     if isinstance(result, MeasurementError):
         # The error's text may have this machine's paths, so it stays in the terminal.
         yield "This case failed, and has no figures."
@@ -44,6 +48,6 @@ def write_page(groups: Mapping[str, Sequence[Case]], results: Results, rounds: i
     for title, cases in groups.items():
         paragraphs.append(f"## {title}")
         for case in cases:
-            paragraphs += case_section(case, results[case.name])
+            paragraphs += case_section(case, results)
     by_hand = PAGE.read_text().partition(MARKER)[0]
     PAGE.write_text(by_hand + MARKER + "\n" + "\n\n".join(paragraphs) + "\n")
