@@ -19,6 +19,11 @@ set_target_properties(_native
   PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gradsync)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   gradsync/*.py gradsync/*.pyi gradsync/py.typed)
+# A module that has been renamed would leave a dangling link.
+file(GLOB_RECURSE old_links ${CMAKE_CURRENT_BINARY_DIR}/gradsync/*.py)
+if(old_links)
+  file(REMOVE ${old_links})
+endif()
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gradsync/torch)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source}
