@@ -38,7 +38,8 @@ std::string DescribeTraffic(const Job& job, const v1::Run& run) {
     const NetworkLayout* network = NetworkOf(job.placement);
     const bool shares_hosts = (network != nullptr && network->workers_per_host > 1) ||
                               (run.hosts() > 1 && run.workers() > run.worker_hosts());
-    return absl::StrCat("each ", shares_hosts ? "host" : "worker", " must send ", bytes, " a step");
+    return absl::StrCat("each ", shares_hosts ? "host" : "worker", " must send at least ", bytes,
+                        " a step");
   }
   const std::string who =
       run.servers() == 1 ? "the one server" : absl::StrCat("each of ", run.servers(), " servers");
@@ -112,7 +113,8 @@ std::string ExplainBottleneck(const Job& job, const v1::Run& run) {
   const std::string cost =
       absl::StrCat(DescribeTraffic(job, run), ", which takes ", FormatSeconds(link_seconds));
   if (IsCpuBound(run))
-    return absl::StrCat("the CPUs that communicate are the limit: ", cost, " on the link");
+    return absl::StrCat("CPU time spent on communication is the limit: ", DescribeTraffic(job, run),
+                        ", for which the link needs only ", FormatSeconds(link_seconds));
   if (link_is_full) return absl::StrCat("the link is the limit: ", cost);
   if (at_bound) {
     return absl::StrCat(cost, ", and too little compute overlaps with the transfer to hide it");

@@ -52,12 +52,11 @@ ServerCounts CountServers(const RunGroup& group, const HeadToHead& speed) {
 }
 
 // This and the functions below return sentences for a verdict's reason, each after a space.
-std::string DescribeServerCounts(const ServerCounts& counts) {
+std::string DescribeServerCounts(const ServerCounts& counts, bool ps_is_colocated) {
   std::string text;
   if (counts.enough != nullptr) {
-    text =
-        absl::StrCat(" Of the counts tried, PS needs at least ",
-                     Plural(counts.enough->servers(), "dedicated server"), " to match allreduce.");
+    text = absl::StrCat(" With dedicated servers", ps_is_colocated ? " instead" : "", ", PS needs ",
+                        counts.enough->servers(), " to match allreduce, of the counts tried.");
   }
   if (counts.too_few != nullptr) {
     absl::StrAppend(&text, " With ", Plural(counts.too_few->servers(), "server"),
@@ -204,8 +203,8 @@ std::string CpuRemark(const HeadToHead& speed, const v1::Verdict& verdict) {
   const v1::Run& loser = speed.runner_up->run;
   if (!IsCpuBound(loser) || loser.bound_seconds() > kTieRatio * speed.leader->run.step_seconds())
     return "";
-  return " CPU costs decide this verdict, not the links, so check them with --cores and "
-         "--calibrate.";
+  return " CPU costs decide this verdict, not the links. To check them, set --cores, run gradsync "
+         "bench on two of your hosts, and give its result to --calibrate.";
 }
 
 // Returns the runs that may be ranked against each other. If there is a target accuracy, each is
@@ -264,9 +263,12 @@ v1::Verdict JudgeGroup(const RunGroup& all) {
     JudgeWires(group, speed, verdict);
     absl::StrAppend(verdict.mutable_reason(), DescribeEncryption(speed, verdict));
   }
-  absl::StrAppend(verdict.mutable_reason(), DescribeBottleneck(speed), DescribeServerCounts(counts),
-                  AccuracyRemark(all), StalenessRemark(all), PipelineRemark(all),
-                  PerMachineRemark(all, verdict), LoopbackRemark(all), CpuRemark(speed, verdict));
+  const bool colocated = speed.runner_up != nullptr &&
+                         (speed.leader->run.colocated() || speed.runner_up->run.colocated());
+  absl::StrAppend(verdict.mutable_reason(), DescribeBottleneck(speed),
+                  DescribeServerCounts(counts, colocated), AccuracyRemark(all),
+                  StalenessRemark(all), PipelineRemark(all), PerMachineRemark(all, verdict),
+                  LoopbackRemark(all), CpuRemark(speed, verdict));
   return verdict;
 }
 

@@ -208,7 +208,7 @@ Message Burst(const LaunchData& launch) {
   if (launch.seconds() >= 10 * burst_seconds) return std::nullopt;
   return absl::StrFormat(
       "an emulated link lets %s of traffic pass at once and has no latency, so times under %s say "
-      "little about a real one",
+      "little about a real one; use a larger batch or size, a slower --link, or gradsync predict",
       FormatSeconds(burst_seconds), FormatSeconds(10 * burst_seconds));
 }
 

@@ -138,13 +138,13 @@ std::vector<std::string> DifferentMachine(const v1::Machine& earlier, const v1::
     return absl::StrCat(Plural(machine.cores(), "core"), " of ", machine.cpu());
   };
   if (describe(earlier) != describe(now))
-    return {Difference("another machine, with", describe(earlier), describe(now))};
+    return {Difference("another machine's CPUs:", describe(earlier), describe(now))};
   // A reboot keeps the host's name, and a new container keeps the boot's id.
   if (earlier.host().empty() || now.host().empty() || earlier.host() == now.host() ||
       earlier.boot_id() == now.boot_id()) {
     return {};
   }
-  return {Difference("another machine,", earlier.host(), now.host())};
+  return {Difference("the host", earlier.host(), now.host())};
 }
 
 std::string JoinDifferences(const std::vector<std::string>& differences) {

@@ -71,8 +71,10 @@ SettingsTable MakeSettingsTable() {
                        "with --profile, 8)")
       .For(kPredict, "", "Number of workers to simulate (default: 8,64,256; with --shrink or "
                          "--sizes, 8)")
-      .For(kSweeping & ~kPredict, "", "Number of worker processes (default: 2, and the most that "
-                                      "cores and memory allow; with --profile, 8)");
+      .For(kBench, "", "Number of worker processes (default: 2, and the most that cores and "
+                       "memory allow)")
+      .For(kComparing, "", "Number of worker processes (default: 2, and the most that "
+                           "cores and memory allow; with --profile, 8)");
   t.Add<&Job::threads>("threads", processes).Is(kTiming)
       .For(kComputing, "1", "Compute threads in each worker");
   t.Add<&Ps::servers>("servers", CountOr("colocated", kMostWorkers))
@@ -94,7 +96,9 @@ SettingsTable MakeSettingsTable() {
   t.Add<&Job::device>("device", OneOf<Device>()).Is(kTiming).Label({"$0", "cpu"})
       .For(kPredict, "auto", "The device that holds the simulated gradients; auto takes the one "
                              "that the profile was recorded on")
-      .For(kLearning | kProfile | kBench, "auto",
+      .For(kBench, "auto", "The device that holds the tensors; auto takes cuda if each worker "
+                           "gets a GPU")
+      .For(kLearning | kProfile, "auto",
            "The device that holds the tensors; auto takes cuda if each worker gets a GPU, and "
            "lets your own program choose");
   t.Add<&Training::precision>("precision", OneOf<Precision>())
@@ -203,10 +207,10 @@ SettingsTable MakeSettingsTable() {
                          "(default: from --calibrate, else 7 more than compute takes)");
   t.Add<&SimulatedCluster::calibrate>("calibrate", Path("FILE"))
       .For(kPredict, "", "Take latency, bandwidth and CPU costs from this result.json of "
-                         "gradsync bench between two hosts");
+                         "gradsync bench between two hosts, or from its folder");
   t.Add<&SimulatedCluster::measured>("measured", Path("FILE"))
-      .For(kPredict, "", "Show the runs in this result.json of gradsync compare beside the "
-                         "predicted ones");
+      .For(kPredict, "", "Show the runs in this result.json of gradsync compare, or in its "
+                         "folder, beside the predicted ones");
   t.Add<&SimulatedCluster::target_efficiency>("target-efficiency", Share("an efficiency"))
       .For(kPredict, "", "Find the fewest servers, the slowest link and the most workers that "
                          "reach this scaling efficiency");
@@ -218,13 +222,16 @@ SettingsTable MakeSettingsTable() {
                          "--worker-price)");
   t.Add<&NetworkLayout::shrink>("shrink", Count(1, 4096)).Is(kTiming).NoLabel()
       .For(kPredict, "", "Predict a run in the lab with this --shrink")
-      .For(kRunning, "", "With --link, divide tensor sizes and bandwidths by this, so that one "
-                         "machine can carry the traffic (default: with --profile, what this "
-                         "machine needs; else 1)");
+      .For(kBench, "", "With --link, divide tensor sizes and bandwidths by this, so that one "
+                       "machine can carry the traffic (default: 1)")
+      .For(kLearning, "", "With --link, divide tensor sizes and bandwidths by this, so that one "
+                          "machine can carry the traffic (default: with --profile, what this "
+                          "machine needs; else 1)");
 
   // The workload.
   t.Add<&Replay::profile>("profile", PathOr("FILE", ShippedProfileNames())).Is(kIgnored).NoLabel()
-      .For(kTraining, "", "Replay this recorded profile: workers sleep through its layers' times "
+      .For(kPredict, "", "Simulate workers with this recorded profile's times and gradient sizes")
+      .For(kLearning, "", "Replay this recorded profile: workers sleep through its layers' times "
                           "and send gradients of its sizes, instead of computing");
   t.Add<&Replay::step_time>("step-time", Duration(absl::Milliseconds(1))).Label({"step-$0"})
       .For(kTraining, "", "Scale the profile's times so that one step's compute takes this long");

@@ -173,7 +173,7 @@ Parsed ReadDuration(const Value& given, absl::Duration least) {
   std::optional<absl::Duration> time;
   if (const auto* text = std::get_if<std::string>(&given)) {
     if (const double number = ReadNumber(given); number > 0 && std::isfinite(number))
-      return InvalidArgument("has no unit; did you mean ", *text, "s?");
+      return InvalidArgument("has no unit; did you mean ", *text, "s or ", *text, "ms?");
     time = ParseTime(*text);
   } else {
     time = std::get<absl::Duration>(given);

@@ -175,7 +175,7 @@ v1::Advice DescribeChoice(const v1::Run& run) {
       report::Percent(run.efficiency()), Reaches(run) ? "" : ", which misses the target");
   if (!ModelsLab(job)) {
     absl::StrAppend(
-        &answer, " For it, write a hosts.txt that lists ", Plural(run.worker_hosts(), "host"),
+        &answer, " First write a hosts.txt that lists ", Plural(run.worker_hosts(), "host"),
         " with slots=", std::min(network.workers_per_host.value_or(1), run.workers()),
         network.hosts_per_rack ? absl::StrCat(" (", *network.hosts_per_rack, " for each rack=NAME)")
                                : "",

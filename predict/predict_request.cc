@@ -173,6 +173,11 @@ absl::Status AddAdvice(const Request& request, const Plan& plan, const Calibrati
   v1::Prediction& prediction = *result.mutable_prediction();
   prediction.mutable_advice()->Assign(advice.begin(), advice.end());
   ASSIGN_OR_RETURN(*prediction.mutable_train_command(), TrainCommandFor(chosen, *plan.profile));
+  if (prediction.train_command().find(" --profile") != std::string::npos) {
+    prediction.mutable_advice()->rbegin()->mutable_answer()->append(
+        " The command only replays the profile. To train, remove --profile and its value, and end "
+        "the command with `-- python train.py`.");
+  }
   return absl::OkStatus();
 }
 

@@ -111,7 +111,9 @@ std::string Choices(const v1::Result& result) {
   const auto told = std::ranges::find_if(result.runs(), [](const Run& run) {
     return !JobOf(run).communication.overlap && !run.overlap().empty();
   });
-  if (told != result.runs().end()) text += Wrap("the program chose ", "overlap " + told->overlap());
+  if (told != result.runs().end())
+    text +=
+        Wrap("", "Without --overlap, the program kept its own setting: " + told->overlap() + ".");
   std::vector<std::string> chosen;
   for (const Run& run : result.runs()) {
     const bool chose = run.mode() == "allreduce" && AlgorithmOf(JobOf(run)) == Algorithm::kAuto &&
@@ -132,10 +134,13 @@ std::string BesideMeasured(const v1::Result& result) {
              (other.link().empty() || other.link() == run.link());
     });
     if (own == result.runs().end() || own->status() != "ok") continue;
-    sentences.push_back(absl::StrFormat("%s: %s a step, %+.1f%% from the %s %s",
+    const double error = own->step_seconds() / other.step_seconds() - 1;
+    sentences.push_back(absl::StrFormat("%s: %s a step, %.*f%% %s than the %s %s%s",
                                         DescribeInWords(*own), FormatSeconds(own->step_seconds()),
-                                        100 * (own->step_seconds() / other.step_seconds() - 1),
-                                        other.source(), FormatSeconds(other.step_seconds())));
+                                        std::max(error, -error) < 0.0995 ? 1 : 0,
+                                        100 * std::max(error, -error), error < 0 ? "less" : "more",
+                                        other.source(), FormatSeconds(other.step_seconds()),
+                                        IsDistorted(other) ? " (that run was distorted)" : ""));
   }
   return FormatList("Compared with the runs of --measured:\n", "  - ", sentences);
 }

@@ -195,8 +195,9 @@ std::vector<std::string> DescribePartitions(const v1::Result& result) {
     if (partition.parts_size() < 2 || !described.insert(partition.parts_size()).second) continue;
     const auto [least, most] = std::ranges::minmax(partition.parts(), {}, &Part::boundary_nodes);
     sentences.push_back(absl::StrFormat(
-        "%d parts cut %d of %d edges, and have boundaries of %d to %d nodes. The fullest hold "
-        "%.2f times the mean of nodes, and %.2f times that of edges.",
+        "%d parts cut %d of %d edges, and have boundaries of %d to %d nodes. The largest part "
+        "has %.2f times the mean number of nodes, and the one with the most edges has %.2f times "
+        "the mean.",
         partition.parts_size(), partition.cut_edges(), partition.edges(), least.boundary_nodes(),
         most.boundary_nodes(), partition.node_balance(), partition.edge_balance()));
   }

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/text_file.h"
+#include "runtime/warm_up.h"
 
 namespace gradsync {
 namespace {
@@ -94,7 +95,8 @@ void RankReporter::SendResult(v1::RankResult result) {
 
 double RecentSamplesPerSecond(int64_t global_batch, const v1::RankResult& so_far) {
   const auto end = so_far.step_seconds().end();
-  const int64_t recent = std::min(so_far.step_seconds_size(), kStepsInProgressRate);
+  const int64_t steps = so_far.step_seconds_size();
+  const int64_t recent = std::min<int64_t>(steps - WarmUpSteps(steps), kStepsInProgressRate);
   return recent * global_batch / std::accumulate(end - recent, end, 0.0);
 }
 

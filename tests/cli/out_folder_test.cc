@@ -251,14 +251,14 @@ TEST_F(OutFolderTest, AComparisonResumesOnlyOnTheSameMachine) {
   EXPECT_EQ(LaunchesOf(compare), 0);
   journal.mutable_machine()->set_host("elsewhere");
   store();
-  ExpectRefusal(compare, "another machine, elsewhere, not ");
+  ExpectRefusal(compare, "the host elsewhere, not ");
 
   // A journal need not name its machine or its inputs.
   journal.clear_machine();
   journal.clear_inputs();
   store();
   system.environment.set_cpu("New");
-  ExpectRefusal(compare, "another machine, with 2 cores of Old, not 2 cores of New");
+  ExpectRefusal(compare, "another machine's CPUs: 2 cores of Old, not 2 cores of New");
   system.environment.set_cpu("Old");
   EXPECT_GT(LaunchesOf(compare + " --repeats 5"), 0);
 }

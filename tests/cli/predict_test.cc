@@ -162,7 +162,14 @@ TEST_F(PredictTest, SetsMeasuredRunsBesideItsOwn) {
   ASSERT_EQ(Command("compare --out real " + flags), 0);
   EXPECT_EQ(Predict("--measured real " + flags).prediction().measured(1).source(), "replayed");
   ASSERT_EQ(Command("predict --measured real/result.json " + flags), 0);
-  EXPECT_THAT(out.str(), HasSubstr("from the replayed 500 ms"));
+  EXPECT_THAT(out.str(), ::testing::ContainsRegex("than\\s+the\\s+replayed\\s+500\\s+ms\n"));
+  v1::Result distorted = *LoadResult("", "real");
+  distorted.mutable_runs(0)->add_warnings()->set_distorts(true);
+  distorted.mutable_runs(0)->set_step_seconds(2 * Predict(flags).runs(0).step_seconds());
+  std::ofstream("distorted.json") << *ToJson(distorted);
+  ASSERT_EQ(Command("predict --measured distorted.json " + flags), 0);
+  EXPECT_THAT(out.str(),
+              ::testing::ContainsRegex("50%\\s+less[^(]*\\(that\\s+run\\s+was\\s+distorted"));
   ExpectRefusal("predict --measured real --profile resnet50 --link 2G", "no finished run on these");
   ExpectRefusal("predict --measured real --profile vgg16 --link 1G", "parameters, but this one");
   v1::Result damaged = *LoadResult("", "real");

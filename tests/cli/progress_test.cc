@@ -7,6 +7,7 @@
 #include "absl/time/time.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "runtime/rank_reporter.h"
 
 namespace gradsync {
 namespace {
@@ -60,6 +61,12 @@ TEST(Progress, WhatTheServiceSendsAgainIsShownOnce) {
 TEST(Progress, ATerminalGetsOneLineThatFits) {
   EXPECT_THAT(ShownProgress(25),
               AllOf(HasSubstr("step 7/20"), Not(HasSubstr("loss")), Not(HasSubstr("\n"))));
+}
+
+TEST(ProgressRate, LeavesOutTheWarmUpSteps) {
+  v1::RankResult so_far;
+  for (const double seconds : {3.0, 1.0, 0.5, 0.5, 0.5}) so_far.add_step_seconds(seconds);
+  EXPECT_DOUBLE_EQ(RecentSamplesPerSecond(32, so_far), 64);
 }
 
 }  // namespace

@@ -122,7 +122,7 @@ TEST_F(CliTest, RefusesBadUsageInOneLineBeforeAnyLaunch) {
       {"compare --workers 2,", "empty value"},
       {"train --lr nan", "not a number"},
       {"train --lr -1", "0 or more"},
-      {"train --timeout 10", "did you mean 10s?"},
+      {"train --timeout 10", "did you mean 10s or 10ms?"},
       {"train --data synthtic", "did you mean synthetic?"},
       {"train --servers 2", "--servers has no meaning with --mode allreduce"},
       {"compare --mode ps --algorithm ring", "use --mode allreduce"},

@@ -336,7 +336,8 @@ TEST_F(VerdictTest, AFlatRingThatFillsItsHostsLinksNamesThem) {
   const v1::Run slow = Predict(flags + "1gbit");
   EXPECT_LT(slow.efficiency(), 0.1);
   EXPECT_GT(Predict(flags + "100gbit").efficiency(), 0.9);
-  EXPECT_THAT(slow.bottleneck(), HasSubstr("the link is the limit: each host must send 1.04 GB"));
+  EXPECT_THAT(slow.bottleneck(),
+              HasSubstr("the link is the limit: each host must send at least 1.04 GB"));
 }
 
 TEST_F(VerdictTest, APredictionSaysTrulyWhetherFasterLinksHelp) {
