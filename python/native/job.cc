@@ -120,7 +120,7 @@ class JobHandle {
 
   // Calls a method of the StepReporter, if the job has one.
   template <auto kMethod, typename... Arguments>
-  void CallReporter(Arguments... arguments) {
+  void CallReporter(const Arguments&... arguments) {
     if (StepReporter* reporter = Shared()->reporter) (reporter->*kMethod)(arguments...);
   }
 

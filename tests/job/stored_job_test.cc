@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
@@ -86,7 +87,7 @@ TEST(StoredJob, ADamagedFieldIsRefusedByName) {
                                                        {"checkpoint_every", "'x'"}};
   for (const auto& [field, value] : cases) {
     v1::Run run;
-    *run.mutable_config() = StoredJobWith("seed: 5 " + field + ": " + value);
+    *run.mutable_config() = StoredJobWith(absl::StrCat("seed: 5 ", field, ": ", value));
     EXPECT_THAT(FromProto(run.config()).status(), FailsWith(field + " is damaged"));
     EXPECT_EQ(JobOf(run).seed, 5);
   }
